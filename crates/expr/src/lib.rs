@@ -1,0 +1,1 @@
+//! The expression language of inseam's rule and target files.

@@ -1,0 +1,222 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Add, Mul, Sub};
+use std::sync::Arc;
+
+use crate::Name;
+
+/// The length of an axis. `==` compares spellings; [`Dim::provably_equals`] compares lengths.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Dim {
+    Fixed(i64),
+    /// Known in terms of named lengths, such as `2*batch + 1`.
+    Symbolic(Arc<Polynomial>),
+    Unknown,
+}
+
+/// Non-zero coefficients by their sorted product of symbols. At least one product is not empty.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Polynomial(Terms);
+
+type Terms = BTreeMap<Vec<Name>, i64>;
+
+/// Past this, an expression is no longer worth tracking.
+const MAX_FACTORS: usize = 32;
+
+impl Dim {
+    pub fn symbol(name: impl Into<Name>) -> Dim {
+        Dim::from_terms([(vec![name.into()], Some(1))])
+    }
+
+    pub fn fixed(&self) -> Option<i64> {
+        match self {
+            Dim::Fixed(length) => Some(*length),
+            _ => None,
+        }
+    }
+
+    pub fn is(&self, length: i64) -> bool {
+        self.fixed() == Some(length)
+    }
+
+    pub fn provably_equals(&self, other: &Dim) -> bool {
+        self == other && *self != Dim::Unknown
+    }
+
+    pub fn may_equal(&self, other: &Dim) -> bool {
+        self.fixed().zip(other.fixed()).is_none_or(|(a, b)| a == b)
+    }
+
+    /// Of two descriptions of one length, the one that says more.
+    pub fn refined_by(&self, other: &Dim) -> Dim {
+        match (self, other) {
+            (Dim::Unknown, _) | (Dim::Symbolic(_), Dim::Fixed(_)) => other.clone(),
+            _ => self.clone(),
+        }
+    }
+
+    pub fn product<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Dim {
+        dims.into_iter().fold(Dim::Fixed(1), |product, dim| product * dim.clone())
+    }
+
+    /// The quotient, if `divisor` is a single term that provably divides this.
+    pub fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
+        let divisor = divisor.terms().filter(|terms| terms.len() == 1)?;
+        let (symbols, &coefficient) = divisor.first_key_value()?;
+        let mut quotient = Vec::new();
+        for (mut product, factor) in self.terms()? {
+            for symbol in symbols {
+                product.remove(product.iter().position(|other| other == symbol)?);
+            }
+            if factor.checked_rem(coefficient)? != 0 {
+                return None;
+            }
+            quotient.push((product, factor.checked_div(coefficient)));
+        }
+        Some(Dim::from_terms(quotient))
+    }
+
+    /// Rounds down. A quotient that is no polynomial becomes a symbol named after it, so equal quotients stay equal.
+    pub fn floor_div(&self, divisor: i64) -> Dim {
+        match self {
+            _ if divisor <= 0 => Dim::Unknown,
+            Dim::Fixed(length) => Dim::Fixed(length.div_euclid(divisor)),
+            Dim::Unknown => Dim::Unknown,
+            Dim::Symbolic(polynomial) => {
+                let remainder = polynomial.0.get(&Vec::new()).map_or(0, |constant| constant.rem_euclid(divisor));
+                let rounded = self.clone() - remainder;
+                rounded.exact_div(&Dim::Fixed(divisor)).unwrap_or_else(|| Dim::symbol(format!("(({self})/{divisor})")))
+            }
+        }
+    }
+
+    pub fn ceil_div(&self, divisor: i64) -> Dim {
+        (self.clone() + divisor.saturating_sub(1)).floor_div(divisor)
+    }
+
+    fn terms(&self) -> Option<Terms> {
+        match self {
+            Dim::Fixed(0) => Some(Terms::new()),
+            Dim::Fixed(length) => Some(Terms::from([(Vec::new(), *length)])),
+            Dim::Symbolic(polynomial) => Some(polynomial.0.clone()),
+            Dim::Unknown => None,
+        }
+    }
+
+    /// Sums the terms. A coefficient of `None` has overflowed.
+    fn from_terms(terms: impl IntoIterator<Item = (Vec<Name>, Option<i64>)>) -> Dim {
+        let mut sum = Terms::new();
+        for (product, coefficient) in terms {
+            let total = sum.entry(product).or_insert(0);
+            match coefficient.and_then(|coefficient| total.checked_add(coefficient)) {
+                Some(next) => *total = next,
+                None => return Dim::Unknown,
+            }
+        }
+        sum.retain(|_, coefficient| *coefficient != 0);
+        match sum.keys().map(Vec::len).sum() {
+            0 => Dim::Fixed(sum.values().sum()),
+            1..=MAX_FACTORS => Dim::Symbolic(Arc::new(Polynomial(sum))),
+            _ => Dim::Unknown,
+        }
+    }
+}
+
+impl From<i64> for Dim {
+    fn from(length: i64) -> Dim {
+        Dim::Fixed(length)
+    }
+}
+
+impl From<usize> for Dim {
+    fn from(length: usize) -> Dim {
+        i64::try_from(length).map_or(Dim::Unknown, Dim::Fixed)
+    }
+}
+
+impl From<i32> for Dim {
+    fn from(length: i32) -> Dim {
+        Dim::Fixed(length.into())
+    }
+}
+
+impl<T: Into<Dim>> Add<T> for Dim {
+    type Output = Dim;
+
+    fn add(self, other: T) -> Dim {
+        let other = other.into();
+        if let (Dim::Fixed(a), Dim::Fixed(b)) = (&self, &other) {
+            return a.checked_add(*b).map_or(Dim::Unknown, Dim::Fixed);
+        }
+        let Some((a, b)) = self.terms().zip(other.terms()) else { return Dim::Unknown };
+        Dim::from_terms(a.into_iter().chain(b).map(|(product, coefficient)| (product, Some(coefficient))))
+    }
+}
+
+impl<T: Into<Dim>> Sub<T> for Dim {
+    type Output = Dim;
+
+    fn sub(self, other: T) -> Dim {
+        self.add(other.into().mul(-1))
+    }
+}
+
+impl<T: Into<Dim>> Mul<T> for Dim {
+    type Output = Dim;
+
+    fn mul(self, other: T) -> Dim {
+        let other = other.into();
+        if let (Dim::Fixed(a), Dim::Fixed(b)) = (&self, &other) {
+            return a.checked_mul(*b).map_or(Dim::Unknown, Dim::Fixed);
+        }
+        let Some((a, b)) = self.terms().zip(other.terms()) else { return Dim::Unknown };
+        Dim::from_terms(a.iter().flat_map(|(left, x)| {
+            b.iter().map(move |(right, y)| {
+                let mut product = [left.as_slice(), right].concat();
+                product.sort();
+                (product, x.checked_mul(*y))
+            })
+        }))
+    }
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Dim::Fixed(length) => write!(f, "{length}"),
+            Dim::Unknown => f.write_str("?"),
+            Dim::Symbolic(polynomial) => {
+                let terms = polynomial.0.iter().rev().map(|(product, coefficient)| match coefficient {
+                    _ if product.is_empty() => coefficient.to_string(),
+                    1 => product.join("*"),
+                    _ => format!("{coefficient}*{}", product.join("*")),
+                });
+                f.write_str(&terms.collect::<Vec<_>>().join(" + "))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn symbolic_arithmetic_is_canonical() {
+        let (batch, time) = (Dim::symbol("batch"), Dim::symbol("time"));
+        let rows = batch.clone() * time.clone() * 6;
+        assert_eq!(rows, time.clone() * 2 * (batch.clone() * 3));
+        assert_eq!(rows.exact_div(&(batch.clone() * 3)), Some(time.clone() * 2));
+        assert_eq!(rows.exact_div(&Dim::Fixed(4)), None);
+        assert_eq!(time.clone() + 3 - time.clone(), Dim::Fixed(3));
+        assert_eq!((time.clone() * 4 + 3).floor_div(2), time.clone() * 2 + 1);
+        assert!(time.ceil_div(2).provably_equals(&(time + 1).floor_div(2)));
+    }
+
+    #[test]
+    fn unknown_and_overflowing_lengths_prove_nothing() {
+        assert!(!Dim::Unknown.provably_equals(&Dim::Unknown));
+        assert_eq!(Dim::Fixed(i64::MAX) * 2, Dim::Unknown);
+        assert_eq!(Dim::Fixed(4).exact_div(&Dim::Fixed(0)), None);
+    }
+}

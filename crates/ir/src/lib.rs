@@ -1,0 +1,39 @@
+//! The graph representation of inseam.
+//!
+//! A [`Module`] holds [`Graph`]s of native ops, exactly as a reader found them. Nothing here knows what an op means.
+//! After reading, a graph changes through [`Patch`]es, each applied whole or not at all.
+
+mod attr;
+mod constant;
+mod dim;
+mod graph;
+mod location;
+mod module;
+mod node;
+mod order;
+mod patch;
+mod print;
+mod region;
+mod suggest;
+mod tensor;
+mod types;
+mod validate;
+
+pub use attr::{Attr, Attrs};
+pub use bytes::Bytes;
+pub use constant::{Constant, DecodeError, Decoder};
+pub use dim::Dim;
+pub use graph::Graph;
+pub use location::{Location, Origin};
+pub use module::{GraphId, Module, Port, Signature};
+pub use node::{Def, Node, NodeId, Value, ValueId};
+pub use order::stable_topological_order;
+pub use patch::{Applied, Exactness, Patch, PatchError};
+pub use region::Region;
+pub use suggest::did_you_mean;
+pub use tensor::{Tensor, row_major_strides};
+pub use types::{DType, Element, Granularity, Quantization, TensorType};
+pub use validate::Invalid;
+
+/// A string that is cheap to clone.
+pub type Name = std::sync::Arc<str>;

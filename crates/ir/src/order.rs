@@ -1,0 +1,44 @@
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use cranelift_entity::SecondaryMap;
+
+use crate::{Graph, NodeId};
+
+impl Graph {
+    /// The order in which the nodes run and are written: as listed, except that a node waits for its inputs and for
+    /// earlier effects. Nodes on a cycle are left out.
+    pub fn order(&self) -> Vec<NodeId> {
+        let listed: Vec<NodeId> = self.nodes().map(|(id, _)| id).collect();
+        let mut position = SecondaryMap::<NodeId, usize>::new();
+        for (index, &id) in listed.iter().enumerate() {
+            position[id] = index;
+        }
+        let mut successors = vec![Vec::new(); listed.len()];
+        let mut last_effect = None;
+        for (index, &id) in listed.iter().enumerate() {
+            let producers = self[id].reads().filter_map(|value| self.producer(value)).map(|node| position[node]);
+            let effect = if self[id].has_effects { last_effect.replace(index) } else { None };
+            producers.chain(effect).for_each(|earlier| successors[earlier].push(index));
+        }
+        stable_topological_order(&successors).into_iter().map(|index| listed[index]).collect()
+    }
+}
+
+/// Orders `0..successors.len()`, always taking the lowest index that is ready. Indices on a cycle are left out.
+pub fn stable_topological_order(successors: &[Vec<usize>]) -> Vec<usize> {
+    let mut waiting = vec![0usize; successors.len()];
+    successors.iter().flatten().for_each(|&later| waiting[later] += 1);
+    let mut ready: BinaryHeap<_> = (0..waiting.len()).filter(|&index| waiting[index] == 0).map(Reverse).collect();
+    let mut order = Vec::with_capacity(waiting.len());
+    while let Some(Reverse(index)) = ready.pop() {
+        order.push(index);
+        for &later in &successors[index] {
+            waiting[later] -= 1;
+            if waiting[later] == 0 {
+                ready.push(Reverse(later));
+            }
+        }
+    }
+    order
+}

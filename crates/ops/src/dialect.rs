@@ -1,0 +1,68 @@
+use std::ops::RangeInclusive;
+
+use inseam_ir::{Attrs, Graph, Name, Node, Tensor, TensorType};
+
+use crate::{Lowering, Op, Result, Val};
+
+/// The native ops of one format: all that the engine knows about it.
+pub trait Dialect: Send + Sync {
+    /// As rule and target files name it: `tflite`.
+    fn name(&self) -> &'static str;
+
+    /// Every op that has a schema.
+    fn ops(&self) -> Vec<&str>;
+
+    fn schema(&self, op: &str) -> Option<OpSchema>;
+
+    /// States the meaning of `cx.node` in core ops, and returns one value for each of its outputs.
+    fn define(&self, cx: &mut Lowering<'_>) -> Result<Vec<Val>>;
+
+    /// Each single native op that computes `op` and that the format's own runtime can run, the most usual first.
+    fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling>;
+
+    /// The lowest version of its op that can express the node.
+    fn required_version(&self, graph: &Graph, node: &Node) -> u32;
+
+    /// The first release of the runtime that has this version of the op, as major, minor and patch numbers.
+    fn first_release(&self, op: &str, version: u32) -> Option<[u32; 3]>;
+
+    /// The version that the node has in a written file.
+    fn version(&self, graph: &Graph, node: &Node) -> u32 {
+        node.version.unwrap_or_else(|| self.required_version(graph, node))
+    }
+}
+
+/// The form of a native op.
+#[derive(Clone, Debug)]
+pub struct OpSchema {
+    /// How many operands it may list, absent ones included.
+    pub operands: RangeInclusive<usize>,
+    /// Every attribute, with its default.
+    pub attrs: Attrs,
+    /// The first two operands can be swapped.
+    pub commutative: bool,
+    pub has_effects: bool,
+}
+
+/// An operand of a core op that is to be spelled.
+#[derive(Clone, Copy, Debug)]
+pub struct Operand<'a> {
+    pub ty: &'a TensorType,
+    pub constant: Option<&'a Tensor>,
+}
+
+/// A native op that stands for a core op. Attributes that it leaves out take their defaults.
+#[derive(Clone, Debug)]
+pub struct Spelling {
+    pub op: Name,
+    pub attrs: Attrs,
+    pub operands: Vec<SpelledOperand>,
+}
+
+#[derive(Clone, Debug)]
+pub enum SpelledOperand {
+    /// The core op's operand at this position.
+    Given(usize),
+    Constant(Tensor),
+    Absent,
+}

@@ -1,0 +1,23 @@
+//! The core ops in which inseam states what native ops mean.
+//!
+//! A [`Dialect`] lowers each native node that it knows to a [`Program`] of core [`Op`]s, and spells core ops as native
+//! ones. Shapes, evaluation, cost and the legalizers see only core ops, so they serve every format.
+
+mod build;
+mod dialect;
+mod error;
+mod infer;
+mod lower;
+mod op;
+mod program;
+mod symbolic;
+mod work;
+
+pub use build::add_inferred;
+pub use dialect::{Dialect, OpSchema, Operand, SpelledOperand, Spelling};
+pub use error::{Result, Undefined};
+pub use infer::{broadcast_dims, normalize_axis};
+pub use lower::{Fact, Known, Lowered, Lowering, lower, lower_node};
+pub use op::*;
+pub use program::{Instr, Program, Source, Val};
+pub use work::Work;

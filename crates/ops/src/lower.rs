@@ -1,0 +1,174 @@
+use std::ops::{Deref, DerefMut};
+
+use inseam_ir::{Constant, Dim, Element, Graph, Node, Tensor, TensorType, Value};
+
+use crate::{Dialect, Program, Result, Undefined, Val, require};
+
+/// What is known of an operand.
+#[derive(Clone, Debug)]
+pub struct Fact {
+    pub ty: TensorType,
+    pub known: Known,
+}
+
+#[derive(Clone, Debug)]
+pub enum Known {
+    Nothing,
+    Constant(Constant),
+    /// The elements of a small integer tensor, in terms of lengths.
+    Dims(Vec<Dim>),
+}
+
+impl From<&Value> for Fact {
+    fn from(value: &Value) -> Fact {
+        Fact { ty: value.ty.clone(), known: value.constant().cloned().map_or(Known::Nothing, Known::Constant) }
+    }
+}
+
+impl From<&Tensor> for Fact {
+    fn from(tensor: &Tensor) -> Fact {
+        Fact { ty: tensor.ty(), known: Known::Constant(tensor.into()) }
+    }
+}
+
+/// The meaning of one node.
+#[derive(Clone, Debug)]
+pub struct Lowered {
+    /// Has one output for each of the node's.
+    pub program: Program,
+    /// For each input of the program, its position among the node's inputs. Constants are not inputs.
+    pub operands: Vec<usize>,
+}
+
+/// What a [`Dialect`] sees while it defines a node. It dereferences to the program that is being built.
+pub struct Lowering<'a> {
+    pub node: &'a Node,
+    facts: &'a [Option<Fact>],
+    declared: &'a [TensorType],
+    vals: Vec<Option<Val>>,
+    lowered: Lowered,
+}
+
+/// Lowers a node with what its graph says of the operands.
+pub fn lower_node(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> Result<Lowered> {
+    let facts: Vec<_> = node.inputs.iter().map(|input| input.map(|id| Fact::from(&graph[id]))).collect();
+    let declared: Vec<_> = node.outputs.iter().map(|&id| graph[id].ty.clone()).collect();
+    lower(dialect, node, &facts, &declared)
+}
+
+/// Lowers a node, given a fact for each input and the declared types of its results, if it has any yet.
+///
+/// Result shapes are worked out anew, as runtimes do. Declared ones count only where nothing else tells.
+pub fn lower(dialect: &dyn Dialect, node: &Node, facts: &[Option<Fact>], declared: &[TensorType]) -> Result<Lowered> {
+    let lowered = Lowered { program: Program::new(), operands: Vec::new() };
+    let mut cx = Lowering { node, facts, declared, vals: vec![None; facts.len()], lowered };
+    cx.outputs = dialect.define(&mut cx)?;
+    if !declared.is_empty() {
+        require!(declared.len() == cx.outputs.len(), "it has {} results, not {}", cx.outputs.len(), declared.len());
+    }
+    for (ty, &val) in declared.iter().zip(&cx.outputs) {
+        if ty.element != cx.ty(val).element {
+            return Err(Undefined::Unsupported(format!(
+                "a result of {} where {} is usual",
+                ty.element,
+                cx.ty(val).element
+            )));
+        }
+    }
+    Ok(cx.lowered)
+}
+
+impl<'a> Lowering<'a> {
+    pub fn has(&self, position: usize) -> bool {
+        self.fact(position).is_ok()
+    }
+
+    /// The type of an input, without making the meaning depend on its data.
+    pub fn operand_type(&self, position: usize) -> Result<&'a TensorType> {
+        Some(&self.fact(position)?.ty).filter(|ty| ty.is_ranked()).ok_or(Undefined::NeedsShape)
+    }
+
+    /// An input as data.
+    pub fn operand(&mut self, position: usize) -> Result<Val> {
+        let ty = self.operand_type(position)?.clone();
+        if let Some(val) = self.vals[position] {
+            return Ok(val);
+        }
+        let val = match &self.fact(position)?.known {
+            Known::Constant(_) => {
+                let tensor = self.operand_tensor(position)?;
+                self.constant(tensor)
+            }
+            known => {
+                self.lowered.operands.push(position);
+                self.input_holding(ty, if let Known::Dims(dims) = known { Some(dims.clone()) } else { None })
+            }
+        };
+        self.vals[position] = Some(val);
+        Ok(val)
+    }
+
+    pub fn optional(&mut self, position: usize) -> Result<Option<Val>> {
+        self.has(position).then(|| self.operand(position)).transpose()
+    }
+
+    /// All the operands as data. None may be absent.
+    pub fn operands(&mut self) -> Result<Vec<Val>> {
+        (0..self.node.operands().len()).map(|position| self.operand(position)).collect()
+    }
+
+    /// The contents of an input on which the meaning depends.
+    pub fn operand_tensor(&self, position: usize) -> Result<Tensor> {
+        let Fact { ty, known } = self.fact(position)?;
+        match known {
+            Known::Constant(constant) => constant.to_tensor(ty).map_err(|error| Undefined::Unsupported(error.0)),
+            Known::Dims(dims) => (dims.iter().map(Dim::fixed).collect::<Option<Vec<_>>>().zip(ty.shape()))
+                .map(|(values, shape)| Tensor::from_ints(ty.element.clone(), shape, &values))
+                .ok_or(Undefined::NeedsValue(position)),
+            Known::Nothing => Err(Undefined::NeedsValue(position)),
+        }
+    }
+
+    /// The contents of an integer input, such as axes.
+    pub fn operand_ints(&self, position: usize) -> Result<Vec<i64>> {
+        let tensor = self.operand_tensor(position)?;
+        tensor.to_ints().ok_or_else(|| Undefined::Invalid(format!("operand {position} cannot be {}", tensor.dtype())))
+    }
+
+    /// The contents of an input that holds lengths, which may be symbolic.
+    pub fn operand_dims(&self, position: usize) -> Result<Vec<Dim>> {
+        match &self.fact(position)?.known {
+            Known::Dims(dims) if !dims.contains(&Dim::Unknown) => Ok(dims.clone()),
+            _ => Ok(self.operand_ints(position)?.into_iter().map(Dim::Fixed).collect()),
+        }
+    }
+
+    /// The declared types of the results. Empty for a node that is being created without any.
+    pub fn declared(&self) -> &'a [TensorType] {
+        self.declared
+    }
+
+    /// The element type declared for the first result, or else that of `like`.
+    pub fn result_element(&self, like: Val) -> Element {
+        self.declared.first().map_or_else(|| self.element(like), |ty| ty.element.clone())
+    }
+
+    fn fact(&self, position: usize) -> Result<&'a Fact> {
+        let fact = self.facts.get(position).and_then(Option::as_ref);
+        fact.ok_or_else(|| Undefined::Invalid(format!("operand {position} is missing")))
+    }
+}
+
+impl Deref for Lowering<'_> {
+    type Target = Program;
+
+    fn deref(&self) -> &Program {
+        &self.lowered.program
+    }
+}
+
+impl DerefMut for Lowering<'_> {
+    fn deref_mut(&mut self) -> &mut Program {
+        &mut self.lowered.program
+    }
+}

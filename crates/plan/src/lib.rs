@@ -1,0 +1,1 @@
+//! The planner of inseam, which chooses rewrites and devices by cost.

@@ -1,0 +1,1 @@
+//! The simplifier and the legalizers of inseam.

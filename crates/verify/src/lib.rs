@@ -1,0 +1,1 @@
+//! Checks that two models give the same outputs, for inseam.

@@ -1,0 +1,1 @@
+//! A target-aware compiler for machine-learning graphs.
