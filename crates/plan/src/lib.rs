@@ -1,1 +1,3 @@
 //! The planner of inseam, which chooses rewrites and devices by cost.
+
+pub mod solver;

@@ -1,0 +1,58 @@
+//! Chooses an alternative and a device for each op, so that compute, transfers and launches cost the least.
+//!
+//! Nothing here knows of graphs or targets: a [`Problem`] is only numbers.
+
+mod frontier;
+mod greedy;
+mod prices;
+mod problem;
+mod search;
+#[cfg(test)]
+mod tests;
+
+pub use greedy::greedy;
+pub use problem::{Choice, Link, Problem, Site, Solution};
+
+use frontier::Frontier;
+use prices::Prices;
+use search::{Overflow, Search};
+
+/// The states kept over all sites, which sets the time of a search that does not fit.
+const STATE_BUDGET: usize = 1 << 18;
+const MIN_WIDTH: usize = 16;
+const MAX_WIDTH: usize = 2048;
+/// The most live tensors that a state describes. Without a limit, a wide fan-in would take quadratic time.
+const MAX_SLOTS: usize = 512;
+
+/// The cheapest plan found, never dearer than [`greedy`]'s.
+///
+/// `None` if the problem is not [well formed](Problem::is_well_formed) or no plan was found. One is always found if
+/// each site has a choice that covers nothing else.
+pub fn solve(problem: &Problem) -> Option<Solution> {
+    let width = (STATE_BUDGET / problem.sites.len().max(1)).clamp(MIN_WIDTH, MAX_WIDTH);
+    solve_within(problem, width, MAX_SLOTS)
+}
+
+fn solve_within(problem: &Problem, width: usize, slots: usize) -> Option<Solution> {
+    if !problem.is_well_formed() {
+        return None;
+    }
+    let prices = Prices::of(problem);
+    let frontier = Frontier::of(problem, &prices, slots);
+    let search = Search { problem, prices: &prices, frontier: &frontier, width };
+    let beam = search.run(Overflow::Drop);
+    let lower_bound = match &beam {
+        Some(beam) if beam.is_exact => beam.cost,
+        _ => search.run(Overflow::Merge)?.cost,
+    };
+    let cheapest = [beam.map(|beam| beam.choices), greedy::pick(problem, &prices)]
+        .into_iter()
+        .filter_map(|choices| problem.solution(choices?, lower_bound))
+        .min_by(|a, b| a.cost.total_cmp(&b.cost));
+    cheapest.or_else(|| {
+        // Both ran into a site with nothing left to choose. Without tensors, the whole width goes to covering.
+        let frontier = Frontier::of(problem, &prices, 0);
+        let found = Search { frontier: &frontier, width: MAX_WIDTH, ..search }.run(Overflow::Drop)?;
+        problem.solution(found.choices, lower_bound)
+    })
+}
