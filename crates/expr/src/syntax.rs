@@ -1,0 +1,96 @@
+use std::sync::Arc;
+
+use inseam_ir::Name;
+
+use crate::operators::{Arithmetic, Comparison};
+use crate::tokens::{MAX_NESTING, too_deep};
+use crate::{Error, Function, Scope, Span, Token, Tokens, Type, Value, check, parse};
+
+/// An expression whose names and types have been checked.
+#[derive(Clone, Debug)]
+pub struct Expr {
+    pub(crate) term: Arc<Term>,
+    ty: Type,
+    text: Name,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Term {
+    pub form: Form,
+    /// The subexpressions, in the order that `form` gives.
+    pub parts: Vec<Term>,
+    pub span: Span,
+    /// Counts the bodies of the definitions that it calls.
+    pub height: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Form {
+    Literal(Value, Type),
+    Variable(Name),
+    List,
+    /// `[item for name in list if condition]`, as `(list, condition, item)`.
+    Comprehension(Name),
+    /// `(list, position)`.
+    Index,
+    /// `(list, start, end)`.
+    Slice,
+    Call(&'static Function),
+    Defined(Arc<Definition>),
+    Arithmetic(Arithmetic),
+    /// One comparison between each two neighbouring parts.
+    Chain(Vec<Comparison>),
+    Not,
+    And,
+    Or,
+    /// `(condition, if true, if false)`.
+    If,
+}
+
+/// A function or a constant that a file defines.
+#[derive(Debug)]
+pub(crate) struct Definition {
+    pub name: Name,
+    pub parameters: Vec<(Name, Type)>,
+    pub body: Expr,
+}
+
+impl Term {
+    pub fn new(form: Form, parts: Vec<Term>, span: Span) -> Result<Term, Error> {
+        let body = if let Form::Defined(definition) = &form { definition.body.term.height } else { 0 };
+        let height = 1 + parts.iter().map(|part| part.height).fold(body, usize::max);
+        if height > MAX_NESTING { Err(too_deep(span)) } else { Ok(Term { form, parts, span, height }) }
+    }
+}
+
+impl Expr {
+    /// Reads a whole text as one expression of the `expected` type.
+    pub fn parse(text: &str, scope: &Scope, expected: &Type) -> Result<Expr, Error> {
+        let mut tokens = Tokens::new(text)?;
+        let expr = Expr::read(&mut tokens, scope, expected)?;
+        tokens.expect_kind(Token::End, "an operator or the end")?;
+        Ok(expr)
+    }
+
+    /// Reads as many tokens as form an expression.
+    pub fn read(tokens: &mut Tokens<'_>, scope: &Scope, expected: &Type) -> Result<Expr, Error> {
+        let start = tokens.span().start;
+        let term = parse::expression(tokens, scope)?;
+        let ty = check::check(&term, scope, expected)?;
+        let text = tokens.source()[tokens.span_from(start)].split_whitespace().collect::<Vec<_>>().join(" ");
+        Ok(Expr { term: Arc::new(term), ty, text: text.into() })
+    }
+
+    pub fn ty(&self) -> &Type {
+        &self.ty
+    }
+
+    /// The source, on one line.
+    pub fn text(&self) -> &Name {
+        &self.text
+    }
+
+    pub fn span(&self) -> Span {
+        self.term.span.clone()
+    }
+}
