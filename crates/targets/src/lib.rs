@@ -1,1 +1,24 @@
-//! What devices accept, what it costs, and how their runtimes partition, for inseam.
+//! What devices accept, what that costs, and how their runtimes partition a graph.
+//!
+//! A [`Target`] is read from a TOML file, which `docs/targets.md` describes. Its `Display` is a plain description.
+
+mod check;
+mod cost;
+mod describe;
+mod error;
+mod file;
+mod form;
+mod limits;
+mod load;
+mod partition;
+mod subject;
+mod target;
+mod types;
+mod validate;
+mod verdict;
+
+pub use check::{Placed, Placement};
+pub use error::{Place, TargetError};
+pub use partition::{Step, Taken};
+pub use target::{Precision, Target};
+pub use verdict::{Refusal, RefusalKind, Verdict};

@@ -1,0 +1,151 @@
+//! What a target does with each node, and where the nodes of a graph end up.
+
+use std::collections::HashMap;
+
+use inseam_ir::{Graph, NodeId, Value, ValueId};
+use inseam_ops::Dialect;
+
+use crate::form::Effect;
+use crate::subject::{Subject, stand_in};
+use crate::{Refusal, RefusalKind, Step, Target, Verdict};
+
+/// The longest chain of ops that prepare one constant.
+const MAX_ABSORBED: usize = 4;
+
+/// Where the ops of one graph run.
+#[derive(Clone, Debug)]
+pub struct Placement {
+    /// In file order.
+    pub ops: Vec<Placed>,
+    /// The first op that keeps the model from loading.
+    pub fatal: Option<NodeId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Placed {
+    pub node: NodeId,
+    pub verdict: Verdict,
+    /// `None` is the CPU. An accepted op can be left there by the partition policy.
+    pub partition: Option<u32>,
+}
+
+impl Placement {
+    pub fn cpu_ops(&self) -> usize {
+        self.ops.iter().filter(|op| op.partition.is_none()).count()
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.ops.iter().filter_map(|op| op.partition).max().map_or(0, |last| last as usize + 1)
+    }
+}
+
+impl Target {
+    pub fn check(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> Verdict {
+        self.with_view(Subject { dialect, graph, id: node }, |subject| self.judge(subject))
+    }
+
+    /// Troubles with the node that were reported on some devices. They play no part in its verdict.
+    pub fn warnings(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> Vec<Refusal> {
+        self.with_view(Subject { dialect, graph, id: node }, |subject| self.findings(subject, Effect::Warn).collect())
+    }
+
+    /// Whether the node keeps the model from loading even if it stays on the CPU. Other fatal ops do so only in a
+    /// partition.
+    pub fn is_unloadable(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> bool {
+        let subject = Subject { dialect, graph, id: node };
+        self.with_view(subject, |subject| self.findings(subject, Effect::Unloadable).next().is_some())
+    }
+
+    /// Whether the device sees a constant: the value is one, or absorbed ops make it from one.
+    pub fn is_constant(&self, dialect: &dyn Dialect, graph: &Graph, value: ValueId) -> bool {
+        self.weights(dialect, graph, value, MAX_ABSORBED).is_some()
+    }
+
+    /// Checks each node, and partitions the graph as the runtime would.
+    pub fn place(&self, dialect: &dyn Dialect, graph: &Graph) -> Placement {
+        let order = graph.order();
+        let positions: HashMap<NodeId, usize> = order.iter().copied().zip(0..).collect();
+        let verdicts: Vec<Verdict> = order.iter().map(|&node| self.check(dialect, graph, node)).collect();
+        let step = |(&node, verdict): (&NodeId, &Verdict)| Step {
+            taken: verdict.taken(),
+            producers: graph[node]
+                .reads()
+                .filter_map(|value| positions.get(&graph.producer(value)?))
+                .copied()
+                .collect(),
+            has_effects: graph[node].has_effects,
+        };
+        let partitions = self.partition(&order.iter().zip(&verdicts).map(step).collect::<Vec<_>>());
+        let placed = order.into_iter().zip(verdicts).zip(partitions);
+        let ops: Vec<Placed> = placed.map(|((node, verdict), partition)| Placed { node, verdict, partition }).collect();
+        let mut fatal = ops.iter().filter(|op| matches!(op.verdict, Verdict::Fatal(_)));
+        let fatal = fatal.find(|op| op.partition.is_some() || self.is_unloadable(dialect, graph, op.node));
+        Placement { fatal: fatal.map(|op| op.node), ops }
+    }
+
+    fn judge(&self, subject: Subject<'_>) -> Verdict {
+        let first = |effect| self.findings(subject, effect).next();
+        if let Some(refusal) = first(Effect::Unloadable) {
+            return Verdict::Fatal(refusal);
+        }
+        if subject.operands().all(|seen| seen.is_constant()) && self.has_absorbed_form(subject) {
+            return Verdict::Absorbed;
+        }
+        if let Err(refusal) = self.admit(subject) {
+            return Verdict::Refused(refusal);
+        }
+        let fault =
+            first(Effect::Fatal).map(Verdict::Fatal).or_else(|| first(Effect::Miscomputed).map(Verdict::Miscomputed));
+        fault.unwrap_or(Verdict::Accepted)
+    }
+
+    /// The version comes last, since it is usually raised by something that says more.
+    fn admit(&self, subject: Subject<'_>) -> Result<(), Refusal> {
+        let refused = || self.findings(subject, Effect::Refuse).next();
+        let Some(limits) = self.ops.get(&*subject.node().op) else {
+            return Err(RefusalKind::Op.because("the device does not have this op"));
+        };
+        limits.check(subject, self.static_shapes)?;
+        refused().map_or_else(|| limits.check_version(subject), Err)
+    }
+
+    fn findings<'a>(&'a self, subject: Subject<'a>, effect: Effect) -> impl Iterator<Item = Refusal> + 'a {
+        let forms = self.forms_of(&subject.node().op, effect);
+        forms.filter(move |form| form.matches(subject)).map(move |form| form.refusal(subject))
+    }
+
+    fn has_absorbed_form(&self, subject: Subject<'_>) -> bool {
+        self.forms_of(&subject.node().op, Effect::Absorb).any(|form| form.matches(subject))
+    }
+
+    /// The stored constant that a value is, or that at most `depth` absorbed ops make it from.
+    fn weights<'a>(&self, dialect: &dyn Dialect, graph: &'a Graph, value: ValueId, depth: usize) -> Option<&'a Value> {
+        let Some(id) = graph.producer(value) else { return graph.is_constant(value).then(|| &graph[value]) };
+        let subject = Subject { dialect, graph, id };
+        self.forms_of(&graph[id].op, Effect::Absorb).next()?;
+        let mut operands = graph[id].reads();
+        let weights = self.weights(dialect, graph, operands.next()?, depth.checked_sub(1)?)?;
+        let is_absorbed = operands.all(|other| graph.is_constant(other))
+            && self.with_view_within(subject, depth - 1, |subject| self.has_absorbed_form(subject));
+        is_absorbed.then_some(weights)
+    }
+
+    fn with_view<T>(&self, subject: Subject<'_>, look: impl FnOnce(Subject<'_>) -> T) -> T {
+        self.with_view_within(subject, MAX_ABSORBED, look)
+    }
+
+    /// Looks at the node as the runtime does: past absorbed ops, and at the shapes that it will compile for.
+    fn with_view_within<T>(&self, subject: Subject<'_>, depth: usize, look: impl FnOnce(Subject<'_>) -> T) -> T {
+        let Subject { dialect, graph, .. } = subject;
+        let prepared = |id| graph.producer(id).and_then(|_| self.weights(dialect, graph, id, depth));
+        let operands = subject.node().reads().map(|id| (id, prepared(id)));
+        let stand_ins: Vec<_> = (operands.chain(subject.node().outputs.iter().map(|&id| (id, None))))
+            .filter_map(|(id, weights)| Some((id, stand_in(&graph[id], weights, self.static_shapes)?)))
+            .collect();
+        if stand_ins.is_empty() {
+            return look(subject);
+        }
+        let (graph, id) = subject.excerpt(stand_ins);
+        look(Subject { dialect, graph: &graph, id })
+    }
+}

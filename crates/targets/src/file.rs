@@ -1,0 +1,142 @@
+//! A target file as it is written. `docs/targets.md` says what each key means.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::error::{Lines, Result};
+use crate::partition::{Absorb, Keep};
+use crate::{Precision, RefusalKind};
+
+const FORMAT: u32 = 1;
+
+pub type Text = Spanned<String>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    #[serde(rename = "format")]
+    _format: u32,
+    pub extends: Option<Text>,
+    #[serde(default)]
+    pub without: Vec<Text>,
+    pub description: Option<String>,
+    pub dialect: Option<Text>,
+    pub runtime: Option<String>,
+    pub runtime_version: Option<String>,
+    pub measured: Option<bool>,
+    pub precision: Option<Precision>,
+    pub static_shapes: Option<bool>,
+    #[serde(default)]
+    pub partition: Partition,
+    #[serde(default)]
+    pub type_sets: BTreeMap<String, Vec<Text>>,
+    #[serde(default)]
+    pub define: Vec<Text>,
+    pub all_ops: Option<Spanned<Group>>,
+    #[serde(default)]
+    pub accept: Vec<Spanned<Group>>,
+    #[serde(default)]
+    pub absorb: Vec<Spanned<Form>>,
+    #[serde(default)]
+    pub refuse: Vec<Spanned<Form>>,
+    #[serde(default)]
+    pub miscomputed: Vec<Spanned<Form>>,
+    #[serde(default)]
+    pub fatal: Vec<Spanned<Form>>,
+    #[serde(default)]
+    pub unloadable: Vec<Spanned<Form>>,
+    #[serde(default)]
+    pub warn: Vec<Spanned<Form>>,
+    #[serde(default)]
+    pub cost: Cost,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Partition {
+    pub keep: Option<Keep>,
+    pub absorb: Option<Absorb>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Group {
+    pub ops: Vec<Text>,
+    pub types: Option<Vec<Text>>,
+    pub result_types: Option<Vec<Text>>,
+    pub constant_types: Option<Vec<Text>>,
+    pub operand_types: BTreeMap<Text, Vec<Text>>,
+    pub operand_ranks: BTreeMap<Text, Vec<usize>>,
+    pub min_rank: Option<usize>,
+    pub max_rank: Option<usize>,
+    pub min_dim: Option<i64>,
+    pub max_dim: Option<i64>,
+    pub max_elements: Option<usize>,
+    pub max_version: Option<u32>,
+    pub constant: Option<Vec<usize>>,
+    pub variable: Option<Vec<usize>>,
+    pub all_constant: Option<bool>,
+    pub encodings: Option<Vec<String>>,
+    pub state: Option<bool>,
+    pub attrs: BTreeMap<Text, Vec<toml::Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Form {
+    pub name: Option<String>,
+    pub ops: Option<Vec<Text>>,
+    pub when: Option<Text>,
+    pub unless: Option<Text>,
+    #[serde(default)]
+    pub kind: RefusalKind,
+    pub reason: Option<Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cost {
+    pub basis: Option<String>,
+    pub launch: Option<Spanned<f64>>,
+    pub transfer: Option<Spanned<f64>>,
+    pub transfer_bytes_per_us: Option<Spanned<f64>>,
+    pub requantized_per_us: Option<Spanned<f64>>,
+    pub device: Vec<Rates>,
+    pub host: Vec<Rates>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rates {
+    pub ops: Option<Vec<Text>>,
+    pub types: Option<Vec<Text>>,
+    pub overhead: Option<Spanned<f64>>,
+    pub macs_per_us: Option<Spanned<f64>>,
+    pub arithmetic_per_us: Option<Spanned<f64>>,
+    pub bytes_per_us: Option<Spanned<f64>>,
+}
+
+/// Read first, so that a file of a later format is named as that, and not by its first unknown key.
+#[derive(Deserialize)]
+struct Header {
+    format: Option<Spanned<u32>>,
+}
+
+impl File {
+    pub fn parse(name: &str, text: &str) -> Result<(File, Lines)> {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let lines = Lines::new(name, text);
+        let located = |error: toml::de::Error| lines.place(error.span().unwrap_or(0..0)).error(error.message());
+        match toml::from_str::<Header>(text).map_err(located)?.format {
+            None => Err(lines.place(0..0).error(format!("a target file starts with `format = {FORMAT}`"))),
+            Some(format) if *format.get_ref() != FORMAT => {
+                let message =
+                    format!("the file has format {}, and this inseam reads format {FORMAT}", format.get_ref());
+                Err(lines.place(format.span()).error(message))
+            }
+            Some(_) => Ok((toml::from_str(text).map_err(located)?, lines)),
+        }
+    }
+}

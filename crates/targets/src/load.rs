@@ -1,0 +1,312 @@
+//! Builds a target from its file and the files that it extends.
+
+use std::collections::BTreeMap;
+
+use inseam_expr::Type;
+use inseam_ir::{Attr, did_you_mean};
+use toml::Spanned;
+
+use crate::cost::Prices;
+use crate::error::{Lines, Place, Result};
+use crate::file::{self, File, Text};
+use crate::form::{Effect, Form, Reason, Snippet, fault};
+use crate::limits::Limits;
+use crate::types::TypeName;
+use crate::validate::Mention;
+use crate::{Target, TargetError};
+
+const MAX_CHAIN: usize = 16;
+
+impl Target {
+    /// Reads a target. `source` gives the text for a name or a path, also for those that files extend.
+    pub fn load(name_or_file: &str, source: &dyn Fn(&str) -> Option<String>) -> Result<Target> {
+        let chain = read_chain(name_or_file, source)?;
+        let start = chain[0].1.place(0..0);
+        let mut target = Target::empty(stem(name_or_file), start.clone());
+        let mut type_sets = BTreeMap::new();
+        let mut groups = Vec::new();
+        for (file, lines) in chain.iter().rev() {
+            Layer { target: &mut target, type_sets: &mut type_sets, lines }.apply(file, &mut groups)?;
+        }
+        for (ops, limits) in groups {
+            for op in ops {
+                target.ops.entry(op).or_insert_with(|| target.general.clone()).override_with(&limits);
+            }
+        }
+        target.index_forms();
+        check_complete(&target, &start)?;
+        Ok(target)
+    }
+}
+
+/// The file, then the one that it extends, and so on.
+fn read_chain(name: &str, source: &dyn Fn(&str) -> Option<String>) -> Result<Vec<(File, Lines)>> {
+    let text = source(name).ok_or_else(|| TargetError::NotFound(name.into()))?;
+    let (mut names, mut chain) = (vec![name.to_owned()], vec![File::parse(name, &text)?]);
+    while let Some((File { extends: Some(base), .. }, lines)) = chain.last() {
+        let (place, written) = (lines.place(base.span()), base.get_ref());
+        let base = beside(&place.file, written);
+        if names.contains(&base) || names.len() == MAX_CHAIN {
+            return Err(place.error(format!("targets extend each other without end: {} → {base}", names.join(" → "))));
+        }
+        let text = source(&base).ok_or_else(|| place.error(format!("cannot find `{written}` to extend")))?;
+        chain.push(File::parse(&base, &text)?);
+        names.push(base);
+    }
+    Ok(chain)
+}
+
+/// A path counts from the file that names it.
+fn beside(file: &str, name: &str) -> String {
+    match std::path::Path::new(file).parent().filter(|_| name.ends_with(".toml")) {
+        Some(folder) => folder.join(name).to_string_lossy().into_owned(),
+        None => name.to_owned(),
+    }
+}
+
+fn stem(name_or_file: &str) -> &str {
+    let name = name_or_file.rsplit(['/', '\\']).next().unwrap_or(name_or_file);
+    name.strip_suffix(".toml").unwrap_or(name)
+}
+
+fn check_complete(target: &Target, start: &Place) -> Result<()> {
+    if target.dialect.is_empty() {
+        return Err(start.error("the key `dialect` is missing"));
+    }
+    for (side, table) in [("device", &target.costs.device), ("host", &target.costs.host)] {
+        if !table.iter().any(Prices::is_complete) {
+            let keys = "`overhead`, `macs_per_us`, `arithmetic_per_us` and `bytes_per_us`";
+            return Err(start.error(format!("one `[[cost.{side}]]` must give {keys} for all ops and types")));
+        }
+    }
+    Ok(())
+}
+
+/// One file, being laid over those that it extends.
+struct Layer<'a> {
+    target: &'a mut Target,
+    type_sets: &'a mut BTreeMap<String, Vec<TypeName>>,
+    lines: &'a Lines,
+}
+
+fn set<T: Clone>(field: &mut T, stated: Option<&T>) {
+    if let Some(stated) = stated {
+        field.clone_from(stated);
+    }
+}
+
+impl Layer<'_> {
+    fn place<T>(&self, written: &Spanned<T>) -> Place {
+        self.lines.place(written.span())
+    }
+
+    fn apply(&mut self, file: &File, groups: &mut Vec<(Vec<String>, Limits)>) -> Result<()> {
+        self.header(file);
+        for (name, members) in &file.type_sets {
+            let members = self.types(members)?;
+            self.type_sets.insert(name.clone(), members);
+        }
+        for text in &file.define {
+            let place = self.place(text);
+            self.target.definitions.define(text.get_ref()).map_err(|error| fault(&place, text.get_ref(), error))?;
+        }
+        if let Some(general) = &file.all_ops {
+            if !general.get_ref().ops.is_empty() || !general.get_ref().attrs.is_empty() {
+                return Err(self.place(general).error("`ops` and `attrs` belong in an `[[accept]]` table"));
+            }
+            let limits = self.limits(general.get_ref())?;
+            self.target.general.override_with(&limits);
+        }
+        for group in &file.accept {
+            groups.push(self.group(group)?);
+        }
+        self.forms(file)?;
+        self.costs(&file.cost)
+    }
+
+    fn header(&mut self, file: &File) {
+        let target = &mut *self.target;
+        set(&mut target.description, file.description.as_ref());
+        set(&mut target.runtime, file.runtime.as_ref());
+        set(&mut target.runtime_version, file.runtime_version.as_ref());
+        set(&mut target.measured, file.measured.as_ref());
+        set(&mut target.precision, file.precision.as_ref());
+        set(&mut target.static_shapes, file.static_shapes.as_ref());
+        set(&mut target.policy.keep, file.partition.keep.as_ref());
+        set(&mut target.policy.absorb, file.partition.absorb.as_ref());
+        if let Some(dialect) = &file.dialect {
+            (target.dialect, target.dialect_place) = (dialect.get_ref().clone(), self.lines.place(dialect.span()));
+        }
+    }
+
+    fn group(&mut self, written: &Spanned<file::Group>) -> Result<(Vec<String>, Limits)> {
+        let group = written.get_ref();
+        if group.ops.is_empty() {
+            return Err(self.place(written).error("an `[[accept]]` table needs `ops`"));
+        }
+        let ops = self.ops(&group.ops);
+        for (op, attr) in ops.iter().flat_map(|op| group.attrs.keys().map(move |attr| (op, attr))) {
+            let mention = Mention { op: op.clone(), attr: Some(attr.get_ref().clone()), place: self.place(attr) };
+            self.target.mentions.push(mention);
+        }
+        Ok((ops, self.limits(group)?))
+    }
+
+    fn ops(&mut self, names: &[Text]) -> Vec<String> {
+        let mention =
+            |name: &Text| Mention { op: name.get_ref().clone(), attr: None, place: self.lines.place(name.span()) };
+        self.target.mentions.extend(names.iter().map(mention));
+        names.iter().map(|name| name.get_ref().clone()).collect()
+    }
+
+    fn limits(&self, group: &file::Group) -> Result<Limits> {
+        let types = |names: &Option<Vec<Text>>| names.as_deref().map(|names| self.types(names)).transpose();
+        let operand_types =
+            group.operand_types.iter().map(|(key, names)| Ok((self.position(key)?, self.types(names)?)));
+        let operand_ranks = group.operand_ranks.iter().map(|(key, ranks)| Ok((self.position(key)?, ranks.clone())));
+        let attrs = group.attrs.iter().map(|(name, values)| Ok((name.get_ref().clone(), self.attrs(name, values)?)));
+        Ok(Limits {
+            types: types(&group.types)?,
+            result_types: types(&group.result_types)?,
+            constant_types: types(&group.constant_types)?,
+            operand_types: operand_types.collect::<Result<_>>()?,
+            operand_ranks: operand_ranks.collect::<Result<_>>()?,
+            min_rank: group.min_rank,
+            max_rank: group.max_rank,
+            min_dim: group.min_dim,
+            max_dim: group.max_dim,
+            max_elements: group.max_elements,
+            max_version: group.max_version,
+            constant: group.constant.clone(),
+            variable: group.variable.clone(),
+            all_constant: group.all_constant,
+            encodings: group.encodings.clone(),
+            state: group.state,
+            attrs: attrs.collect::<Result<_>>()?,
+        })
+    }
+
+    fn position(&self, key: &Text) -> Result<usize> {
+        key.get_ref().parse().map_err(|_| self.place(key).error(format!("`{}` is no operand position", key.get_ref())))
+    }
+
+    fn attrs(&self, name: &Text, values: &[toml::Value]) -> Result<Vec<Attr>> {
+        let attr = |value: &toml::Value| match value {
+            toml::Value::Boolean(value) => Some(Attr::Bool(*value)),
+            toml::Value::Integer(value) => Some(Attr::Int(*value)),
+            toml::Value::Float(value) => Some(Attr::Float(*value)),
+            toml::Value::String(value) => Some(value.as_str().into()),
+            toml::Value::Array(items) => {
+                items.iter().map(toml::Value::as_integer).collect::<Option<_>>().map(Attr::Ints)
+            }
+            _ => None,
+        };
+        let message = "an attribute's values are booleans, numbers, strings or lists of integers";
+        values.iter().map(attr).collect::<Option<_>>().ok_or_else(|| self.place(name).error(message))
+    }
+
+    fn types(&self, names: &[Text]) -> Result<Vec<TypeName>> {
+        let mut types = Vec::new();
+        for name in names {
+            for member in self.members(name)? {
+                if !types.contains(&member) {
+                    types.push(member);
+                }
+            }
+        }
+        Ok(types)
+    }
+
+    fn members(&self, written: &Text) -> Result<Vec<TypeName>> {
+        let name = written.get_ref();
+        let plain = || TypeName::all().find(|ty| ty.to_string() == *name).map(|ty| vec![ty]);
+        self.type_sets.get(name).cloned().or_else(plain).ok_or_else(|| {
+            let known: Vec<String> =
+                TypeName::all().map(|ty| ty.to_string()).chain(self.type_sets.keys().cloned()).collect();
+            let hint = did_you_mean(name, known.iter().map(String::as_str));
+            self.place(written).error(format!("unknown type `{name}`{hint}"))
+        })
+    }
+
+    fn forms(&mut self, file: &File) -> Result<()> {
+        for dropped in &file.without {
+            let (forms, name) = (&mut self.target.forms, dropped.get_ref());
+            if forms.extract_if(.., |form| form.name.as_ref() == Some(name)).count() == 0 {
+                let hint = did_you_mean(name, forms.iter().filter_map(|form| form.name.as_deref()));
+                return Err(self.place(dropped).error(format!("no inherited form is named `{name}`{hint}")));
+            }
+        }
+        for (effect, forms) in [
+            (Effect::Absorb, &file.absorb),
+            (Effect::Refuse, &file.refuse),
+            (Effect::Miscomputed, &file.miscomputed),
+            (Effect::Fatal, &file.fatal),
+            (Effect::Unloadable, &file.unloadable),
+            (Effect::Warn, &file.warn),
+        ] {
+            for form in forms {
+                let form = self.form(effect, form)?;
+                self.target.forms.push(form);
+            }
+        }
+        Ok(())
+    }
+
+    fn form(&mut self, effect: Effect, written: &Spanned<file::Form>) -> Result<Form> {
+        let form = written.get_ref();
+        let ops = form.ops.as_deref().map(|ops| self.ops(ops));
+        let definitions = &self.target.definitions;
+        let condition = |text: &Text| Snippet::parse(text.get_ref(), Type::Bool, definitions, self.place(text));
+        let reason = match &form.reason {
+            Some(text) => Reason::parse(text.get_ref(), definitions, &self.place(text))?,
+            None if effect == Effect::Absorb => Reason::default(),
+            None => return Err(self.place(written).error("the key `reason` is missing")),
+        };
+        let (when, unless) =
+            (form.when.as_ref().map(condition).transpose()?, form.unless.as_ref().map(condition).transpose()?);
+        Ok(Form { name: form.name.clone(), effect, ops, when, unless, kind: form.kind, reason })
+    }
+
+    fn costs(&mut self, cost: &file::Cost) -> Result<()> {
+        let (launch, transfer) = (self.time(&cost.launch)?, self.time(&cost.transfer)?);
+        let (per_byte, per_element) =
+            (self.time_of_one(&cost.transfer_bytes_per_us)?, self.time_of_one(&cost.requantized_per_us)?);
+        let device = cost.device.iter().map(|rates| self.prices(rates)).collect::<Result<Vec<_>>>()?;
+        let host = cost.host.iter().map(|rates| self.prices(rates)).collect::<Result<Vec<_>>>()?;
+        let costs = &mut self.target.costs;
+        set(&mut costs.basis, cost.basis.as_ref());
+        set(&mut costs.launch, launch.as_ref());
+        set(&mut costs.transfer, transfer.as_ref());
+        set(&mut costs.per_transferred_byte, per_byte.as_ref());
+        set(&mut costs.per_requantized_element, per_element.as_ref());
+        costs.device.extend(device);
+        costs.host.extend(host);
+        Ok(())
+    }
+
+    fn prices(&mut self, rates: &file::Rates) -> Result<Prices> {
+        let types = rates.types.as_deref().map(|names| self.types(names)).transpose()?;
+        Ok(Prices {
+            ops: rates.ops.as_deref().map(|ops| self.ops(ops)),
+            dtypes: types.map(|types| types.iter().map(|ty| ty.dtype).collect()),
+            per_op: self.time(&rates.overhead)?,
+            per_mac: self.time_of_one(&rates.macs_per_us)?,
+            per_addition: self.time_of_one(&rates.arithmetic_per_us)?,
+            per_byte: self.time_of_one(&rates.bytes_per_us)?,
+        })
+    }
+
+    fn time(&self, written: &Option<Spanned<f64>>) -> Result<Option<f64>> {
+        self.microseconds(written, |time| time, "a time must be finite and not negative")
+    }
+
+    fn time_of_one(&self, rate: &Option<Spanned<f64>>) -> Result<Option<f64>> {
+        self.microseconds(rate, f64::recip, "a rate must be above 0; `inf` makes the work free")
+    }
+
+    fn microseconds(&self, written: &Option<Spanned<f64>>, convert: fn(f64) -> f64, rule: &str) -> Result<Option<f64>> {
+        let Some(written) = written else { return Ok(None) };
+        let time = convert(*written.get_ref());
+        if time.is_finite() && time >= 0.0 { Ok(Some(time)) } else { Err(self.place(written).error(rule)) }
+    }
+}

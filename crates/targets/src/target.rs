@@ -1,0 +1,178 @@
+use std::collections::BTreeMap;
+
+use inseam_expr::Scope;
+use inseam_ir::{DType, TensorType};
+use inseam_ops::Work;
+use serde::Deserialize;
+
+use crate::Step;
+use crate::cost::{Costs, price};
+use crate::error::Place;
+use crate::form::{Effect, Form};
+use crate::limits::Limits;
+use crate::partition::Policy;
+use crate::validate::Mention;
+
+/// A device behind a runtime: what it takes, what that costs, and how the runtime partitions a graph for it.
+#[derive(Clone, Debug)]
+pub struct Target {
+    name: String,
+    pub(crate) description: String,
+    pub(crate) dialect: String,
+    pub(crate) dialect_place: Place,
+    pub(crate) runtime: String,
+    pub(crate) runtime_version: String,
+    pub(crate) measured: bool,
+    pub(crate) precision: Precision,
+    pub(crate) static_shapes: bool,
+    pub(crate) policy: Policy,
+    pub(crate) general: Limits,
+    pub(crate) ops: BTreeMap<String, Limits>,
+    pub(crate) definitions: Scope,
+    pub(crate) forms: Vec<Form>,
+    /// Positions in `forms`, for each op that one of them names, and for all other ops.
+    forms_by_op: BTreeMap<String, Vec<usize>>,
+    general_forms: Vec<usize>,
+    pub(crate) mentions: Vec<Mention>,
+    pub(crate) costs: Costs,
+}
+
+/// The narrowest arithmetic that a device may use for real numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    #[default]
+    Fp32,
+    Fp16,
+    Integer,
+}
+
+impl Precision {
+    /// As target files spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Precision::Fp32 => "fp32",
+            Precision::Fp16 => "fp16",
+            Precision::Integer => "integer",
+        }
+    }
+}
+
+impl Target {
+    pub(crate) fn empty(name: &str, start: Place) -> Target {
+        Target {
+            name: name.to_owned(),
+            description: String::new(),
+            dialect: String::new(),
+            dialect_place: start,
+            runtime: String::new(),
+            runtime_version: String::new(),
+            measured: false,
+            precision: Precision::default(),
+            static_shapes: false,
+            policy: Policy::default(),
+            general: Limits::default(),
+            ops: BTreeMap::new(),
+            definitions: Scope::default(),
+            forms: Vec::new(),
+            forms_by_op: BTreeMap::new(),
+            general_forms: Vec::new(),
+            mentions: Vec::new(),
+            costs: Costs::default(),
+        }
+    }
+
+    pub(crate) fn index_forms(&mut self) {
+        let positions =
+            |wanted: &dyn Fn(&Form) -> bool| (0..self.forms.len()).filter(|&at| wanted(&self.forms[at])).collect();
+        let named = self.forms.iter().flat_map(|form| form.ops.iter().flatten());
+        self.forms_by_op = named.map(|op| (op.clone(), positions(&|form| form.covers(op)))).collect();
+        self.general_forms = positions(&|form| form.ops.is_none());
+    }
+
+    pub(crate) fn forms_of(&self, op: &str, effect: Effect) -> impl Iterator<Item = &Form> + use<'_> {
+        let positions = self.forms_by_op.get(op).unwrap_or(&self.general_forms);
+        positions.iter().map(|&at| &self.forms[at]).filter(move |form| form.effect == effect)
+    }
+
+    /// The name of its file, without the folder and the extension.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// The format whose ops it names.
+    pub fn dialect(&self) -> &str {
+        &self.dialect
+    }
+
+    pub fn runtime(&self) -> &str {
+        &self.runtime
+    }
+
+    pub fn runtime_version(&self) -> &str {
+        &self.runtime_version
+    }
+
+    /// Whether what it accepts was confirmed on the real runtime.
+    pub fn is_measured(&self) -> bool {
+        self.measured
+    }
+
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    pub fn needs_static_shapes(&self) -> bool {
+        self.static_shapes
+    }
+
+    /// The general limit. Single ops may have their own.
+    pub fn max_rank(&self) -> Option<usize> {
+        self.general.max_rank
+    }
+
+    /// The ops of which it takes some form, sorted.
+    pub fn ops(&self) -> impl Iterator<Item = &str> {
+        self.ops.keys().map(String::as_str)
+    }
+
+    /// Whether the runtime leaves all partitions but the largest on the CPU.
+    pub fn keeps_one_partition(&self) -> bool {
+        self.policy.keep == crate::partition::Keep::Largest
+    }
+
+    /// Simulates the runtime on one graph's ops in file order, in linear time. Gives each op's partition, numbered
+    /// from 0 in the order in which they run, or `None` for the CPU.
+    pub fn partition(&self, steps: &[Step]) -> Vec<Option<u32>> {
+        self.policy.partition(steps)
+    }
+
+    /// Microseconds for one op on the device.
+    pub fn device_cost(&self, op: &str, dtype: DType, work: Work) -> f64 {
+        price(&self.costs.device, op, dtype, work)
+    }
+
+    /// Microseconds for one op on the CPU beside the device.
+    pub fn host_cost(&self, op: &str, dtype: DType, work: Work) -> f64 {
+        price(&self.costs.host, op, dtype, work)
+    }
+
+    /// Microseconds to start one partition and wait for it.
+    pub fn launch_cost(&self) -> f64 {
+        self.costs.launch
+    }
+
+    /// Microseconds for one tensor to cross once between the CPU and the device, requantization included.
+    pub fn transfer_cost(&self, ty: &TensorType) -> f64 {
+        self.costs.crossing(ty)
+    }
+
+    /// Where the cost figures come from.
+    pub fn cost_basis(&self) -> &str {
+        &self.costs.basis
+    }
+}
