@@ -1,0 +1,181 @@
+//! A run of nodes that is compiled into one plan, for the types and values that it met.
+//!
+//! A block ends where going on would take something that only shows at run time: a value on which a meaning depends,
+//! or the shape of a result of control flow.
+
+use std::collections::BTreeMap;
+
+use inseam_ir::{Def, Graph, Node, NodeId, Tensor, TensorType, ValueId};
+use inseam_ops::{Dialect, Fact, Known, Lowered, Op, Undefined, lower};
+
+use crate::error::{Result, fail};
+use crate::kernels::{Arg, same_tensor};
+use crate::plan::{Builder, Plan, Slot};
+
+/// The values that are live between the blocks of one call.
+pub type Frame = BTreeMap<ValueId, Held>;
+
+#[derive(Clone)]
+pub struct Held {
+    pub tensor: Tensor,
+    /// It follows from constants and shapes alone, so later blocks may build it in.
+    pub is_folded: bool,
+}
+
+/// The nodes of a graph in the order in which they run.
+pub struct Sequence {
+    pub nodes: Vec<NodeId>,
+    /// The position of the last reader of each value. Outputs and state are read after all nodes.
+    last_reads: BTreeMap<ValueId, usize>,
+}
+
+pub struct Block {
+    pub plan: Plan,
+    /// The position after its last node.
+    pub end: usize,
+    pub inputs: Vec<ValueId>,
+    /// Each with whether it is folded.
+    pub outputs: Vec<(ValueId, bool)>,
+    /// The values that no later block reads.
+    pub dead: Vec<ValueId>,
+    /// The type, or the very value, that the plan takes for granted.
+    guards: Vec<(ValueId, Arg)>,
+}
+
+impl Sequence {
+    pub fn new(graph: &Graph, states: &[ValueId]) -> Sequence {
+        let nodes = graph.order();
+        let mut last_reads = BTreeMap::new();
+        for (position, &id) in nodes.iter().enumerate() {
+            last_reads.extend(graph[id].reads().map(|value| (value, position)));
+        }
+        last_reads.extend(graph.outputs().iter().chain(states).map(|&value| (value, usize::MAX)));
+        Sequence { nodes, last_reads }
+    }
+
+    fn is_read_from(&self, value: ValueId, position: usize) -> bool {
+        self.last_reads.get(&value).is_some_and(|&last| last >= position)
+    }
+}
+
+impl Block {
+    pub fn accepts(&self, frame: &Frame) -> bool {
+        self.guards.iter().all(|(id, guard)| {
+            frame.get(id).is_some_and(|Held { tensor, .. }| match &guard.constant {
+                Some(expected) => same_tensor(tensor, expected),
+                None => tensor.shape() == guard.shape && *tensor.element() == guard.element,
+            })
+        })
+    }
+}
+
+pub struct Compiler<'a> {
+    dialect: &'a dyn Dialect,
+    graph: &'a Graph,
+    frame: &'a Frame,
+    builder: Builder,
+    slots: BTreeMap<ValueId, Slot>,
+    inputs: Vec<ValueId>,
+    guards: Vec<(ValueId, Arg)>,
+}
+
+/// What became of a node.
+#[derive(PartialEq)]
+enum Appended {
+    Yes,
+    AsLast,
+    No,
+}
+
+impl<'a> Compiler<'a> {
+    pub fn new(dialect: &'a dyn Dialect, graph: &'a Graph, frame: &'a Frame) -> Compiler<'a> {
+        let (builder, slots, inputs, guards) = Default::default();
+        Compiler { dialect, graph, frame, builder, slots, inputs, guards }
+    }
+
+    /// Compiles nodes from position `start` on. A traced block has one node, and all its results are outputs.
+    pub fn compile(mut self, sequence: &Sequence, start: usize, traced: bool) -> Result<Block> {
+        let (graph, mut end) = (self.graph, start);
+        for &id in &sequence.nodes[start..] {
+            let appended = self.append(id, end == start).map_err(|error| error.at(&graph[id]))?;
+            end += usize::from(appended != Appended::No);
+            if traced || appended != Appended::Yes {
+                break;
+            }
+        }
+        let nodes = || sequence.nodes[start..end].iter().map(|&id| &graph[id]);
+        let results = nodes().flat_map(|node| node.outputs.iter().copied());
+        let live: Vec<ValueId> = results.filter(|&id| traced || sequence.is_read_from(id, end)).collect();
+        let held = nodes().flat_map(Node::reads).filter(|id| self.frame.contains_key(id)).chain(live.iter().copied());
+        let dead = held.filter(|&id| !sequence.is_read_from(id, end)).collect();
+        let outputs = live.iter().map(|id| (*id, self.builder.tensor(self.slots[id]).is_some())).collect();
+        let plan = self.builder.finish(&live.iter().map(|id| self.slots[id]).collect::<Vec<_>>(), graph)?;
+        Ok(Block { plan, end, inputs: self.inputs, outputs, dead, guards: self.guards })
+    }
+
+    fn append(&mut self, id: NodeId, is_first: bool) -> Result<Appended> {
+        let node = &self.graph[id];
+        for value in node.reads() {
+            self.import(value)?;
+        }
+        if node.reads().any(|value| self.slots.get(&value).is_some_and(|&slot| self.builder.ty(slot).is_none())) {
+            return Ok(Appended::No);
+        }
+        let Some((Lowered { program, operands }, is_specialized)) = self.lower(node, is_first)? else {
+            return Ok(Appended::No);
+        };
+        let arguments = operands.iter().map(|&position| self.slots.get(&node.input(position)?).copied());
+        let Some(arguments) = arguments.collect::<Option<Vec<Slot>>>() else {
+            fail!(Invalid, "an operand has no data")
+        };
+        let results = self.builder.append(id, &program, &arguments)?;
+        self.slots.extend(node.outputs.iter().copied().zip(results));
+        let stores = program.instrs().iter().any(|instr| instr.op == Op::Store);
+        Ok(if is_specialized || stores { Appended::AsLast } else { Appended::Yes })
+    }
+
+    /// The meaning, and whether it holds only for the present values of operands. Such a node has a block to itself,
+    /// so that new values compile little: `None` if it would not be the first.
+    fn lower(&mut self, node: &Node, is_first: bool) -> Result<Option<(Lowered, bool)>> {
+        let mut facts: Vec<Option<Fact>> = node.inputs.iter().map(|input| input.map(|id| self.fact(id))).collect();
+        let declared: Vec<TensorType> = node.outputs.iter().map(|&id| self.graph[id].ty.clone()).collect();
+        let mut is_specialized = false;
+        loop {
+            let position = match lower(self.dialect, node, &facts, &declared) {
+                Err(Undefined::NeedsValue(_)) if !is_first => return Ok(None),
+                Err(Undefined::NeedsValue(position)) => position,
+                outcome => return Ok(Some((outcome?, is_specialized))),
+            };
+            let is_news = matches!(facts.get(position), Some(Some(Fact { known: Known::Nothing, .. })));
+            let held = node.input(position).filter(|_| is_news).and_then(|id| self.frame.get_key_value(&id));
+            let Some((&id, held)) = held else { fail!(Invalid, "operand {position} has no data") };
+            facts[position] = Some(Fact::from(&held.tensor));
+            self.guards.push((id, Arg::from(&held.tensor)));
+            is_specialized = true;
+        }
+    }
+
+    /// Gives a slot to a value that comes from before the block.
+    fn import(&mut self, id: ValueId) -> Result<()> {
+        let Some(held) = self.frame.get(&id).filter(|_| !self.slots.contains_key(&id)) else { return Ok(()) };
+        let slot = if held.is_folded {
+            self.builder.constant(held.tensor.clone())?
+        } else {
+            self.inputs.push(id);
+            self.builder.input(&held.tensor, matches!(self.graph[id].def, Def::State).then_some(id))
+        };
+        self.guards.extend(self.builder.ty(slot).map(|ty| (id, ty.clone())));
+        self.slots.insert(id, slot);
+        Ok(())
+    }
+
+    fn fact(&self, id: ValueId) -> Fact {
+        match self.slots.get(&id).and_then(|&slot| self.builder.ty(slot)) {
+            Some(Arg { constant: Some(tensor), .. }) => Fact::from(tensor),
+            Some(ty) => {
+                Fact { ty: TensorType::new(ty.element.clone(), ty.shape.iter().copied()), known: Known::Nothing }
+            }
+            None => Fact::from(&self.graph[id]),
+        }
+    }
+}

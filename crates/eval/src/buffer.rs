@@ -1,0 +1,121 @@
+//! Memory for tensors. Running out of it is an error, not an abort.
+
+use std::cell::RefCell;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+use inseam_ir::{Bytes, Element, Tensor};
+
+use crate::error::{Result, fail};
+
+/// The most bytes that one tensor, or one kernel's working copy of it, may take.
+const MAX_BYTES: u64 = 1 << 32;
+const CACHE_LINE: usize = 64;
+
+/// `count` zeros.
+pub fn zeroed<T: Pod>(count: usize) -> Result<Vec<T>> {
+    let bytes = count.saturating_mul(size_of::<T>());
+    match (bytes as u64 <= MAX_BYTES).then(|| bytemuck::try_zeroed_vec(count)) {
+        Some(Ok(values)) => Ok(values),
+        _ => fail!(Limit, "a tensor of {bytes} bytes is too large to allocate"),
+    }
+}
+
+/// Bytes that start on a cache line.
+#[derive(Default)]
+pub struct Buffer {
+    storage: Vec<u8>,
+    start: usize,
+    len: usize,
+}
+
+impl Buffer {
+    pub fn zeroed(len: usize) -> Result<Buffer> {
+        let storage = zeroed::<u8>(len.saturating_add(CACHE_LINE))?;
+        Ok(Buffer { start: storage.as_ptr().addr().wrapping_neg() % CACHE_LINE, storage, len })
+    }
+
+    pub fn into_tensor(self, element: &Element, shape: &[usize]) -> Tensor {
+        Tensor::from_bytes(element.clone(), shape.to_vec(), Bytes::from_owner(self)).expect("the buffer fits the shape")
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.storage[self.start..][..self.len]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.storage[self.start..][..self.len]
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+/// A buffer with arbitrary contents, which goes back to its thread's pool.
+pub struct Scratch {
+    buffer: Buffer,
+    len: usize,
+}
+
+thread_local!(static POOL: RefCell<Vec<Buffer>> = const { RefCell::new(Vec::new()) });
+
+/// Larger buffers are not worth holding on to.
+const MAX_POOLED_BYTES: usize = 1 << 26;
+
+impl Scratch {
+    pub fn of<T>(count: usize) -> Result<Scratch> {
+        let len = count.saturating_mul(size_of::<T>());
+        let pooled = POOL.with_borrow_mut(Vec::pop).filter(|buffer| buffer.len >= len);
+        Ok(Scratch { buffer: pooled.map_or_else(|| Buffer::zeroed(len), Ok)?, len })
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if self.buffer.len <= MAX_POOLED_BYTES {
+            POOL.with_borrow_mut(|pool| pool.push(std::mem::take(&mut self.buffer)));
+        }
+    }
+}
+
+impl Deref for Scratch {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.buffer[..self.len]
+    }
+}
+
+impl DerefMut for Scratch {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[..self.len]
+    }
+}
+
+/// Aligned bytes as elements.
+pub fn view<T: Pod>(bytes: &[u8]) -> &[T] {
+    if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
+}
+
+pub fn view_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
+    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+}
+
+/// The tensor, copied if its elements are misaligned, as they may be in a mapped file.
+pub fn aligned(tensor: Tensor) -> Result<Tensor> {
+    if tensor.bytes().as_ptr().addr().is_multiple_of(tensor.dtype().size().clamp(1, 8)) {
+        return Ok(tensor);
+    }
+    let mut buffer = Buffer::zeroed(tensor.bytes().len())?;
+    buffer.copy_from_slice(tensor.bytes());
+    Ok(buffer.into_tensor(tensor.element(), tensor.shape()))
+}

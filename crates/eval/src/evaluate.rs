@@ -1,0 +1,93 @@
+//! Evaluates pure ops once, without a plan.
+
+use inseam_ir::{Element, Tensor, TensorType};
+use inseam_ops::{Op, Program, Source, Val};
+
+use crate::buffer::{Buffer, aligned};
+use crate::error::{Result, fail};
+use crate::kernels::{self, Arg, Bounds, Site};
+
+/// Computes the outputs of a program that runs no graphs and touches no state.
+pub fn evaluate(program: &Program, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    if inputs.len() != program.inputs().len() {
+        fail!(Invalid, "{} inputs are given where {} are needed", inputs.len(), program.inputs().len());
+    }
+    for (input, &val) in inputs.iter().zip(program.inputs()) {
+        if !input.ty().may_equal(program.ty(val)) {
+            fail!(Invalid, "an input is {} where {} is needed", input.ty(), program.ty(val));
+        }
+    }
+    let mut results: Vec<Vec<Tensor>> = Vec::with_capacity(program.instrs().len());
+    let fetch = |vals: &[Val], results: &[Vec<Tensor>]| -> Vec<Tensor> {
+        let tensor = |&val: &Val| match program.source(val) {
+            Source::Input(position) => inputs[*position].clone(),
+            Source::Constant(tensor) => tensor.clone(),
+            Source::Instr(at) => {
+                results[*at][(val.as_u32() - program.instrs()[*at].results[0].as_u32()) as usize].clone()
+            }
+        };
+        vals.iter().map(tensor).collect()
+    };
+    for instr in program.instrs() {
+        let types: Vec<TensorType> = instr.results.iter().map(|&val| program.ty(val).clone()).collect();
+        results.push(evaluate_op(&instr.op, &fetch(&instr.operands, &results), &types)?);
+    }
+    Ok(fetch(&program.outputs, &results))
+}
+
+/// Computes one pure op. `results` gives the element types, and as much of the shapes as is known.
+pub fn evaluate_op(op: &Op, operands: &[Tensor], results: &[TensorType]) -> Result<Vec<Tensor>> {
+    let elements: Vec<Element> = results.iter().map(|ty| ty.element.clone()).collect();
+    let tensors = apply(op, operands, &elements)?;
+    for (tensor, ty) in tensors.iter().zip(results) {
+        if !tensor.ty().may_equal(ty) {
+            fail!(Invalid, "a result is {} where {ty} is expected", tensor.ty());
+        }
+    }
+    Ok(tensors)
+}
+
+/// Computes one pure op, with result shapes that follow from the operands.
+pub(crate) fn apply(op: &Op, operands: &[Tensor], elements: &[Element]) -> Result<Vec<Tensor>> {
+    let tensors = match op {
+        _ if op.needs_module() => fail!(Unsupported, "{op:?} outside a module"),
+        Op::Routine(routine) => routine.0.run(operands)?,
+        _ => {
+            let operands = operands.iter().cloned().map(aligned).collect::<Result<Vec<_>>>()?;
+            let results = infer(op, &operands, elements)?;
+            results
+                .iter()
+                .enumerate()
+                .map(|(which, result)| compute(op, &operands, result, which))
+                .collect::<Result<_>>()?
+        }
+    };
+    if tensors.len() != elements.len() {
+        fail!(Invalid, "{op:?} has {} results, not {}", tensors.len(), elements.len());
+    }
+    Ok(tensors)
+}
+
+/// Applies the op's type rule, on whose checks the kernels rely.
+fn infer(op: &Op, operands: &[Tensor], elements: &[Element]) -> Result<Vec<Arg>> {
+    let mut program = Program::new();
+    let inputs: Vec<Val> = operands.iter().map(|tensor| program.input(tensor.ty())).collect();
+    let results = match elements {
+        [element] => vec![program.emit_as(op.clone(), &inputs, element.clone())?],
+        _ => program.emit_all(op.clone(), &inputs)?,
+    };
+    results.iter().map(|&val| Ok(Arg::new(program.element(val), program.shape(val)?))).collect()
+}
+
+fn compute(op: &Op, operands: &[Tensor], result: &Arg, which: usize) -> Result<Tensor> {
+    if kernels::keeps_bytes(op)
+        && let Some(same) = operands[0].reinterpreted(result.element.clone(), result.shape.clone())
+    {
+        return Ok(same);
+    }
+    let mut buffer = Buffer::zeroed(result.byte_size())?;
+    let args: Vec<Arg> = operands.iter().map(Arg::from).collect();
+    let kernel = kernels::prepare(op, &Site { operands: &args, result, which, bounds: Bounds::NONE })?;
+    kernel(&operands.iter().map(|tensor| &tensor.bytes()[..]).collect::<Vec<_>>(), &mut buffer)?;
+    Ok(buffer.into_tensor(&result.element, &result.shape))
+}

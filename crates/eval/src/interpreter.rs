@@ -1,0 +1,246 @@
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use inseam_ir::{Bytes, Def, Graph, GraphId, Module, Tensor, Value, ValueId};
+use inseam_ops::{Dialect, Op};
+
+use crate::block::{Block, Compiler, Frame, Held, Sequence};
+use crate::buffer::Buffer;
+use crate::error::{Error, ErrorKind, Result, fail};
+use crate::plan::{Host, with_element};
+
+const DEFAULT_LOOP_LIMIT: u64 = 1_000_000;
+const MAX_CALL_DEPTH: usize = 64;
+/// How many plans are kept for one place in a graph. Those that met other shapes least recently go first.
+const MAX_VARIANTS: usize = 4;
+/// The same for a single node, whose plans are small and may differ in each iteration of a loop.
+const MAX_NODE_VARIANTS: usize = 64;
+
+type Observer<'o> = dyn FnMut(GraphId, ValueId, &Tensor) + 'o;
+
+/// Runs the graphs of a module. Its variables and other state last from call to call.
+pub struct Interpreter<'a> {
+    module: &'a Module,
+    dialect: &'a dyn Dialect,
+    loop_limit: u64,
+    graphs: BTreeMap<GraphId, GraphState>,
+    variables: BTreeMap<Bytes, Tensor>,
+    called_once: BTreeSet<GraphId>,
+}
+
+/// What is kept of a graph that has run.
+struct GraphState {
+    sequence: Arc<Sequence>,
+    states: BTreeMap<ValueId, Tensor>,
+    /// By the position of their first node and by whether they are traced, the most recently used last.
+    blocks: BTreeMap<(usize, bool), Vec<Box<Block>>>,
+}
+
+/// One call from outside.
+struct Call<'c, 'a, 'o> {
+    interpreter: &'c mut Interpreter<'a>,
+    observer: Option<&'c mut Observer<'o>>,
+    iterations: u64,
+    /// The graphs that are running, the innermost last.
+    stack: Vec<GraphId>,
+    /// What the running block has stored, for the nodes after it.
+    stored: Vec<(ValueId, Tensor)>,
+}
+
+impl<'a> Interpreter<'a> {
+    pub fn new(module: &'a Module, dialect: &'a dyn Dialect) -> Interpreter<'a> {
+        let (graphs, variables, called_once) = Default::default();
+        Interpreter { module, dialect, loop_limit: DEFAULT_LOOP_LIMIT, graphs, variables, called_once }
+    }
+
+    /// Sets how many loop iterations one call may take in all. The default is a million.
+    pub fn with_loop_limit(self, loop_limit: u64) -> Interpreter<'a> {
+        Interpreter { loop_limit, ..self }
+    }
+
+    /// The inputs may have any shapes that the ops can take. They are read with the graph's quantization.
+    pub fn run(&mut self, graph: GraphId, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.call(graph, inputs, None)
+    }
+
+    /// Like [`Interpreter::run`], and shows each result of each node that runs, in called graphs too.
+    pub fn trace(
+        &mut self,
+        graph: GraphId,
+        inputs: &[Tensor],
+        observe: &mut dyn FnMut(GraphId, ValueId, &Tensor),
+    ) -> Result<Vec<Tensor>> {
+        self.call(graph, inputs, Some(observe))
+    }
+
+    /// The graphs that have been entered in any call so far.
+    pub fn graphs_run(&self) -> BTreeSet<GraphId> {
+        self.graphs.keys().copied().collect()
+    }
+
+    fn call(&mut self, graph: GraphId, inputs: &[Tensor], observer: Option<&mut Observer<'_>>) -> Result<Vec<Tensor>> {
+        let mut call = Call { interpreter: self, observer, iterations: 0, stack: Vec::new(), stored: Vec::new() };
+        call.run_graph(graph, inputs.to_vec())
+    }
+
+    fn state(&mut self, id: GraphId) -> Result<&mut GraphState> {
+        Ok(match self.graphs.entry(id) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(GraphState::new(&self.module[id])?),
+        })
+    }
+}
+
+impl GraphState {
+    fn new(graph: &Graph) -> Result<GraphState> {
+        let states = graph.values().filter(|(_, value)| matches!(value.def, Def::State));
+        let states: BTreeMap<_, _> =
+            states.map(|(id, value)| Ok((id, initial_state(value)?))).collect::<Result<_>>()?;
+        let sequence = Arc::new(Sequence::new(graph, &states.keys().copied().collect::<Vec<_>>()));
+        Ok(GraphState { sequence, states, blocks: BTreeMap::new() })
+    }
+}
+
+/// The real number zero throughout.
+fn initial_state(value: &Value) -> Result<Tensor> {
+    let (element, size) = (&value.ty.element, value.ty.dtype().size());
+    let Some(shape) = value.ty.shape().or_else(|| value.default_shape.clone()).filter(|_| element.dtype.is_numeric())
+    else {
+        fail!(Unsupported, "state of type {}", value.ty);
+    };
+    let mut buffer = Buffer::zeroed(shape.iter().fold(size, |size, &length| size.saturating_mul(length)))?;
+    let zero = Tensor::filled(element.clone(), Vec::new(), 0.0);
+    buffer.chunks_exact_mut(size).for_each(|bytes| bytes.copy_from_slice(zero.bytes()));
+    Ok(buffer.into_tensor(element, &shape))
+}
+
+impl Call<'_, '_, '_> {
+    fn run_graph(&mut self, id: GraphId, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let module = self.interpreter.module;
+        if id.position() >= module.graph_count() {
+            fail!(Invalid, "there is no graph {}", id.position());
+        }
+        if self.stack.len() == MAX_CALL_DEPTH {
+            fail!(Limit, "calls nest more than {MAX_CALL_DEPTH} deep");
+        }
+        let (graph, state) = (&module[id], self.interpreter.state(id)?);
+        let (sequence, mut frame) = (state.sequence.clone(), bind_inputs(graph, inputs)?);
+        for (&id, tensor) in &state.states {
+            frame.entry(id).or_insert_with(|| Held { tensor: tensor.clone(), is_folded: false });
+        }
+        self.stack.push(id);
+        let mut position = 0;
+        while position < sequence.nodes.len() {
+            position = self.run_block(id, &sequence, position, &mut frame)?;
+        }
+        self.stack.pop();
+        graph.outputs().iter().map(|&output| output_tensor(&graph[output], frame.get(&output))).collect()
+    }
+
+    /// Runs the nodes from `start` on, as far as one block goes, and returns the position after them.
+    fn run_block(&mut self, id: GraphId, sequence: &Sequence, start: usize, frame: &mut Frame) -> Result<usize> {
+        let (graph, dialect, traced) =
+            (&self.interpreter.module[id], self.interpreter.dialect, self.observer.is_some());
+        let variants = self.interpreter.state(id)?.blocks.entry((start, traced)).or_default();
+        // The block is out of the cache while it runs, since it may call its own graph.
+        let mut block = match variants.iter().rposition(|block| block.accepts(frame)) {
+            Some(position) => variants.remove(position),
+            None => Box::new(Compiler::new(dialect, graph, frame).compile(sequence, start, traced)?),
+        };
+        let stored_before = self.stored.len();
+        let results = block.plan.run(block.inputs.iter().map(|input| frame[input].tensor.clone()), graph, self)?;
+        frame.extend(self.stored.drain(stored_before..).map(|(id, tensor)| (id, Held { tensor, is_folded: false })));
+        for (&(value, is_folded), tensor) in block.outputs.iter().zip(results) {
+            if let Some(observe) = &mut self.observer {
+                observe(id, value, &tensor);
+            }
+            frame.insert(value, Held { tensor, is_folded });
+        }
+        for value in &block.dead {
+            frame.remove(value);
+        }
+        let (end, variants) = (block.end, self.interpreter.state(id)?.blocks.entry((start, traced)).or_default());
+        if variants.len() >= if end == start + 1 && !traced { MAX_NODE_VARIANTS } else { MAX_VARIANTS } {
+            variants.remove(0);
+        }
+        variants.push(block);
+        Ok(end)
+    }
+
+    fn run_loop(&mut self, condition: GraphId, body: GraphId, mut carried: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        while truth(self.run_graph(condition, carried.clone())?.first())? {
+            if self.iterations == self.interpreter.loop_limit {
+                fail!(Limit, "loops have not ended after {} iterations", self.iterations);
+            }
+            self.iterations += 1;
+            carried = self.run_graph(body, carried)?;
+        }
+        Ok(carried)
+    }
+}
+
+impl Host for Call<'_, '_, '_> {
+    fn perform(&mut self, op: &Op, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        match (op, &operands[..]) {
+            (Op::If { then_branch, else_branch }, [condition, arguments @ ..]) => {
+                self.run_graph(if truth(Some(condition))? { *then_branch } else { *else_branch }, arguments.to_vec())
+            }
+            (Op::While { condition, body }, _) => self.run_loop(*condition, *body, operands),
+            (Op::Call(graph), _) => self.run_graph(*graph, operands),
+            (Op::CallOnce(graph), _) => {
+                if !self.interpreter.called_once.contains(graph) {
+                    self.run_graph(*graph, operands)?;
+                    self.interpreter.called_once.insert(*graph);
+                }
+                Ok(Vec::new())
+            }
+            (Op::Read, [handle]) => match self.interpreter.variables.get(handle.bytes()) {
+                Some(value) => Ok(vec![value.clone()]),
+                None => fail!(BadData, "the variable is read before it has a value"),
+            },
+            (Op::Assign, [handle, value]) => {
+                self.interpreter.variables.insert(handle.bytes().clone(), value.clone());
+                Ok(Vec::new())
+            }
+            _ => fail!(Invalid, "{op:?} cannot take {} operands", operands.len()),
+        }
+    }
+
+    fn store(&mut self, state: ValueId, value: Tensor) -> Result<()> {
+        let graph = self.stack[self.stack.len() - 1];
+        let value = with_element(value, &self.interpreter.module[graph][state].ty.element)?;
+        self.interpreter.state(graph)?.states.insert(state, value.clone());
+        self.stored.push((state, value));
+        Ok(())
+    }
+}
+
+fn bind_inputs(graph: &Graph, inputs: Vec<Tensor>) -> Result<Frame> {
+    if inputs.len() != graph.inputs().len() {
+        fail!(Invalid, "{} inputs are given to a graph that takes {}", inputs.len(), graph.inputs().len());
+    }
+    let mut frame = Frame::new();
+    for (&id, input) in graph.inputs().iter().zip(inputs) {
+        let named = |error: Error| Error { message: format!("input `{}`: {}", graph[id].name, error.message), ..error };
+        frame.insert(id, Held { tensor: with_element(input, &graph[id].ty.element).map_err(named)?, is_folded: false });
+    }
+    Ok(frame)
+}
+
+fn output_tensor(value: &Value, held: Option<&Held>) -> Result<Tensor> {
+    match (held, value.constant()) {
+        (Some(held), _) => Ok(held.tensor.clone()),
+        (_, Some(constant)) => {
+            constant.to_tensor(&value.ty).map_err(|error| Error::new(ErrorKind::Unsupported, error.0))
+        }
+        _ => fail!(Invalid, "nothing computes the output `{}`", value.name),
+    }
+}
+
+fn truth(condition: Option<&Tensor>) -> Result<bool> {
+    match condition.and_then(Tensor::to_ints).as_deref() {
+        Some([value]) => Ok(*value != 0),
+        _ => fail!(Invalid, "a condition must be a single boolean"),
+    }
+}

@@ -1,0 +1,190 @@
+use inseam_ir::DType;
+use inseam_ops::{Binary, Op};
+
+use super::numbers::{Wide, greater, lesser, read, widened, write};
+use super::parallel::{ELEMENT_COST, split};
+use super::simd::{LANES, map_inline, vectorized, zip_inline};
+use super::walk::{Walk, broadcast_strides};
+use super::{Arg, Kernel, Site, kernel, movement, quantized, through, with_operand};
+use crate::buffer::{view, view_mut};
+use crate::error::{Result, fail};
+
+pub fn prepare(op: Binary, site: &Site<'_>) -> Result<Kernel> {
+    let dtype = site.operands[0].dtype();
+    if site.operands.iter().any(Arg::is_quantized) {
+        return match quantized::binary(op, site) {
+            Some(flat) => broadcasting(site, flat?),
+            None => through(DType::F32, &Op::Binary(op), site),
+        };
+    }
+    match op {
+        _ if op.is_comparison() => broadcasting(site, widened!(dtype, compare(op, dtype))?),
+        _ if dtype == DType::F32 => float32(op, site),
+        _ if dtype.is_float() => broadcasting(site, plain(dtype, dtype, move |a, b| real(op, a, b))?),
+        _ => broadcasting(site, plain(dtype, dtype, move |a, b| integer(op, dtype, a, b))?),
+    }
+}
+
+/// `(condition, if true, if false)`.
+pub fn select(site: &Site<'_>) -> Result<Kernel> {
+    fn sized<const SIZE: usize>() -> Result<Kernel> {
+        kernel(|inputs, out| {
+            let choices = inputs[1].as_chunks::<SIZE>().0.iter().zip(inputs[2].as_chunks::<SIZE>().0);
+            for ((out, condition), (yes, no)) in out.as_chunks_mut().0.iter_mut().zip(inputs[0]).zip(choices) {
+                *out = if *condition != 0 { *yes } else { *no };
+            }
+            Ok(())
+        })
+    }
+    let flat = match site.result.dtype().size() {
+        1 => sized::<1>(),
+        2 => sized::<2>(),
+        4 => sized::<4>(),
+        _ => sized::<8>(),
+    };
+    broadcasting(site, flat?)
+}
+
+/// Gives `flat` all its operands in the shape of the result.
+fn broadcasting(site: &Site<'_>, mut flat: Kernel) -> Result<Kernel> {
+    for (position, operand) in site.operands.iter().enumerate() {
+        if operand.count() != site.result.count() {
+            let whole = Arg::new(operand.dtype(), site.result.shape.clone());
+            flat = with_operand(position, movement::broadcast(operand, &whole.shape)?, whole, flat)?;
+        }
+    }
+    Ok(flat)
+}
+
+/// A kernel for operands of one shape.
+pub fn plain<W: Wide>(
+    operands: DType,
+    result: DType,
+    f: impl Fn(W, W) -> Result<W> + Send + Sync + 'static,
+) -> Result<Kernel> {
+    kernel(move |inputs, out| {
+        let mut values = read(operands, inputs[0])?;
+        for (a, b) in values.iter_mut().zip(read(operands, inputs[1])?) {
+            *a = f(*a, b)?;
+        }
+        write(result, &values, out);
+        Ok(())
+    })
+}
+
+fn compare<W: Wide>(op: Binary, dtype: DType) -> Result<Kernel> {
+    plain(dtype, DType::Bool, move |a: W, b: W| Ok(if holds(op, a, b) { W::ONE } else { W::ZERO }))
+}
+
+pub fn holds<T: PartialOrd>(comparison: Binary, a: T, b: T) -> bool {
+    match comparison {
+        Binary::Equal => a == b,
+        Binary::Less => a < b,
+        Binary::LessEqual => a <= b,
+        Binary::Greater => a > b,
+        Binary::GreaterEqual => a >= b,
+        _ => a != b,
+    }
+}
+
+fn float32(op: Binary, site: &Site<'_>) -> Result<Kernel> {
+    match op {
+        Binary::Add => strided(site, |a, b| a + b),
+        Binary::Sub => strided(site, |a, b| a - b),
+        Binary::Mul => strided(site, |a, b| a * b),
+        Binary::Div => strided(site, |a, b| a / b),
+        Binary::Max => strided(site, greater),
+        Binary::Min => strided(site, lesser),
+        Binary::SquaredDifference => strided(site, |a, b| (a - b) * (a - b)),
+        Binary::Prelu => strided(site, |a, b| if a >= 0.0 { a } else { a * b }),
+        // The quotient is rounded to float32 before its floor is taken.
+        Binary::FloorDiv => strided(site, |a, b| (a / b).floor()),
+        _ => broadcasting(site, plain(DType::F32, DType::F32, move |a, b| real(op, a, b))?),
+    }
+}
+
+/// Reads broadcast operands in place, unless that leaves runs too short for vectors.
+fn strided(site: &Site<'_>, f: impl Fn(f32, f32) -> f32 + Copy + Send + Sync + 'static) -> Result<Kernel> {
+    let shape = &site.result.shape;
+    let [a, b] = [0, 1].map(|position| broadcast_strides(&site.operands[position].shape, shape.len()));
+    let walk = Walk::new(shape, [&a, &b], [0, 0]);
+    let is_choppy = walk.run.length < LANES.min(walk.count());
+    let walk = if is_choppy { Walk::new(&[walk.count()], [&[1], &[1]], [0, 0]) } else { walk };
+    let run = kernel(move |inputs, out| {
+        split(out, size_of::<f32>(), ELEMENT_COST, &|start, out| {
+            vectorized!(combine(&walk, start, view(inputs[0]), view(inputs[1]), view_mut(out), f));
+            Ok(())
+        })
+    });
+    if is_choppy { broadcasting(site, run?) } else { run }
+}
+
+#[inline(always)]
+fn combine(walk: &Walk<2>, start: usize, a: &[f32], b: &[f32], out: &mut [f32], f: impl Fn(f32, f32) -> f32) {
+    let mut done = 0;
+    walk.runs(
+        start..start + out.len(),
+        #[inline(always)]
+        |[i, j], length| {
+            let (a, b, out) = (&a[i..], &b[j..], &mut out[done..done + length]);
+            let (first_a, first_b) = (a[0], b[0]);
+            match walk.run.strides {
+                [0, _] => map_inline(b, out, |b| f(first_a, b)),
+                [_, 0] => map_inline(a, out, |a| f(a, first_b)),
+                _ => zip_inline(a, b, out, &f),
+            }
+            done += length;
+        },
+    );
+}
+
+fn real(op: Binary, a: f64, b: f64) -> Result<f64> {
+    Ok(match op {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div => a / b,
+        Binary::FloorDiv => (a / b).floor(),
+        Binary::FloorMod if a % b != 0.0 && (a % b < 0.0) != (b < 0.0) => a % b + b,
+        Binary::FloorMod => a % b,
+        Binary::Pow if b == 2.0 => a * a,
+        Binary::Pow => libm::pow(a, b),
+        Binary::Max => greater(a, b),
+        Binary::Min => lesser(a, b),
+        Binary::SquaredDifference => (a - b) * (a - b),
+        Binary::Prelu if a >= 0.0 => a,
+        Binary::Prelu => a * b,
+        Binary::Atan2 => libm::atan2(a, b),
+        _ => fail!(Invalid, "{op:?} cannot take floats"),
+    })
+}
+
+/// The result wraps when it is stored.
+fn integer(op: Binary, dtype: DType, a: i128, b: i128) -> Result<i128> {
+    let floor_div = || a / b - i128::from(a % b != 0 && (a < 0) != (b < 0));
+    let shift = || b.clamp(0, dtype.bits() as i128 - 1);
+    Ok(match op {
+        Binary::Div | Binary::FloorDiv | Binary::FloorMod if b == 0 => fail!(BadData, "an integer is divided by zero"),
+        Binary::Pow if b < 0 => fail!(BadData, "an integer is raised to a negative power"),
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a.wrapping_mul(b),
+        Binary::Div => a / b,
+        Binary::FloorDiv => floor_div(),
+        Binary::FloorMod => a - floor_div() * b,
+        Binary::Pow => {
+            a.wrapping_pow(1 << 16).wrapping_pow(1 << 16).wrapping_pow((b >> 32) as u32).times(a.wrapping_pow(b as u32))
+        }
+        Binary::Max => a.max(b),
+        Binary::Min => a.min(b),
+        Binary::SquaredDifference => (a - b).wrapping_mul(a - b),
+        Binary::Prelu if a >= 0 => a,
+        Binary::Prelu => a.wrapping_mul(b),
+        Binary::And => a & b,
+        Binary::Or => a | b,
+        Binary::Xor => a ^ b,
+        Binary::ShiftLeft => a << shift(),
+        Binary::ShiftRight => a >> shift(),
+        _ => fail!(Unsupported, "{op:?} on {dtype}"),
+    })
+}

@@ -1,0 +1,110 @@
+//! States matrix products and convolutions alike: as sums over runs of a staged input.
+
+use inseam_ops::{Op, WindowAxis};
+
+use crate::error::Result;
+use crate::kernels::Site;
+use crate::kernels::walk::{Walk, broadcast_strides, dense_strides};
+use crate::kernels::window::{Staging, Windows};
+
+/// Column `c` of row `r` sums `staged[origins[r] + taps[t] + group × run + i] × weight(c, t × run + i)`.
+pub struct Layout {
+    pub staging: Staging,
+    pub origins: Vec<usize>,
+    pub taps: Vec<usize>,
+    pub run: usize,
+    pub columns: usize,
+    /// The columns form this many groups.
+    pub groups: usize,
+    /// The rows form equal batches. For each, the index of its matrix of weights.
+    pub matrices: Vec<usize>,
+    /// How far apart neighbouring weights are.
+    pub column_stride: usize,
+    pub depth_stride: usize,
+    /// The axis of the weights that becomes the columns.
+    pub column_axis: usize,
+}
+
+impl Layout {
+    pub fn new(op: &Op, site: &Site<'_>) -> Result<Layout> {
+        match op {
+            Op::Conv { window, groups, .. } => Layout::convolution(site, window, *groups, Windows::new),
+            Op::ConvTranspose { window, groups, .. } => Layout::convolution(site, window, *groups, Windows::transposed),
+            Op::MatMul { transpose_lhs, transpose_rhs, .. } => Layout::product(site, *transpose_lhs, *transpose_rhs),
+            _ => unreachable!("{op:?} is no contraction"),
+        }
+    }
+
+    pub fn depth(&self) -> usize {
+        self.taps.len() * self.run
+    }
+
+    /// Each column reads its own channel.
+    pub fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.run == 1
+    }
+
+    fn product(site: &Site<'_>, transpose_lhs: bool, transpose_rhs: bool) -> Result<Layout> {
+        let (lhs, rhs, result) = (&site.operands[0].shape, &site.operands[1].shape, &site.result.shape);
+        let (rank, mut shape, mut strides) = (result.len(), lhs.clone(), dense_strides(lhs));
+        if transpose_lhs {
+            shape.swap(lhs.len() - 2, lhs.len() - 1);
+            strides.swap(lhs.len() - 2, lhs.len() - 1);
+        }
+        let (run, columns) = (shape[lhs.len() - 1], result[rank - 1]);
+        let staging =
+            Staging::new(Walk::new(&shape, [&strides, &dense_strides(&shape)], [0, 0]), shape.iter().product());
+        let origins = Walk::new(&result[..rank - 1], [&broadcast_strides(&shape, rank)], [0]).offsets()?;
+        let mut matrices =
+            Walk::new(&result[..rank - 2], [&broadcast_strides(&rhs[..rhs.len() - 2], rank - 2)], [0]).offsets()?;
+        if matrices.iter().all(|&matrix| matrix == 0) {
+            matrices.truncate(1);
+        }
+        let (column_stride, depth_stride) = if transpose_rhs { (run, 1) } else { (1, columns) };
+        let column_axis = rhs.len() - 1 - usize::from(transpose_rhs);
+        Ok(Layout {
+            staging,
+            origins,
+            taps: vec![0],
+            run,
+            columns,
+            groups: 1,
+            matrices,
+            column_stride,
+            depth_stride,
+            column_axis,
+        })
+    }
+
+    fn convolution(
+        site: &Site<'_>,
+        window: &[WindowAxis],
+        groups: usize,
+        windows: fn(&[usize], &[usize], &[WindowAxis], usize) -> Result<Windows>,
+    ) -> Result<Layout> {
+        let (input, filter) = (&site.operands[0].shape, &site.operands[1].shape);
+        let (columns, mut run) = (filter[0], filter[filter.len() - 1]);
+        // With a copy of its channel for each column, a depth multiplier needs no kernel of its own.
+        let copies = if groups > 1 && run == 1 { columns / groups } else { 1 };
+        let Windows { staging, origins, mut taps } = windows(input, &site.result.shape, window, copies)?;
+        let column_stride = taps.len() * run;
+        if groups == 1 {
+            let adjacent = (1..taps.len()).take_while(|&tap| taps[tap] == taps[0] + tap * run).count() + 1;
+            taps = taps.into_iter().step_by(adjacent).collect();
+            run *= adjacent;
+        }
+        let (groups, matrices) = (groups * copies, vec![0]);
+        Ok(Layout {
+            staging,
+            origins,
+            taps,
+            run,
+            columns,
+            groups,
+            matrices,
+            column_stride,
+            depth_stride: 1,
+            column_axis: 0,
+        })
+    }
+}

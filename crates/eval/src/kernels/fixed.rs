@@ -1,0 +1,126 @@
+//! Fixed-point arithmetic, with the roundings of LiteRT's kernels. Overflow wraps, as it does there.
+
+use inseam_ir::DType;
+
+use super::math::nearest_int;
+use super::{Arg, Bounds};
+
+/// Per-tensor quantization to 8 or 16 bits.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Grid {
+    pub dtype: DType,
+    pub scale: f32,
+    pub zero_point: i32,
+    pub low: i32,
+    pub high: i32,
+}
+
+impl Grid {
+    pub fn of(arg: &Arg) -> Option<Grid> {
+        let ((scale, zero_point), (low, high)) = (arg.element.per_tensor()?, arg.dtype().bounds()?);
+        let (dtype, scale) = (arg.dtype(), scale as f32);
+        let is_usual = matches!(dtype, DType::I8 | DType::U8 | DType::I16) && scale > 0.0 && scale.is_finite();
+        let grid = Grid { dtype, scale, zero_point: zero_point as i32, low: low as i32, high: high as i32 };
+        (is_usual && (low..=high).contains(&zero_point)).then_some(grid)
+    }
+
+    pub fn is_byte(self) -> bool {
+        self.dtype != DType::I16
+    }
+
+    /// The number that a byte stores.
+    #[inline(always)]
+    pub fn load(self, byte: u8) -> i32 {
+        (i32::from(byte) ^ -self.low) + self.low
+    }
+
+    #[inline(always)]
+    pub fn real(self, stored: i32) -> f32 {
+        (stored - self.zero_point) as f32 * self.scale
+    }
+
+    /// Halves go away from zero.
+    #[inline(always)]
+    pub fn nearest(self, real: f32) -> i32 {
+        self.nearest_steps((real / self.scale).round())
+    }
+
+    /// Stores a number of steps from zero. Halves go to the even neighbour.
+    #[inline(always)]
+    pub fn nearest_steps(self, steps: f32) -> i32 {
+        self.store(nearest_int(Bounds { low: -1e6, high: 1e6 }.apply(steps)))
+    }
+
+    /// Stores a number of steps from zero.
+    #[inline(always)]
+    pub fn store(self, steps: i32) -> i32 {
+        self.clamp(steps.wrapping_add(self.zero_point))
+    }
+
+    #[inline(always)]
+    pub fn clamp(self, stored: i32) -> i32 {
+        stored.max(self.low).min(self.high)
+    }
+
+    /// The same grid, cut to a clamp. It no longer serves to load.
+    pub fn within(self, bounds: Bounds) -> Grid {
+        Grid { low: self.nearest(bounds.low), high: self.nearest(bounds.high), ..self }
+    }
+}
+
+/// `mantissa × 2^(left − right − 31)`.
+#[derive(Clone, Copy, Default)]
+pub struct Multiplier {
+    pub mantissa: i32,
+    pub left: u32,
+    pub right: u32,
+}
+
+/// The rounded upper half of a doubled product: the product of two fractions.
+#[inline(always)]
+pub fn high_product(a: i32, b: i32) -> i32 {
+    ((i64::from(a) * i64::from(b) + (1 << 30)) >> 31) as i32
+}
+
+/// Divides by a power of two. Halves go away from zero.
+#[inline(always)]
+pub fn rounding_shift(x: i32, bits: u32) -> i32 {
+    let mask = 1i32.wrapping_shl(bits).wrapping_sub(1);
+    x.wrapping_shr(bits) + i32::from((x & mask) > (mask >> 1) + i32::from(x < 0))
+}
+
+impl Multiplier {
+    pub fn new(real: f64) -> Multiplier {
+        let (fraction, exponent) = libm::frexp(real);
+        let (mantissa, exponent) = match (fraction * 2f64.powi(31)).round() as i64 {
+            0x8000_0000 => (1 << 30, exponent + 1),
+            mantissa => (mantissa as i32, exponent),
+        };
+        match exponent {
+            ..-31 => Multiplier::default(),
+            31.. => Multiplier { mantissa: i32::MAX, left: 30, right: 0 },
+            _ => Multiplier::from_parts(mantissa, exponent),
+        }
+    }
+
+    pub fn from_parts(mantissa: i32, exponent: i32) -> Multiplier {
+        Multiplier { mantissa, left: exponent.clamp(0, 31) as u32, right: (-exponent).clamp(0, 31) as u32 }
+    }
+
+    pub fn exponent(self) -> i32 {
+        self.left as i32 - self.right as i32
+    }
+
+    /// Rounds twice: the product, and then the shift, whose halves go away from zero.
+    #[inline(always)]
+    pub fn apply(self, x: i32) -> i32 {
+        rounding_shift(high_product(x.wrapping_shl(self.left), self.mantissa), self.right)
+    }
+
+    /// For sums of up to 48 bits. Keeps 16 bits of the mantissa, and rounds once.
+    pub fn apply_wide(self, x: i64) -> i32 {
+        let (mantissa, shift) = (((i64::from(self.mantissa) + (1 << 15)) >> 16).min(0x7fff), 15 - self.exponent());
+        let rounded = ((i128::from(x) * i128::from(mantissa)) << 16 >> (shift + 15)) + 1;
+        (rounded >> 1).clamp((i32::MIN / 2).into(), (i32::MAX / 2).into()) as i32
+    }
+}

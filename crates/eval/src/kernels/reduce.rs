@@ -1,0 +1,96 @@
+use inseam_ir::DType;
+use inseam_ops::{Op, Reduction};
+
+use super::numbers::{Wide, greater, lesser, limits, read, widened, write};
+use super::simd::{fold_lanes, vectorized};
+use super::{Arg, Kernel, Site, kernel, movement, through, with_operand};
+use crate::buffer::{view, view_mut, zeroed};
+use crate::error::{Result, fail};
+
+/// The operand is `[outer, length, inner]`, and the middle axis is reduced.
+#[derive(Clone, Copy)]
+struct Extent {
+    length: usize,
+    inner: usize,
+}
+
+pub fn prepare(op: &Op, kind: Reduction, axes: &[usize], site: &Site<'_>) -> Result<Kernel> {
+    let (x, result) = (&site.operands[0], site.result);
+    let picks = matches!(kind, Reduction::Max | Reduction::Min) && x.element == result.element;
+    if (x.is_quantized() || result.is_quantized()) && !(picks && x.element.per_tensor().is_some()) {
+        return through(DType::F32, op, site);
+    }
+    let (reduced, kept): (Vec<usize>, Vec<usize>) = (0..x.shape.len()).partition(|axis| axes.contains(axis));
+    let length = reduced.iter().map(|&axis| x.shape[axis]).product();
+    let mut long_axes = reduced.iter().copied().filter(|&axis| x.shape[axis] != 1);
+    let first = long_axes.next().unwrap_or(x.shape.len());
+    let end = long_axes.next_back().unwrap_or(first).saturating_add(1).min(x.shape.len());
+    if x.shape[first..end].iter().product::<usize>() == length {
+        return contiguous(kind, Extent { length, inner: x.shape[end..].iter().product() }, x, result);
+    }
+    let gathered = Arg::new(x.dtype(), x.shape.clone());
+    let inner = contiguous(kind, Extent { length, inner: 1 }, x, result)?;
+    with_operand(0, movement::transpose(x, &[kept, reduced].concat())?, gathered, inner)
+}
+
+fn contiguous(kind: Reduction, extent: Extent, x: &Arg, result: &Arg) -> Result<Kernel> {
+    match kind {
+        Reduction::Sum if x.is_f32() => float32(extent, 0.0, 1.0, |a, b| a + b),
+        Reduction::Mean if x.is_f32() => float32(extent, 0.0, extent.length as f32, |a, b| a + b),
+        Reduction::Max if x.is_f32() => float32(extent, f32::NEG_INFINITY, 1.0, greater),
+        Reduction::Min if x.is_f32() => float32(extent, f32::INFINITY, 1.0, lesser),
+        Reduction::Mean if extent.length == 0 && !x.dtype().is_float() => fail!(BadData, "the mean of no integers"),
+        _ => widened!(x.dtype(), plain(kind, extent, x.dtype(), result.count())),
+    }
+}
+
+fn float32(
+    extent: Extent,
+    identity: f32,
+    divisor: f32,
+    f: impl Fn(f32, f32) -> f32 + Copy + Send + Sync + 'static,
+) -> Result<Kernel> {
+    kernel(move |inputs, out| {
+        let (x, out) = (view::<f32>(inputs[0]), view_mut::<f32>(out));
+        vectorized!({
+            fold(x, out, extent, identity, f);
+            out.iter_mut().for_each(|total| *total /= divisor);
+        });
+        Ok(())
+    })
+}
+
+#[inline(always)]
+fn fold<T: Copy>(x: &[T], out: &mut [T], Extent { length, inner }: Extent, identity: T, f: impl Fn(T, T) -> T + Copy) {
+    out.fill(identity);
+    for (block, out) in x.chunks_exact((length * inner).max(1)).zip(out.chunks_exact_mut(inner)) {
+        if let [only] = out {
+            *only = fold_lanes(block, identity, f);
+            continue;
+        }
+        for row in block.chunks_exact(inner) {
+            for (total, &x) in out.iter_mut().zip(row) {
+                *total = f(*total, x);
+            }
+        }
+    }
+}
+
+fn plain<W: Wide>(kind: Reduction, extent: Extent, dtype: DType, count: usize) -> Result<Kernel> {
+    let (low, high) = limits::<W>(dtype);
+    let (identity, f): (W, fn(W, W) -> W) = match kind {
+        Reduction::Sum | Reduction::Mean => (W::ZERO, W::plus),
+        Reduction::Prod => (W::ONE, W::times),
+        Reduction::Max | Reduction::Any => (low, greater),
+        Reduction::Min | Reduction::All => (high, lesser),
+    };
+    kernel(move |inputs, out| {
+        let mut totals = zeroed(count)?;
+        fold(&read(dtype, inputs[0])?, &mut totals, extent, identity, f);
+        if kind == Reduction::Mean {
+            totals.iter_mut().for_each(|total| *total = total.over(extent.length));
+        }
+        write(dtype, &totals, out);
+        Ok(())
+    })
+}

@@ -1,0 +1,129 @@
+//! Ops that work on whole lines along one axis.
+
+use std::cmp::Ordering;
+
+use inseam_ir::DType;
+use inseam_ops::Op;
+
+use super::numbers::{Wide, greater, read, widened, write};
+use super::parallel::{ELEMENT_COST, split};
+use super::simd::{fold_lanes, vectorized};
+use super::{Kernel, Site, kernel, math, through};
+use crate::buffer::{view, view_mut, zeroed};
+use crate::error::{Result, fail};
+
+/// A plain kernel in which `f` makes each line of the result from the same line of the operand.
+fn by_line<W: Wide>(
+    axis: usize,
+    site: &Site<'_>,
+    f: impl Fn(&[W], &mut [W]) + Send + Sync + 'static,
+) -> Result<Kernel> {
+    let ([outer, length, inner], count) = (site.operands[0].around(axis), site.result.count());
+    let (from, to, made) = (site.operands[0].dtype(), site.result.dtype(), count / (outer * inner));
+    kernel(move |inputs, out| {
+        let (values, mut results) = (read::<W>(from, inputs[0])?, zeroed::<W>(count)?);
+        let (mut line, mut result) = (zeroed(length)?, zeroed(made)?);
+        for (block, offset) in (0..outer).flat_map(|block| (0..inner).map(move |offset| (block, offset))) {
+            line.iter_mut().enumerate().for_each(|(i, x)| *x = values[(block * length + i) * inner + offset]);
+            f(&line, &mut result);
+            result.iter().enumerate().for_each(|(i, &x)| results[(block * made + i) * inner + offset] = x);
+        }
+        write(to, &results, out);
+        Ok(())
+    })
+}
+
+fn require_one_scale(site: &Site<'_>) -> Result<DType> {
+    let x = &site.operands[0];
+    if x.is_quantized() && x.element.per_tensor().is_none() {
+        fail!(Unsupported, "ordering numbers of different scales");
+    }
+    Ok(x.dtype())
+}
+
+pub fn arg_extreme(greatest: bool, axis: usize, site: &Site<'_>) -> Result<Kernel> {
+    fn plain<W: Wide>(greatest: bool, axis: usize, site: &Site<'_>) -> Result<Kernel> {
+        by_line(axis, site, move |line: &[W], out| {
+            let beats = |a: usize, b: usize| if greatest { line[a] > line[b] } else { line[a] < line[b] };
+            out[0] = W::from_int((1..line.len()).fold(0, |best, i| if beats(i, best) { i } else { best }) as i128);
+        })
+    }
+    if site.operands[0].shape[axis] == 0 {
+        fail!(Invalid, "an empty axis has no extreme");
+    }
+    widened!(require_one_scale(site)?, plain(greatest, axis, site))
+}
+
+pub fn top_k(k: usize, site: &Site<'_>) -> Result<Kernel> {
+    fn plain<W: Wide>(k: usize, site: &Site<'_>) -> Result<Kernel> {
+        let gives_values = site.which == 0;
+        by_line(site.result.shape.len() - 1, site, move |line: &[W], out| {
+            // NaN counts as the greatest, which makes the order total.
+            let falling = |a: W, b: W| b.partial_cmp(&a).unwrap_or_else(|| b.is_nan().cmp(&a.is_nan()));
+            let order = |a: &usize, b: &usize| -> Ordering { falling(line[*a], line[*b]).then(a.cmp(b)) };
+            let mut positions: Vec<usize> = (0..line.len()).collect();
+            positions.select_nth_unstable_by(k - 1, order);
+            positions[..k].sort_by(order);
+            for (out, &at) in out.iter_mut().zip(&positions) {
+                *out = if gives_values { line[at] } else { W::from_int(at as i128) };
+            }
+        })
+    }
+    widened!(require_one_scale(site)?, plain(k, site))
+}
+
+pub fn cumulative_sum(op: &Op, axis: usize, exclusive: bool, reverse: bool, site: &Site<'_>) -> Result<Kernel> {
+    fn plain<W: Wide>(axis: usize, exclusive: bool, reverse: bool, site: &Site<'_>) -> Result<Kernel> {
+        by_line(axis, site, move |line: &[W], out| {
+            let mut total = W::ZERO;
+            for i in (0..line.len()).map(|i| if reverse { line.len() - 1 - i } else { i }) {
+                out[i] = if exclusive { total } else { total.plus(line[i]) };
+                total = total.plus(line[i]);
+            }
+        })
+    }
+    if site.is_quantized() {
+        return through(DType::F32, op, site);
+    }
+    widened!(site.result.dtype(), plain(axis, exclusive, reverse, site))
+}
+
+pub fn softmax(op: &Op, axis: usize, beta: f32, site: &Site<'_>) -> Result<Kernel> {
+    let ([_, length, inner], is_log) = (site.result.around(axis), matches!(op, Op::LogSoftmax { .. }));
+    match site.result.dtype() {
+        _ if site.is_quantized() => through(DType::F32, op, site),
+        DType::F32 if inner == 1 && !is_log && beta > 0.0 => kernel(move |inputs, out| {
+            split(out, length * size_of::<f32>(), 4 * ELEMENT_COST * length, &|row, out| {
+                vectorized!(softmax_rows(&view(inputs[0])[row * length..], view_mut(out), length, beta));
+                Ok(())
+            })
+        }),
+        dtype if dtype.is_float() => by_line(axis, site, move |line: &[f64], out| {
+            out.iter_mut().zip(line).for_each(|(out, x)| *out = x * f64::from(beta));
+            let peak = out.iter().copied().fold(f64::NEG_INFINITY, greater);
+            let log_total = libm::log(out.iter().map(|x| libm::exp(x - peak)).sum());
+            out.iter_mut()
+                .for_each(|x| *x = if is_log { *x - peak - log_total } else { libm::exp(*x - peak - log_total) });
+        }),
+        dtype => fail!(Unsupported, "a softmax of {dtype}"),
+    }
+}
+
+/// The exponentials of many rows are taken in one loop, since rows may be shorter than a vector.
+#[inline(always)]
+fn softmax_rows(x: &[f32], out: &mut [f32], length: usize, beta: f32) {
+    let block = length * 2048usize.div_ceil(length);
+    for (x, out) in x.chunks(block).zip(out.chunks_mut(block)) {
+        for (x, out) in x.chunks_exact(length).zip(out.chunks_exact_mut(length)) {
+            let peak = fold_lanes(x, f32::NEG_INFINITY, |a, b| if a > b { a } else { b });
+            super::simd::map_inline(x, out, |x| x - peak);
+        }
+        for x in out.iter_mut() {
+            *x = math::exp(*x * beta);
+        }
+        for out in out.chunks_exact_mut(length) {
+            let scale = 1.0 / fold_lanes(out, 0.0, |a, b| a + b);
+            out.iter_mut().for_each(|x| *x *= scale);
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Gathers the meanings of successive nodes, folding constants on the way.
+
+use inseam_ir::{Bytes, DType, Element, NodeId, Tensor, ValueId};
+use inseam_ops::{Instr, Op, Program, Source};
+
+use crate::buffer::aligned;
+use crate::error::{Result, fail};
+use crate::evaluate::apply;
+use crate::kernels::{Arg, Bounds};
+
+/// A value in a plan that is being built.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Slot(pub(super) usize);
+
+pub(super) struct SlotInfo {
+    /// `None` if the shape only shows at run time.
+    pub ty: Option<Arg>,
+    /// The slot that owns the bytes: this one, unless it is a reshape.
+    pub owner: Slot,
+    /// The graph's state that this input holds.
+    state: Option<ValueId>,
+}
+
+pub(super) struct Task {
+    pub node: NodeId,
+    pub op: Op,
+    pub operands: Vec<Slot>,
+    pub results: Vec<Slot>,
+    pub kind: TaskKind,
+}
+
+pub(super) enum TaskKind {
+    /// With the bounds of a clamp that is fused into it.
+    Static(Bounds),
+    Dynamic(Vec<Element>),
+    Store(ValueId),
+}
+
+#[derive(Default)]
+pub struct Builder {
+    pub(super) slots: Vec<SlotInfo>,
+    pub(super) inputs: Vec<Slot>,
+    pub(super) tasks: Vec<Task>,
+}
+
+impl Builder {
+    pub fn input(&mut self, like: &Tensor, state: Option<ValueId>) -> Slot {
+        let slot = self.add(Some(Arg::new(like.element().clone(), like.shape().to_vec())));
+        self.slots[slot.0].state = state;
+        self.inputs.push(slot);
+        slot
+    }
+
+    pub fn constant(&mut self, tensor: Tensor) -> Result<Slot> {
+        Ok(self.add(Some(Arg::from(&aligned(tensor)?))))
+    }
+
+    /// `None` if the shape only shows at run time.
+    pub fn ty(&self, slot: Slot) -> Option<&Arg> {
+        self.slots[slot.0].ty.as_ref()
+    }
+
+    pub fn tensor(&self, slot: Slot) -> Option<&Tensor> {
+        self.ty(slot)?.constant.as_ref()
+    }
+
+    /// Appends the meaning of `node`, and returns its outputs.
+    pub fn append(&mut self, node: NodeId, program: &Program, arguments: &[Slot]) -> Result<Vec<Slot>> {
+        let mut slots = Vec::new();
+        for val in program.vals() {
+            slots.push(match program.source(val) {
+                Source::Input(position) => arguments[*position],
+                Source::Constant(tensor) => self.constant(tensor.clone())?,
+                Source::Instr(_) => self.add(None),
+            });
+        }
+        let translate = |vals: &[inseam_ops::Val]| vals.iter().map(|val| slots[val.as_u32() as usize]).collect();
+        for instr in program.instrs() {
+            let (operands, results) = (translate(&instr.operands), translate(&instr.results));
+            let task = Task { node, op: instr.op.clone(), operands, results, kind: TaskKind::Static(Bounds::NONE) };
+            self.append_task(task, program, instr)?;
+        }
+        Ok(translate(&program.outputs))
+    }
+
+    fn append_task(&mut self, mut task: Task, program: &Program, instr: &Instr) -> Result<()> {
+        let elements: Vec<Element> = instr.results.iter().map(|&val| program.element(val)).collect();
+        let constants: Option<Vec<Tensor>> = task.operands.iter().map(|&slot| self.tensor(slot).cloned()).collect();
+        let is_static = !task.op.needs_module()
+            && !matches!(task.op, Op::Routine(_))
+            && task.operands.iter().all(|&slot| self.ty(slot).is_some_and(|ty| ty.element.dtype.size() > 0))
+            && instr.operands.iter().chain(&instr.results).all(|&val| program.ty(val).is_static());
+        match (&task.op, constants) {
+            (Op::Variable(name), _) => {
+                let handle = Tensor::from_bytes(DType::Resource, Vec::new(), Bytes::copy_from_slice(name.as_bytes()));
+                return self.define(&task.results, handle);
+            }
+            (op, Some(constants)) if !op.needs_module() => {
+                return self.define(&task.results, apply(op, &constants, &elements)?);
+            }
+            (Op::Store, _) => match task.operands[..] {
+                [state, _] if let Some(state) = self.slots[state.0].state => task.kind = TaskKind::Store(state),
+                _ => fail!(Invalid, "it keeps its state in a tensor that is no variable"),
+            },
+            _ if is_static => {
+                for (slot, &val) in task.results.iter().zip(&instr.results) {
+                    self.slots[slot.0].ty = Some(Arg::new(program.element(val), program.shape(val)?));
+                }
+                if matches!(task.op, Op::Reshape(_)) {
+                    self.slots[task.results[0].0].owner = self.slots[task.operands[0].0].owner;
+                    return Ok(());
+                }
+            }
+            _ => task.kind = TaskKind::Dynamic(elements),
+        }
+        self.tasks.push(task);
+        Ok(())
+    }
+
+    fn define(&mut self, slots: &[Slot], tensors: impl IntoIterator<Item = Tensor>) -> Result<()> {
+        for (slot, tensor) in slots.iter().zip(tensors) {
+            self.slots[slot.0].ty = Some(Arg::from(&aligned(tensor)?));
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, ty: Option<Arg>) -> Slot {
+        let slot = Slot(self.slots.len());
+        self.slots.push(SlotInfo { ty, owner: slot, state: None });
+        slot
+    }
+}

@@ -1,0 +1,179 @@
+//! Turns gathered tasks into a plan: fuses clamps, prepares kernels and assigns buffers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use inseam_ir::Graph;
+use inseam_ops::{Op, Unary};
+
+use super::build::{Builder, Slot, SlotInfo, Task, TaskKind};
+use super::{Export, Memory, Place, Plan, Step};
+use crate::buffer::Buffer;
+use crate::error::Result;
+use crate::kernels::{self, Arg, Bounds, Kernel, Site};
+
+impl Builder {
+    pub fn finish(mut self, outputs: &[Slot], graph: &Graph) -> Result<Plan> {
+        let mut reads = vec![0; self.slots.len()];
+        for slot in self.tasks.iter().flat_map(|task| &task.operands).chain(outputs) {
+            reads[self.slots[slot.0].owner.0] += 1;
+        }
+        let tasks = self.fuse_clamps(&reads);
+        let mut scheduler = Scheduler::new(&self.slots, reads, &self.inputs, outputs);
+        let mut steps = Vec::with_capacity(tasks.len());
+        for task in &tasks {
+            scheduler.schedule(task, &mut steps).map_err(|error| error.at(&graph[task.node]))?;
+        }
+        let outputs = outputs.iter().map(|&slot| scheduler.export_output(slot)).collect();
+        Ok(Plan { steps, outputs, memory: scheduler.memory, fresh: scheduler.fresh })
+    }
+
+    fn fuse_clamps(&mut self, reads: &[usize]) -> Vec<Task> {
+        let (mut tasks, mut producers) = (Vec::<Task>::new(), HashMap::new());
+        for task in std::mem::take(&mut self.tasks) {
+            if let (Op::Unary(Unary::Clamp { low, high }), TaskKind::Static(_)) = (&task.op, &task.kind)
+                && let (operand, result) = (task.operands[0], task.results[0])
+                && let owner = self.slots[operand.0].owner
+                && reads[owner.0] == 1
+                && self.ty(operand).map(|ty| &ty.element) == self.ty(result).map(|ty| &ty.element)
+                && let Some(position) = producers.remove(&owner.0)
+            {
+                let producer: &mut Task = &mut tasks[position];
+                producer.kind = TaskKind::Static(Bounds { low: *low, high: *high });
+                producer.results.push(result);
+                continue;
+            }
+            if matches!(task.kind, TaskKind::Static(_)) && kernels::takes_bounds(&task.op) {
+                producers.insert(task.results[0].0, tasks.len());
+            }
+            tasks.push(task);
+        }
+        tasks
+    }
+}
+
+/// What a kernel was prepared for.
+type Recipe = (Op, Vec<Arg>, Arg, Bounds);
+
+struct Scheduler<'a> {
+    slots: &'a [SlotInfo],
+    /// By owner, as are `places` and `is_output`: the reads that are still to come.
+    reads: Vec<usize>,
+    places: Vec<Option<Place>>,
+    is_output: Vec<bool>,
+    tensor_count: usize,
+    memory: Memory,
+    free: Vec<usize>,
+    fresh: Vec<(usize, usize)>,
+    /// By the address of their weights, so that the steps of an unrolled loop share one packed copy.
+    kernels: HashMap<usize, (Recipe, Arc<Kernel>)>,
+}
+
+impl<'a> Scheduler<'a> {
+    fn new(slots: &'a [SlotInfo], reads: Vec<usize>, inputs: &[Slot], outputs: &[Slot]) -> Scheduler<'a> {
+        let (mut places, mut is_output) = (vec![None; slots.len()], vec![false; slots.len()]);
+        inputs.iter().enumerate().for_each(|(index, slot)| places[slot.0] = Some(Place::Tensor(index)));
+        outputs.iter().for_each(|slot| is_output[slots[slot.0].owner.0] = true);
+        let (memory, free, fresh, kernels) = Default::default();
+        Scheduler { slots, reads, places, is_output, tensor_count: inputs.len(), memory, free, fresh, kernels }
+    }
+
+    fn schedule(&mut self, task: &Task, steps: &mut Vec<(inseam_ir::NodeId, Step)>) -> Result<()> {
+        match &task.kind {
+            TaskKind::Static(bounds) if kernels::takes_bounds(&task.op) => {
+                // The last result is that of the fused clamp, if there is one.
+                let destination = task.results[task.results.len() - 1];
+                steps.push((task.node, self.kernel_step(task, 0, destination, *bounds)?));
+            }
+            TaskKind::Static(bounds) => {
+                for (which, &result) in task.results.iter().enumerate() {
+                    steps.push((task.node, self.kernel_step(task, which, result, *bounds)?));
+                }
+            }
+            TaskKind::Dynamic(elements) => {
+                let operands = task.operands.iter().map(|&slot| self.export(slot)).collect();
+                steps.push((task.node, Step::Dynamic { op: task.op.clone(), operands, elements: elements.clone() }));
+                for result in &task.results {
+                    self.places[result.0] = Some(Place::Tensor(self.tensor_count));
+                    self.tensor_count += 1;
+                }
+            }
+            TaskKind::Store(state) => {
+                steps.push((task.node, Step::Store { state: *state, value: self.export(task.operands[1]) }));
+            }
+        }
+        task.operands.iter().for_each(|&slot| self.release(slot));
+        Ok(())
+    }
+
+    fn kernel_step(&mut self, task: &Task, which: usize, destination: Slot, bounds: Bounds) -> Result<Step> {
+        let ty = |slot: &Slot| self.slots[slot.0].ty.clone().expect("static tasks have known types");
+        let recipe = (task.op.clone(), task.operands.iter().map(ty).collect(), ty(&task.results[which]), bounds);
+        let len = recipe.2.byte_size();
+        let buffer = self.allocate(destination, len)?;
+        let kernel = self.prepare(recipe, which)?;
+        Ok(Step::Kernel { kernel, operands: task.operands.iter().map(|&slot| self.place(slot)).collect(), buffer, len })
+    }
+
+    fn prepare(&mut self, recipe: Recipe, which: usize) -> Result<Arc<Kernel>> {
+        let (op, operands, result, bounds) = &recipe;
+        let weights =
+            operands.get(1).and_then(|weights| weights.constant.as_ref()).filter(|_| kernels::takes_bounds(op));
+        let address = weights.map(|weights| weights.bytes().as_ptr().addr());
+        if let Some((known, kernel)) = address.and_then(|address| self.kernels.get(&address))
+            && *known == recipe
+        {
+            return Ok(kernel.clone());
+        }
+        let kernel = Arc::new(kernels::prepare(op, &Site { operands, result, which, bounds: *bounds })?);
+        self.kernels.extend(address.map(|address| (address, (recipe, kernel.clone()))));
+        Ok(kernel)
+    }
+
+    /// Takes the buffer that was freed last among those that fit, since it is the likeliest to be in the cache.
+    fn allocate(&mut self, slot: Slot, len: usize) -> Result<usize> {
+        let buffers = &mut self.memory.buffers;
+        let fits = |&index: &usize| buffers[index].len() >= len;
+        let index = if self.is_output[slot.0] {
+            self.fresh.push((buffers.len(), len));
+            buffers.push(Buffer::zeroed(len)?);
+            buffers.len() - 1
+        } else if let Some(position) = self.free.iter().rposition(fits) {
+            self.free.remove(position)
+        } else {
+            let index = self.free.pop().unwrap_or(buffers.len());
+            buffers.resize_with(buffers.len().max(index + 1), Buffer::default);
+            buffers[index] = Buffer::zeroed(len)?;
+            index
+        };
+        self.places[slot.0] = Some(Place::Buffer { index, len });
+        Ok(index)
+    }
+
+    fn release(&mut self, slot: Slot) {
+        let owner = self.slots[slot.0].owner.0;
+        self.reads[owner] -= 1;
+        if let (0, Some(Place::Buffer { index, .. })) = (self.reads[owner], self.places[owner]) {
+            self.free.push(index);
+        }
+    }
+
+    fn place(&mut self, slot: Slot) -> Place {
+        let owner = self.slots[slot.0].owner.0;
+        *self.places[owner].get_or_insert_with(|| {
+            let constant = self.slots[owner].ty.as_ref().and_then(|ty| ty.constant.clone());
+            self.memory.constants.push(constant.expect("what no step computes is a constant"));
+            Place::Constant(self.memory.constants.len() - 1)
+        })
+    }
+
+    fn export(&mut self, slot: Slot) -> Export {
+        let ty = self.slots[slot.0].ty.clone().filter(|ty| ty.constant.is_none());
+        Export { place: self.place(slot), ty, takes_buffer: false }
+    }
+
+    fn export_output(&mut self, slot: Slot) -> Export {
+        self.release(slot);
+        Export { takes_buffer: self.reads[self.slots[slot.0].owner.0] == 0, ..self.export(slot) }
+    }
+}
