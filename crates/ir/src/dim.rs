@@ -55,6 +55,13 @@ impl Dim {
         }
     }
 
+    /// The length if every symbol stands for `length`. `None` if it is unknown or overflows.
+    pub fn with_all_symbols(&self, length: i64) -> Option<i64> {
+        self.terms()?.iter().try_fold(0i64, |sum, (product, coefficient)| {
+            sum.checked_add(length.checked_pow(product.len() as u32)?.checked_mul(*coefficient)?)
+        })
+    }
+
     pub fn product<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Dim {
         dims.into_iter().fold(Dim::Fixed(1), |product, dim| product * dim.clone())
     }
@@ -208,6 +215,7 @@ mod tests {
         assert_eq!(rows, time.clone() * 2 * (batch.clone() * 3));
         assert_eq!(rows.exact_div(&(batch.clone() * 3)), Some(time.clone() * 2));
         assert_eq!(rows.exact_div(&Dim::Fixed(4)), None);
+        assert_eq!((rows.clone() + 1).with_all_symbols(3), Some(55));
         assert_eq!(time.clone() + 3 - time.clone(), Dim::Fixed(3));
         assert_eq!((time.clone() * 4 + 3).floor_div(2), time.clone() * 2 + 1);
         assert!(time.ceil_div(2).provably_equals(&(time + 1).floor_div(2)));
