@@ -1,0 +1,146 @@
+//! What the ops that consume an input say about the values worth giving it.
+
+use std::collections::HashMap;
+
+use inseam_ir::{Dim, Graph, GraphId, Module, Node, ValueId};
+use inseam_ops::{Binary, Dialect, Instr, Op, Program, Unary, Undefined, Val, lower_node};
+
+const MAX_LANDMARKS: usize = 8;
+/// Greater thresholds stand for infinity.
+const MAX_LANDMARK: f64 = 1e6;
+const MAX_NESTING: usize = 32;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Hints {
+    /// The values are indices into an axis of this length.
+    pub index_limit: Option<i64>,
+    /// The values decide shapes or trip counts, so large ones would take for ever.
+    pub is_size: bool,
+    /// The values are subtracted from 1, as those of a mask are.
+    pub is_mask: bool,
+    /// Thresholds that the values are compared with or clamped to.
+    pub landmarks: Vec<f64>,
+}
+
+impl Hints {
+    fn size() -> Hints {
+        Hints { is_size: true, ..Hints::default() }
+    }
+
+    fn near(landmarks: impl IntoIterator<Item = f64>) -> Hints {
+        Hints { landmarks: landmarks.into_iter().filter(|c| c.abs() <= MAX_LANDMARK).collect(), ..Hints::default() }
+    }
+
+    fn include(&mut self, other: &Hints) {
+        self.index_limit = self.index_limit.into_iter().chain(other.index_limit).min();
+        self.is_size |= other.is_size;
+        self.is_mask |= other.is_mask;
+        for landmark in &other.landmarks {
+            if self.landmarks.len() < MAX_LANDMARKS && !self.landmarks.contains(landmark) {
+                self.landmarks.push(*landmark);
+            }
+        }
+    }
+}
+
+/// The hints for each input of `graph`, whose regions are in `module`.
+pub(crate) fn input_hints(module: &Module, graph: &Graph, dialect: &dyn Dialect) -> Vec<Hints> {
+    Analysis { module, dialect, regions: HashMap::new(), nesting: 0 }.of_graph(graph)
+}
+
+/// Carries hints backwards, from the ops that give them to the inputs.
+struct Analysis<'a> {
+    module: &'a Module,
+    dialect: &'a dyn Dialect,
+    regions: HashMap<GraphId, Vec<Hints>>,
+    nesting: usize,
+}
+
+impl Analysis<'_> {
+    fn of_graph(&mut self, graph: &Graph) -> Vec<Hints> {
+        let mut hints = HashMap::<ValueId, Hints>::new();
+        for id in graph.order().into_iter().rev() {
+            let node = &graph[id];
+            let results = node.outputs.iter().map(|output| hints.remove(output).unwrap_or_default()).collect();
+            for (position, found) in self.of_node(graph, node, results) {
+                if let Some(input) = node.input(position) {
+                    hints.entry(input).or_default().include(&found);
+                }
+            }
+        }
+        graph.inputs().iter().map(|input| hints.get(input).cloned().unwrap_or_default()).collect()
+    }
+
+    fn of_region(&mut self, region: GraphId) -> Vec<Hints> {
+        if !self.regions.contains_key(&region) && self.nesting < MAX_NESTING {
+            self.nesting += 1;
+            let hints = self.of_graph(&self.module[region]);
+            self.regions.insert(region, hints);
+            self.nesting -= 1;
+        }
+        self.regions.get(&region).cloned().unwrap_or_default()
+    }
+
+    /// Hints by the position of the node's input.
+    fn of_node(&mut self, graph: &Graph, node: &Node, results: Vec<Hints>) -> Vec<(usize, Hints)> {
+        let lowered = match lower_node(self.dialect, graph, node) {
+            Ok(lowered) => lowered,
+            Err(Undefined::NeedsValue(first)) => {
+                return (first..node.inputs.len()).map(|position| (position, Hints::size())).collect();
+            }
+            Err(_) => return Vec::new(),
+        };
+        let program = &lowered.program;
+        let mut hints: HashMap<Val, Hints> = program.outputs.iter().copied().zip(results).collect();
+        for instr in program.instrs().iter().rev() {
+            let result = instr.results.first().and_then(|val| hints.get(val)).cloned().unwrap_or_default();
+            for (position, &operand) in instr.operands.iter().enumerate() {
+                let found = self.of_operand(program, instr, position, &result);
+                let own = hints.entry(operand).or_default();
+                own.include(&found);
+                own.is_size |= result.is_size;
+            }
+        }
+        let of_input = |(&position, val)| Some((position, hints.remove(val)?));
+        lowered.operands.iter().zip(program.inputs()).filter_map(of_input).collect()
+    }
+
+    fn of_operand(&mut self, program: &Program, instr: &Instr, position: usize, result: &Hints) -> Hints {
+        let dims = |operand: usize| program.ty(instr.operands[operand]).dims();
+        let index = |axes: &[Dim]| Hints {
+            index_limit: axes.iter().filter_map(|length| length.fixed()).min(),
+            ..Hints::default()
+        };
+        let other_constant = || program.tensor(instr.operands[1 - position])?.uniform_value();
+        let mut passed_to = |regions: &[GraphId], position: usize| {
+            let mut hints = Hints::default();
+            regions.iter().for_each(|&id| self.of_region(id).get(position).into_iter().for_each(|h| hints.include(h)));
+            hints
+        };
+        let with_result = |mut hints: Hints| {
+            hints.include(result);
+            hints
+        };
+        match (&instr.op, position) {
+            (Op::Gather { axis, .. }, 1) => index(&dims(0)[*axis..=*axis]),
+            (Op::GatherNd | Op::ScatterNd { .. }, 1) => {
+                let depth = dims(1).last().and_then(|depth| depth.fixed()).unwrap_or(1) as usize;
+                index(&dims(0)[..depth.min(dims(0).len())])
+            }
+            (Op::Gather { .. } | Op::GatherNd, 0) | (Op::Select, 1 | 2) | (Op::Cast, _) => result.clone(),
+            (op, _) if op.is_movement() => result.clone(),
+            (Op::Reduce { .. } | Op::Unary(Unary::Abs), _) => Hints::near(result.landmarks.clone()),
+            (Op::Unary(Unary::Clamp { low, high }), _) => Hints::near([*low, *high].map(f64::from)),
+            (Op::Binary(Binary::Min | Binary::Max), _) => with_result(Hints::near(other_constant())),
+            (Op::Binary(Binary::Sub), 1) => Hints { is_mask: other_constant() == Some(1.0), ..Hints::default() },
+            (Op::Binary(op), _) if op.is_comparison() => Hints::near(other_constant()),
+            (Op::If { then_branch, else_branch }, 1..) => passed_to(&[*then_branch, *else_branch], position - 1),
+            (Op::Call(callee), _) => passed_to(&[*callee], position),
+            (Op::While { condition, body }, _) => {
+                let is_count = program.ty(instr.operands[position]).element_count() == Some(1);
+                Hints { is_size: is_count, ..passed_to(&[*condition, *body], position) }
+            }
+            _ => Hints::default(),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Looks at the tensors inside a model while it takes a baseline's calls.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+
+use inseam_ir::{DType, GraphId, Location, Module, Name, Tensor, ValueId};
+use inseam_ops::Dialect;
+
+use crate::baseline::Call;
+use crate::compare::Replay;
+use crate::difference::peak;
+use crate::{Baseline, Difference};
+
+const F16_MAX: f64 = 65504.0;
+/// How much of the original's tensors is held for one call. A difference past that is not located.
+const MAX_HELD_BYTES: usize = 1 << 31;
+
+/// The first tensor that two models compute differently.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Divergence {
+    pub tensor: Name,
+    /// The candidate's op that computes it.
+    pub location: Location,
+    /// Counts from 1.
+    pub call: usize,
+    pub difference: Difference,
+}
+
+/// A tensor with finite values that float16 cannot hold.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Overflow {
+    pub graph: GraphId,
+    pub value: ValueId,
+    pub tensor: Name,
+    pub peak: f64,
+}
+
+impl Baseline {
+    /// Among the tensors that have one name and type in both models, the first that differs beyond the tolerance.
+    pub fn first_difference(
+        &self,
+        (original, original_dialect): (&Module, &dyn Dialect),
+        (candidate, candidate_dialect): (&Module, &dyn Dialect),
+    ) -> Option<Divergence> {
+        let (ours, theirs) = (unique_names(original), unique_names(candidate));
+        let mut before = Replay::new(self, original, original_dialect, None).ok()?;
+        let mut after = Replay::new(self, candidate, candidate_dialect, None).ok()?;
+        (1..).zip(&self.calls).find_map(|(number, call)| {
+            if self.stateless {
+                before = Replay::new(self, original, original_dialect, None).ok()?;
+            }
+            // A tensor in a loop has a value for each pass.
+            let (mut held, mut bytes) = (HashMap::<&str, VecDeque<Tensor>>::new(), 0);
+            watch(&mut before, call, |graph, value, tensor| {
+                let name = &*original[graph][value].name;
+                if ours.contains(name) && theirs.contains(name) && bytes < MAX_HELD_BYTES {
+                    bytes += tensor.bytes().len();
+                    held.entry(name).or_default().push_back(tensor.clone());
+                }
+            });
+            let mut first = None;
+            watch(&mut after, call, |graph, value, found| {
+                let (graph, name) = (&candidate[graph], &candidate[graph][value].name);
+                let expected = held.get_mut(&**name).and_then(VecDeque::pop_front);
+                let Some(expected) = expected.filter(|tensor| first.is_none() && tensor.ty() == found.ty()) else {
+                    return;
+                };
+                let difference = Difference::between(&expected, found, 0.0, &[]);
+                if !self.tolerance.allows(&difference, &expected) {
+                    let location = graph.producer(value).map(|node| graph[node].location.clone()).unwrap_or_default();
+                    first = Some(Divergence { tensor: name.clone(), location, call: number, difference });
+                }
+            });
+            first
+        })
+    }
+
+    /// The constants, inputs and results of `module`, the original or a candidate, that exceed 65504 in these calls.
+    pub fn overflows_f16(&self, module: &Module, dialect: &dyn Dialect) -> Vec<Overflow> {
+        let mut peaks = BTreeMap::<(GraphId, ValueId), f64>::new();
+        let mut note = |graph: GraphId, value: ValueId, tensor: &Tensor| {
+            let found = float_peak(tensor);
+            if found > F16_MAX {
+                peaks.entry((graph, value)).and_modify(|peak| *peak = peak.max(found)).or_insert(found);
+            }
+        };
+        for (id, graph) in module.graphs() {
+            let in_use = graph.values().filter(|&(value, own)| own.ty.dtype().is_float() && graph.use_count(value) > 0);
+            in_use.for_each(|(value, own)| own.tensor().iter().for_each(|tensor| note(id, value, tensor)));
+        }
+        if let Ok(mut replay) = Replay::new(self, module, dialect, Some(BTreeMap::new())) {
+            self.calls.iter().for_each(|call| watch(&mut replay, call, &mut note));
+        }
+        let overflow =
+            |((graph, value), peak)| Overflow { graph, value, tensor: Name::clone(&module[graph][value].name), peak };
+        peaks.into_iter().map(overflow).collect()
+    }
+}
+
+/// What was observed before a failure still counts.
+fn watch(replay: &mut Replay<'_>, call: &Call, mut observe: impl FnMut(GraphId, ValueId, &Tensor)) {
+    replay.run(call, |interpreter, graph, inputs| interpreter.trace(graph, inputs, &mut observe)).ok();
+}
+
+fn float_peak(tensor: &Tensor) -> f64 {
+    match tensor.dtype() {
+        DType::F32 => {
+            let magnitude = |value: &f32| if value.is_finite() { value.abs() } else { 0.0 };
+            tensor.values::<f32>().iter().map(magnitude).fold(0.0, f32::max).into()
+        }
+        DType::F64 | DType::BF16 => peak(&tensor.to_floats().unwrap_or_default()),
+        _ => 0.0,
+    }
+}
+
+fn unique_names(module: &Module) -> HashSet<&str> {
+    let mut counts = HashMap::<&str, usize>::new();
+    for (_, value) in module.graphs().flat_map(|(_, graph)| graph.values()) {
+        *counts.entry(&value.name).or_default() += 1;
+    }
+    counts.into_iter().filter(|&(name, count)| count == 1 && !name.is_empty()).map(|(name, _)| name).collect()
+}

@@ -1,0 +1,205 @@
+//! Runs a patch beside the region that it replaces.
+
+use inseam_eval::{ErrorKind, Interpreter};
+use inseam_ir::{Def, Exactness, Graph, GraphId, Module, Patch, Tensor, Value};
+use inseam_ops::{Dialect, Op, lower_node};
+
+use crate::baseline::{first_success, non_finite_count};
+use crate::difference::{Tolerance, peak};
+use crate::hints::input_hints;
+use crate::noise::rounding_noise;
+use crate::sample::{Domain, Narrowing};
+use crate::trials::{Trial, Trials};
+use crate::{Difference, Unchecked};
+
+const APPROXIMATE_TOLERANCE: f64 = 0.05;
+/// Seeded values may keep a loop from ending.
+const LOOP_LIMIT: u64 = 20_000;
+/// Lengths for dynamic axes, of which the first two that the region takes are used.
+const LENGTHS: [usize; 5] = [3, 2, 1, 8, 32];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PatchCheck {
+    /// With the largest difference seen.
+    Same(Difference),
+    Differs(Difference),
+    /// With the reason.
+    Unchecked(String),
+}
+
+/// Compares a patch of `module[graph]` with its region on seeded inputs, as strictly as its exactness says.
+///
+/// `ranges` has, for each input of the region, what is proven of its stored values.
+pub fn check_patch(
+    module: &Module,
+    graph: GraphId,
+    patch: &Patch,
+    dialect: &dyn Dialect,
+    ranges: &[Option<(f64, f64)>],
+) -> PatchCheck {
+    let inputs: Vec<&Value> = patch.region.inputs.iter().map(|&input| &module[graph][input]).collect();
+    let [original, replacement] =
+        [patch.region.to_graph(&module[graph]), patch.body.clone()].map(|body| Side::new(module, body, &inputs));
+    let mut contest = Contest {
+        original: &original,
+        replacement: &replacement,
+        dialect,
+        exactness: patch.exactness,
+        interpreters: None,
+        largest: Difference::default(),
+        peaks: vec![0.0; original.graph().outputs().len()],
+        saw_numbers: false,
+    };
+    match contest.hold(&inputs, ranges) {
+        Ok(Some(difference)) => PatchCheck::Differs(difference),
+        Ok(None) if !contest.saw_numbers => PatchCheck::Unchecked("it gives no finite result to compare".into()),
+        Ok(None) if original.writes_variables(dialect) => {
+            PatchCheck::Unchecked("it writes variables that other ops read".into())
+        }
+        Ok(None) => PatchCheck::Same(contest.largest),
+        Err(reason) => PatchCheck::Unchecked(reason.to_string()),
+    }
+}
+
+/// A graph, in a module with whatever it runs.
+struct Side {
+    module: Module,
+    id: GraphId,
+}
+
+impl Side {
+    /// What the graph leaves in its state becomes further outputs.
+    fn new(module: &Module, mut graph: Graph, inputs: &[&Value]) -> Side {
+        let state = graph.inputs().iter().zip(inputs).filter(|(_, input)| matches!(input.def, Def::State));
+        graph.set_outputs(graph.outputs().iter().chain(state.map(|(id, _)| id)).copied().collect());
+        let has_regions = graph.nodes().any(|(_, node)| !node.regions.is_empty());
+        let mut module = if has_regions { module.clone() } else { Module::default() };
+        let id = module.add_graph(graph);
+        Side { module, id }
+    }
+
+    fn graph(&self) -> &Graph {
+        &self.module[self.id]
+    }
+
+    fn writes_variables(&self, dialect: &dyn Dialect) -> bool {
+        self.module.reachable_from([self.id]).into_iter().map(|id| &self.module[id]).any(|graph| {
+            let effects = graph.nodes().filter(|(_, node)| node.has_effects);
+            let mut programs = effects.filter_map(|(_, node)| lower_node(dialect, graph, node).ok());
+            programs.any(|lowered| lowered.program.instrs().iter().any(|instr| instr.op == Op::Assign))
+        })
+    }
+}
+
+struct Contest<'a> {
+    original: &'a Side,
+    replacement: &'a Side,
+    dialect: &'a dyn Dialect,
+    exactness: Exactness,
+    /// They last from trial to trial, so that state counts, and are dropped together when the original fails.
+    interpreters: Option<[Interpreter<'a>; 2]>,
+    largest: Difference,
+    /// What is usual for each output.
+    peaks: Vec<f64>,
+    saw_numbers: bool,
+}
+
+impl Contest<'_> {
+    /// Returns the first difference that is too large.
+    fn hold(&mut self, inputs: &[&Value], ranges: &[Option<(f64, f64)>]) -> Result<Option<Difference>, Unchecked> {
+        if self.original.graph().outputs().len() != self.replacement.graph().outputs().len() {
+            return Ok(Some(Difference::fault("another number of outputs")));
+        }
+        let hints = input_hints(&self.original.module, self.original.graph(), self.dialect);
+        let domain = |(position, input): (usize, &&Value)| {
+            Domain::new(&input.ty.element, ranges.get(position).copied().flatten(), &hints[position])
+        };
+        let domains = inputs.iter().enumerate().map(domain).collect::<Result<Vec<_>, _>>();
+        let domains = domains.map_err(Unchecked::Unsupported)?;
+        let is_static = inputs.iter().all(|input| input.ty.is_static());
+        let mut lengths = LENGTHS[..if is_static { 1 } else { LENGTHS.len() }].iter();
+        let first = first_success(&mut lengths, |&length| self.hold_at(inputs, &domains, length))?;
+        Ok(first.or_else(|| first_success(lengths, |&length| self.hold_at(inputs, &domains, length)).ok()?))
+    }
+
+    /// Fails if the original takes none of the trials.
+    fn hold_at(
+        &mut self,
+        inputs: &[&Value],
+        domains: &[Domain],
+        length: usize,
+    ) -> Result<Option<Difference>, Unchecked> {
+        let mut trials = Trials::new(inputs, domains, length).map_err(Unchecked::Fails)?;
+        let (mut ran, mut failure) = (false, None);
+        for trial in trials.list() {
+            let attempt = |&narrowing: &Narrowing| self.try_inputs(&trials.draw(trial, narrowing));
+            let narrowings = Narrowing::ladder(domains);
+            // The seeded trials have already made up for what a sweep cannot cover.
+            let narrowings = if matches!(trial, Trial::Sweep(_)) { &narrowings[..1] } else { narrowings };
+            match first_success(narrowings, attempt) {
+                Ok(None) => ran = true,
+                Err(reason @ Unchecked::Fails(_)) => failure = failure.or(Some(reason)),
+                settled => return settled,
+            }
+        }
+        failure.filter(|_| !ran).map_or(Ok(None), Err)
+    }
+
+    fn try_inputs(&mut self, inputs: &[Tensor]) -> Result<Option<Difference>, Unchecked> {
+        let start = || {
+            [self.original, self.replacement]
+                .map(|side| Interpreter::new(&side.module, self.dialect).with_loop_limit(LOOP_LIMIT))
+        };
+        let [mut original, mut replacement] = self.interpreters.take().unwrap_or_else(start);
+        let expected = original.run(self.original.id, inputs)?;
+        let graph = self.original.graph();
+        // Such inputs cannot occur in the model, so a patch need not handle them.
+        if graph.outputs().iter().zip(&expected).any(|(&id, tensor)| !graph[id].ty.shape_may_equal(&tensor.ty())) {
+            return Err(Unchecked::Fails("seeded inputs do not give the declared shapes".into()));
+        }
+        let found = match replacement.run(self.replacement.id, inputs) {
+            Err(error) if error.kind != ErrorKind::Unsupported => {
+                return Ok(Some(Difference::fault(format!("it fails: {error}"))));
+            }
+            found => found?,
+        };
+        self.interpreters = Some([original, replacement]);
+        self.saw_numbers = self.saw_numbers
+            || expected.iter().any(|tensor| non_finite_count([tensor]) < tensor.element_count().max(1));
+        Ok(self.judge(inputs, &expected, &found))
+    }
+
+    fn judge(&mut self, inputs: &[Tensor], expected: &[Tensor], found: &[Tensor]) -> Option<Difference> {
+        let tolerance = match self.exactness {
+            Exactness::Exact => Tolerance::Exact,
+            Exactness::Rounding => Tolerance::Rounding,
+            Exactness::Approximate => Tolerance::Share(APPROXIMATE_TOLERANCE),
+        };
+        let mut noise = None;
+        for (position, (ours, theirs)) in expected.iter().zip(found).enumerate() {
+            let least_peak = self.least_peak(position, ours);
+            let mut difference = Difference::between(ours, theirs, least_peak, &[]);
+            if !tolerance.allows(&difference, ours) && tolerance != Tolerance::Exact {
+                let measure = || rounding_noise(self.original.graph(), self.dialect, inputs, expected);
+                if let Some(noise) = noise.get_or_insert_with(measure) {
+                    difference = Difference::between(ours, theirs, least_peak, &noise[position]);
+                }
+            }
+            if !tolerance.allows(&difference, ours) {
+                return Some(difference);
+            }
+            self.largest.include(&difference);
+        }
+        None
+    }
+
+    fn least_peak(&mut self, position: usize, output: &Tensor) -> f64 {
+        let is_approximate = self.exactness == Exactness::Approximate;
+        let usual = &mut self.peaks[position];
+        if is_approximate || *usual == 0.0 {
+            *usual = usual.max(peak(&output.to_floats().unwrap_or_default()));
+        }
+        // An approximation's error need not shrink with its result at all. Rounding error does, but not to nothing.
+        if is_approximate { *usual } else { *usual / 100.0 }
+    }
+}

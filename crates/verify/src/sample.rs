@@ -1,0 +1,236 @@
+//! Seeded data for one input.
+
+use fastrand::Rng;
+use inseam_ir::{DType, Element, Tensor, TensorType};
+
+use crate::hints::Hints;
+
+/// No seeded input is larger, whatever size a file declares.
+const MAX_ELEMENTS: usize = 1 << 27;
+/// Bounds no further apart than this are sampled from end to end.
+const COMPACT_SPAN: f64 = 131_072.0;
+/// A float bound past this says nothing, and would only overflow.
+const UNBOUNDED: f64 = 1e30;
+const LARGEST_SIZE: f64 = 9.0;
+
+/// Where in an input's domain the values lie.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Spread {
+    /// Within ±1, or all of a compact domain.
+    Usual,
+    Positive,
+    Negative,
+    /// Past the knees of activations, with ties, zeros and thresholds among the values.
+    Wide,
+    /// Close to zero, where constant terms dominate.
+    Small,
+    /// As far out as the domain goes, its ends included.
+    Extreme,
+    /// Every element is the threshold, or the value beside one, with this number.
+    Landmark(usize),
+}
+
+/// A retreat from integers that made the original fail.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Narrowing {
+    None,
+    Nonzero,
+    Within(f64, f64),
+}
+
+impl Narrowing {
+    const LADDER: [Narrowing; 6] = {
+        use Narrowing::*;
+        [None, Nonzero, Within(0.0, 7.0), Within(0.0, 1.0), Within(1.0, 1.0), Within(0.0, 0.0)]
+    };
+
+    /// The steps of retreat that make a difference to these domains, starting with none.
+    pub fn ladder<'a>(domains: impl IntoIterator<Item = &'a Domain>) -> &'static [Narrowing] {
+        let steps = |domain: &Domain| match domain.element.dtype.is_integer() {
+            true if domain.element.is_quantized() => 2,
+            true => Narrowing::LADDER.len(),
+            false => 1,
+        };
+        &Narrowing::LADDER[..domains.into_iter().map(steps).max().unwrap_or(1)]
+    }
+}
+
+/// The stored values that an input may hold.
+#[derive(Clone, Debug)]
+pub(crate) struct Domain {
+    pub element: Element,
+    pub low: f64,
+    pub high: f64,
+    is_index: bool,
+    /// Thresholds, each with a value above and one below.
+    pub landmarks: Vec<f64>,
+}
+
+impl Domain {
+    /// `range` is a promise, and overrules `hints` where the two disagree.
+    pub fn new(element: &Element, range: Option<(f64, f64)>, hints: &Hints) -> Result<Domain, String> {
+        let dtype = element.dtype;
+        if !dtype.is_numeric() {
+            return Err(format!("there is no seeded data of type {dtype}"));
+        }
+        let largest = if dtype == DType::F16 { 65504.0 } else { f64::INFINITY };
+        let mut bounds = dtype.bounds().map_or((-largest, largest), |(low, high)| (low as f64, high as f64));
+        if let Some((low, high)) = range {
+            let (low, high) = if dtype.is_float() { (low, high) } else { (low.ceil(), high.floor()) };
+            bounds = intersect(bounds, (low, high)).ok_or_else(|| format!("no {dtype} lies in {low}:{high}"))?;
+        }
+        let is_count = dtype.is_integer() && !element.is_quantized();
+        let limit = hints.index_limit.map(|limit| (0.0, (limit - 1) as f64));
+        for window in limit.into_iter().chain((hints.is_size && is_count).then_some((-1.0, LARGEST_SIZE))) {
+            bounds = intersect(bounds, window).unwrap_or(bounds);
+        }
+        let beside = |&c: &f64| {
+            let step = if dtype.is_float() { (c.abs() / 2.0).max(0.5) } else { 1.0 };
+            [c, c + step, c - step].map(|value| if dtype.is_float() { value } else { value.round() })
+        };
+        let usable = |value: &f64| !element.is_quantized() && (bounds.0..=bounds.1).contains(value);
+        let landmarks = hints.landmarks.iter().flat_map(beside).filter(usable).collect();
+        Ok(Domain { element: element.clone(), low: bounds.0, high: bounds.1, is_index: limit.is_some(), landmarks })
+    }
+
+    pub fn sample(&self, rng: &mut Rng, shape: &[usize], spread: Spread, narrowing: Narrowing) -> Tensor {
+        let (is_float, is_integer) = (self.element.dtype.is_float(), self.element.dtype.is_integer());
+        let (window, marks, avoided) = match narrowing {
+            Narrowing::Within(low, high) if is_integer && !self.element.is_quantized() => {
+                (self.fitted((low, high)), Vec::new(), None)
+            }
+            _ => {
+                let avoids_zero = narrowing != Narrowing::None && is_integer && self.zero() < self.high;
+                (self.window(spread), self.marks(spread), avoids_zero.then(|| self.zero()))
+            }
+        };
+        let draw = |_| {
+            let value = match () {
+                _ if !marks.is_empty() && rng.u8(..4) == 0 => marks[rng.usize(..marks.len())],
+                _ if is_float => window.0 + rng.f64() * (window.1 - window.0),
+                _ => rng.i64(window.0 as i64..=window.1 as i64) as f64,
+            };
+            if Some(value) == avoided { value + 1.0 } else { value }
+        };
+        let mut values: Vec<f64> = (0..shape.iter().product()).map(draw).collect();
+        if (spread, narrowing) == (Spread::Extreme, Narrowing::None) && values.len() >= 4 {
+            let first = rng.usize(..values.len() - 1);
+            values[first..first + 2].copy_from_slice(&[window.0, window.1]);
+        }
+        Tensor::from_floats(self.element.clone(), shape.to_vec(), &values)
+    }
+
+    fn zero(&self) -> f64 {
+        self.element.per_tensor().map_or(0.0, |(_, zero_point)| zero_point as f64)
+    }
+
+    fn window(&self, spread: Spread) -> (f64, f64) {
+        let (low, high, dtype) = (self.low, self.high, self.element.dtype);
+        let (span, zero) = (high - low, self.zero());
+        let is_compact = self.is_index || (span <= COMPACT_SPAN && (dtype != DType::F16 || span < 65504.0));
+        let middle = if low < zero && zero < high { zero } else { low + span / 2.0 };
+        let around_zero = |reach: f64| (zero - reach.max(2.0), zero + reach.max(2.0));
+        let window = match (spread, dtype.is_float()) {
+            (Spread::Landmark(number), _) => {
+                self.landmarks.get(number).map_or_else(|| self.window(Spread::Usual), |&mark| (mark, mark))
+            }
+            (Spread::Wide, true) => (-4.0, 4.0),
+            (Spread::Small, true) => (-0.03, 0.03),
+            (Spread::Positive, _) if is_compact => (middle, high),
+            (Spread::Negative, _) if is_compact => (low, middle),
+            (Spread::Wide, _) if is_compact => around_zero(span / 8.0),
+            (Spread::Small, _) if is_compact => around_zero(span / 128.0),
+            _ if is_compact => (low, high),
+            (Spread::Usual, true) => (-1.0, 1.0),
+            (Spread::Positive, true) => (0.05, 1.0),
+            (Spread::Negative, true) => (-1.0, -0.05),
+            (Spread::Usual, false) => (0.0, 9.0),
+            (Spread::Positive, false) => (0.0, 1.0),
+            (Spread::Negative, false) => (-9.0, -1.0),
+            (Spread::Wide, false) => (0.0, 255.0),
+            (Spread::Small, false) => (-4.0, 4.0),
+            (Spread::Extreme, _) => self.extremes(),
+        };
+        self.fitted(window)
+    }
+
+    /// Known ends, and otherwise far enough out to show a type that is too narrow.
+    fn extremes(&self) -> (f64, f64) {
+        let dtype = self.element.dtype;
+        let (type_end, reach) = match dtype.bits() {
+            _ if dtype == DType::F16 => (65504.0, 30.0),
+            _ if dtype.is_float() => (UNBOUNDED, 30.0),
+            64 => (2f64.powi(53), 2f64.powi(40)),
+            _ => (f64::from(i32::MAX), 2f64.powi(26)),
+        };
+        let low = if self.low > -type_end { self.low } else { self.high.min(0.0) - reach };
+        (low, if self.high < type_end { self.high } else { low.max(0.0) + reach })
+    }
+
+    /// The part of the window inside the domain, or else as wide a part of the domain next to it.
+    fn fitted(&self, (low, high): (f64, f64)) -> (f64, f64) {
+        let (low, high) = match intersect((low, high), (self.low, self.high)) {
+            Some(inside) if inside.0 < inside.1 || low == high || !self.element.dtype.is_float() => inside,
+            _ if high <= self.low => (self.low, self.high.min(self.low + (high - low))),
+            _ => (self.low.max(self.high - (high - low)), self.high),
+        };
+        if self.element.dtype.is_float() { (low, high) } else { (low.ceil(), high.floor().max(low.ceil())) }
+    }
+
+    /// Values that chance alone would not produce.
+    fn marks(&self, spread: Spread) -> Vec<f64> {
+        let ties =
+            (-6..=6).map(|n| if self.element.dtype.is_float() { f64::from(n) / 2.0 } else { f64::from(n.max(0)) });
+        let (low, high) = self.window(spread);
+        match spread {
+            Spread::Wide => ties.filter(|tie| (low..=high).contains(tie)).chain(self.landmarks.clone()).collect(),
+            Spread::Extreme => vec![low, high],
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn intersect(a: (f64, f64), b: (f64, f64)) -> Option<(f64, f64)> {
+    Some((a.0.max(b.0), a.1.min(b.1))).filter(|(low, high)| low <= high)
+}
+
+/// Refuses a shape that is too large to fill.
+pub(crate) fn check_size(ty: &TensorType, shape: &[usize]) -> Result<(), String> {
+    let ty = ty.with_dims(shape.iter().copied());
+    match ty.element_count() {
+        Some(..=MAX_ELEMENTS) => Ok(()),
+        _ => Err(format!("{ty} is too large for seeded data")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SPREADS: [Spread; 7] = {
+        use Spread::*;
+        [Usual, Positive, Negative, Wide, Small, Extreme, Landmark(0)]
+    };
+
+    #[test]
+    fn samples_stay_inside_a_range_and_reach_its_ends() {
+        let hints = Hints { landmarks: vec![500.0], ..Hints::default() };
+        let ranges = [(-3.0, 7.0), (100.0, 100.0), (2.0, 1e6), (-1e6, -64.0), (0.0, 1.0)];
+        for (dtype, range) in [DType::F32, DType::I32, DType::I64].into_iter().flat_map(|d| ranges.map(|r| (d, r))) {
+            let domain = Domain::new(&dtype.into(), Some(range), &hints).unwrap();
+            let mut seen = (f64::INFINITY, f64::NEG_INFINITY);
+            for (spread, narrowing) in SPREADS.into_iter().flat_map(|s| Narrowing::LADDER.map(|n| (s, n))) {
+                for value in domain.sample(&mut Rng::with_seed(1), &[32], spread, narrowing).to_floats().unwrap() {
+                    seen = (seen.0.min(value), seen.1.max(value));
+                }
+            }
+            assert_eq!(seen, range, "{dtype}");
+        }
+    }
+
+    #[test]
+    fn a_range_that_holds_no_value_is_refused() {
+        let refusal = Domain::new(&DType::U8.into(), Some((300.0, 400.0)), &Hints::default()).unwrap_err();
+        assert_eq!(refusal, "no uint8 lies in 300:400");
+    }
+}

@@ -1,0 +1,22 @@
+use std::collections::BTreeMap;
+
+use inseam_ir::Tensor;
+
+/// How a model is called and judged. Each map is keyed by a name that an [`crate::Input`] answers to.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// The largest difference allowed, as a share of an output's peak. [`crate::DEFAULT_TOLERANCE`] if absent.
+    pub tolerance: Option<f64>,
+    /// Allows no difference at all.
+    pub exact: bool,
+    /// Each call of the original starts from the initial state, as a candidate without state does.
+    pub stateless: bool,
+    /// The user's own data, in place of seeded data.
+    pub inputs: BTreeMap<String, Tensor>,
+    /// The shapes of dynamic inputs. A candidate may have these pinned.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// The least and greatest stored value of an input.
+    pub ranges: BTreeMap<String, (f64, f64)>,
+    /// Inputs that never change. A candidate may leave these out.
+    pub values: BTreeMap<String, Tensor>,
+}

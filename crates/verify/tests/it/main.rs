@@ -1,0 +1,3 @@
+mod models;
+mod patches;
+mod toy;
