@@ -31,7 +31,9 @@ pub struct File {
     #[serde(default)]
     pub partition: Partition,
     #[serde(default)]
-    pub type_sets: BTreeMap<String, Vec<Text>>,
+    pub type_sets: BTreeMap<Text, Vec<Text>>,
+    #[serde(default)]
+    pub op_sets: BTreeMap<Text, Vec<Text>>,
     #[serde(default)]
     pub define: Vec<Text>,
     pub all_ops: Option<Spanned<Group>>,

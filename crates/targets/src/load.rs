@@ -1,6 +1,6 @@
 //! Builds a target from its file and the files that it extends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_expr::Type;
 use inseam_ir::{Attr, did_you_mean};
@@ -23,10 +23,10 @@ impl Target {
         let chain = read_chain(name_or_file, source)?;
         let start = chain[0].1.place(0..0);
         let mut target = Target::empty(stem(name_or_file), start.clone());
-        let mut type_sets = BTreeMap::new();
+        let mut sets = Sets::default();
         let mut groups = Vec::new();
         for (file, lines) in chain.iter().rev() {
-            Layer { target: &mut target, type_sets: &mut type_sets, lines }.apply(file, &mut groups)?;
+            Layer { target: &mut target, sets: &mut sets, lines }.apply(file, &mut groups)?;
         }
         for (ops, limits) in groups {
             for op in ops {
@@ -82,10 +82,24 @@ fn check_complete(target: &Target, start: &Place) -> Result<()> {
     Ok(())
 }
 
+/// The lists that files have given names to.
+#[derive(Default)]
+struct Sets {
+    types: BTreeMap<String, Vec<TypeName>>,
+    ops: BTreeMap<String, Vec<String>>,
+}
+
+/// In the order of the file, so that a set can use those above it.
+fn as_written(sets: &BTreeMap<Text, Vec<Text>>) -> Vec<(&Text, &Vec<Text>)> {
+    let mut sets: Vec<_> = sets.iter().collect();
+    sets.sort_by_key(|(name, _)| name.span().start);
+    sets
+}
+
 /// One file, being laid over those that it extends.
 struct Layer<'a> {
     target: &'a mut Target,
-    type_sets: &'a mut BTreeMap<String, Vec<TypeName>>,
+    sets: &'a mut Sets,
     lines: &'a Lines,
 }
 
@@ -102,10 +116,14 @@ impl Layer<'_> {
 
     fn apply(&mut self, file: &File, groups: &mut Vec<(Vec<String>, Limits)>) -> Result<()> {
         self.header(file);
-        for (name, members) in &file.type_sets {
+        for (name, members) in as_written(&file.type_sets) {
             let members = self.types(members)?;
-            self.type_sets.insert(name.clone(), members);
+            self.sets.types.insert(name.get_ref().clone(), members);
         }
+        for (name, members) in as_written(&file.op_sets) {
+ let members = self.ops(members);
+ self.sets.ops.insert(name.get_ref().clone(), members);
+ }
         for text in &file.define {
             let place = self.place(text);
             self.target.definitions.define(text.get_ref()).map_err(|error| fault(&place, text.get_ref(), error))?;
@@ -153,10 +171,17 @@ impl Layer<'_> {
     }
 
     fn ops(&mut self, names: &[Text]) -> Vec<String> {
-        let mention =
-            |name: &Text| Mention { op: name.get_ref().clone(), attr: None, place: self.lines.place(name.span()) };
-        self.target.mentions.extend(names.iter().map(mention));
-        names.iter().map(|name| name.get_ref().clone()).collect()
+        let mut ops = BTreeSet::new();
+        for written in names {
+            let name = written.get_ref();
+            if let Some(members) = self.sets.ops.get(name) {
+                ops.extend(members.iter().cloned());
+            } else {
+                self.target.mentions.push(Mention { op: name.clone(), attr: None, place: self.place(written) });
+                ops.insert(name.clone());
+            }
+        }
+        ops.into_iter().collect()
     }
 
     fn limits(&self, group: &file::Group) -> Result<Limits> {
@@ -220,9 +245,9 @@ impl Layer<'_> {
     fn members(&self, written: &Text) -> Result<Vec<TypeName>> {
         let name = written.get_ref();
         let plain = || TypeName::all().find(|ty| ty.to_string() == *name).map(|ty| vec![ty]);
-        self.type_sets.get(name).cloned().or_else(plain).ok_or_else(|| {
+        self.sets.types.get(name).cloned().or_else(plain).ok_or_else(|| {
             let known: Vec<String> =
-                TypeName::all().map(|ty| ty.to_string()).chain(self.type_sets.keys().cloned()).collect();
+                TypeName::all().map(|ty| ty.to_string()).chain(self.sets.types.keys().cloned()).collect();
             let hint = did_you_mean(name, known.iter().map(String::as_str));
             self.place(written).error(format!("unknown type `{name}`{hint}"))
         })
