@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use inseam_ir::{Attr, Def};
 
-use crate::subject::{Seen, Subject};
+use crate::subject::{ABSORBED, Seen, Subject};
 use crate::types::{TypeName, one_of};
 use crate::{Refusal, RefusalKind as Kind};
 
@@ -92,6 +92,7 @@ impl Limits {
     fn check_source(&self, seen: Seen<'_>) -> Checked {
         let among = |positions: &Option<Vec<usize>>| positions.iter().flatten().any(|&at| Some(at) == seen.operand());
         let encoding = seen.value.constant().and_then(|constant| Some(constant.decoder.as_ref()?.encoding()));
+        let encoding = encoding.filter(|&found| found != ABSORBED);
         let unreadable =
             encoding.filter(|found| self.encodings.as_ref().is_some_and(|all| all.iter().all(|e| e != found)));
         let (kind, fault) = match (seen.is_constant(), unreadable) {

@@ -121,9 +121,9 @@ impl Layer<'_> {
             self.sets.types.insert(name.get_ref().clone(), members);
         }
         for (name, members) in as_written(&file.op_sets) {
- let members = self.ops(members);
- self.sets.ops.insert(name.get_ref().clone(), members);
- }
+            let members = self.ops(members);
+            self.sets.ops.insert(name.get_ref().clone(), members);
+        }
         for text in &file.define {
             let place = self.place(text);
             self.target.definitions.define(text.get_ref()).map_err(|error| fault(&place, text.get_ref(), error))?;

@@ -2,14 +2,20 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
 use inseam_expr::Value as Term;
-use inseam_ir::{Attr, Constant, Def, Graph, Node, NodeId, Tensor, TensorType, Value, ValueId};
+use inseam_ir::{
+    Attr, Bytes, Constant, DecodeError, Decoder, Def, Graph, Node, NodeId, Tensor, TensorType, Value, ValueId,
+};
 use inseam_ops::Dialect;
 
 /// Short names for the first operands.
 pub const OPERAND_NAMES: [&str; 3] = ["x", "y", "z"];
 pub const RESULT_NAME: &str = "out";
+
+/// The encoding of a constant that absorbed ops make.
+pub const ABSORBED: &str = "absorbed";
 
 /// Conditions read the numbers of constants up to this size even through the ops that prepare them.
 const MAX_CONVERTED: usize = 4096;
@@ -107,16 +113,28 @@ pub fn stand_in(value: &Value, weights: Option<&Value>, pins_shapes: bool) -> Op
     }
     let ty = pinned.map_or_else(|| value.ty.clone(), |shape| value.ty.with_dims(shape.iter().copied()));
     let def = match (weights, &value.def) {
-        (Some(weights), _) => Def::Constant(converted(weights, &ty).as_ref().map_or_else(unread, Constant::from)),
+        (Some(weights), _) => {
+            let bytes = converted(weights, &ty).map(|tensor| tensor.bytes().clone()).unwrap_or_default();
+            Def::Constant(Constant { bytes, decoder: Some(Arc::new(Prepared)) })
+        }
         (None, Def::Input | Def::Result(..)) => Def::Unbound,
         (None, def) => def.clone(),
     };
     Some(Value::new(value.name.clone(), ty, def))
 }
 
-/// A constant whose numbers no condition can tell.
-fn unread() -> Constant {
-    Constant { bytes: Default::default(), decoder: None }
+/// Marks a constant that absorbed ops make. It holds no data unless it is small.
+#[derive(Debug)]
+struct Prepared;
+
+impl Decoder for Prepared {
+    fn encoding(&self) -> &'static str {
+        ABSORBED
+    }
+
+    fn decode(&self, stored: &Bytes, _: &TensorType) -> Result<Bytes, DecodeError> {
+        Ok(stored.clone())
+    }
 }
 
 fn converted(weights: &Value, ty: &TensorType) -> Option<Tensor> {
