@@ -2,9 +2,9 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use inseam_ir::{DType, Dim, Granularity};
 
-use super::fixed::Grid;
 use super::numbers::{Wide, limits, read, widened, write};
 use super::parallel::elementwise;
+use super::quantized::Grid;
 use super::{Arg, Kernel, Site, kernel, quantized};
 use crate::buffer::{view, view_mut};
 use crate::error::{Result, fail};

@@ -5,7 +5,6 @@
 mod binary;
 mod contract;
 mod convert;
-mod fixed;
 mod index;
 mod math;
 mod movement;

@@ -2,8 +2,8 @@ use bytemuck::Pod;
 use inseam_ir::DType;
 use inseam_ops::{Op, Pooling, WindowAxis};
 
-use super::fixed::Grid;
 use super::numbers::{Wide, greater, limits, read, widened, write};
+use super::quantized::Grid;
 use super::simd::vectorized;
 use super::window::Windows;
 use super::{Kernel, Site, kernel, through};

@@ -2,9 +2,10 @@ use inseam_ir::DType;
 use inseam_ops::{Op, Reduction};
 
 use super::numbers::{Wide, greater, lesser, limits, read, widened, write};
+use super::quantized::Total;
 use super::simd::{fold_lanes, vectorized};
 use super::{Arg, Kernel, Site, kernel, movement, through, with_operand};
-use crate::buffer::{view, view_mut, zeroed};
+use crate::buffer::{Scratch, view, view_mut, zeroed};
 use crate::error::{Result, fail};
 
 /// The operand is `[outer, length, inner]`, and the middle axis is reduced.
@@ -17,7 +18,8 @@ struct Extent {
 pub fn prepare(op: &Op, kind: Reduction, axes: &[usize], site: &Site<'_>) -> Result<Kernel> {
     let (x, result) = (&site.operands[0], site.result);
     let picks = matches!(kind, Reduction::Max | Reduction::Min) && x.element == result.element;
-    if (x.is_quantized() || result.is_quantized()) && !(picks && x.element.per_tensor().is_some()) {
+    let total = Total::new(kind, axes, site);
+    if site.is_quantized() && total.is_none() && !(picks && x.element.per_tensor().is_some()) {
         return through(DType::F32, op, site);
     }
     let (reduced, kept): (Vec<usize>, Vec<usize>) = (0..x.shape.len()).partition(|axis| axes.contains(axis));
@@ -25,11 +27,13 @@ pub fn prepare(op: &Op, kind: Reduction, axes: &[usize], site: &Site<'_>) -> Res
     let mut long_axes = reduced.iter().copied().filter(|&axis| x.shape[axis] != 1);
     let first = long_axes.next().unwrap_or(x.shape.len());
     let end = long_axes.next_back().unwrap_or(first).saturating_add(1).min(x.shape.len());
+    let contiguous =
+        |extent| total.map_or_else(|| contiguous(kind, extent, x, result), |total| quantized(total, extent));
     if x.shape[first..end].iter().product::<usize>() == length {
-        return contiguous(kind, Extent { length, inner: x.shape[end..].iter().product() }, x, result);
+        return contiguous(Extent { length, inner: x.shape[end..].iter().product() });
     }
     let gathered = Arg::new(x.dtype(), x.shape.clone());
-    let inner = contiguous(kind, Extent { length, inner: 1 }, x, result)?;
+    let inner = contiguous(Extent { length, inner: 1 })?;
     with_operand(0, movement::transpose(x, &[kept, reduced].concat())?, gathered, inner)
 }
 
@@ -55,6 +59,21 @@ fn float32(
         vectorized!({
             fold(x, out, extent, identity, f);
             out.iter_mut().for_each(|total| *total /= divisor);
+        });
+        Ok(())
+    })
+}
+
+fn quantized(total: Total, extent: Extent) -> Result<Kernel> {
+    kernel(move |inputs, out| {
+        let mut values = Scratch::of::<i32>(inputs[0].len() / total.from.dtype.size())?;
+        let mut sums = Scratch::of::<i32>(out.len() / total.to.dtype.size())?;
+        let (values, sums) = (view_mut(&mut values), view_mut(&mut sums));
+        vectorized!({
+            total.from.read(inputs[0], values);
+            fold(values, sums, extent, 0, i32::wrapping_add);
+            sums.iter_mut().for_each(|sum| *sum = total.finish(*sum));
+            total.to.write(sums, out);
         });
         Ok(())
     })

@@ -3,16 +3,16 @@ use inseam_ops::{Coordinates, Op, Sampling};
 
 use super::numbers::{read, write};
 use super::simd::{vectorized, zip_inline};
-use super::{Kernel, Site, index, kernel, through};
+use super::{Kernel, Site, index, kernel, quantized, through};
 use crate::buffer::{Scratch, view, view_mut, zeroed};
 use crate::error::{Result, fail};
 
 /// One axis, from `from` elements to `to`. Coordinates are float32, as in the runtimes.
 #[derive(Clone, Copy)]
-struct Stretch {
-    from: usize,
-    to: usize,
-    coordinates: Coordinates,
+pub struct Stretch {
+    pub from: usize,
+    pub to: usize,
+    pub coordinates: Coordinates,
 }
 
 impl Stretch {
@@ -38,7 +38,7 @@ impl Stretch {
     }
 
     /// The two neighbours, and the weight of the second.
-    fn neighbours(self, position: usize) -> (usize, usize, f32) {
+    pub fn neighbours(self, position: usize) -> (usize, usize, f32) {
         let at = ((position as f32 + self.offset()) * self.scale() - self.offset()).max(0.0);
         let (low, high) = ((at as usize).min(self.from - 1), (at.ceil() as usize).min(self.from - 1));
         (low, high, if low == high { 0.0 } else { at - low as f32 })
@@ -58,6 +58,9 @@ pub fn prepare(op: &Op, sampling: Sampling, coordinates: Coordinates, site: &Sit
             &result.shape,
             |axis, i| if is_spatial(axis) { stretch(axis).pick(sampling, i) } else { i },
         );
+    }
+    if let Some(kernel) = quantized::bilinear(coordinates, site) {
+        return kernel;
     }
     if site.is_quantized() || !x.dtype().is_float() {
         return through(DType::F32, op, site);

@@ -8,7 +8,7 @@ use inseam_ops::Op;
 use super::numbers::{Wide, greater, read, widened, write};
 use super::parallel::{ELEMENT_COST, split};
 use super::simd::{fold_lanes, vectorized};
-use super::{Kernel, Site, kernel, math, through};
+use super::{Kernel, Site, kernel, math, quantized, through};
 use crate::buffer::{view, view_mut, zeroed};
 use crate::error::{Result, fail};
 
@@ -91,7 +91,9 @@ pub fn cumulative_sum(op: &Op, axis: usize, exclusive: bool, reverse: bool, site
 pub fn softmax(op: &Op, axis: usize, beta: f32, site: &Site<'_>) -> Result<Kernel> {
     let ([_, length, inner], is_log) = (site.result.around(axis), matches!(op, Op::LogSoftmax { .. }));
     match site.result.dtype() {
-        _ if site.is_quantized() => through(DType::F32, op, site),
+        _ if site.is_quantized() => {
+            quantized::softmax(axis, (!is_log).then_some(beta), site).unwrap_or_else(|| through(DType::F32, op, site))
+        }
         DType::F32 if inner == 1 && !is_log && beta > 0.0 => kernel(move |inputs, out| {
             split(out, length * size_of::<f32>(), 4 * ELEMENT_COST * length, &|row, out| {
                 vectorized!(softmax_rows(&view(inputs[0])[row * length..], view_mut(out), length, beta));

@@ -2,9 +2,9 @@
 
 use crate::buffer::view_mut;
 use crate::kernels::Bounds;
-use crate::kernels::fixed::{Grid, Multiplier};
 use crate::kernels::math::nearest_int;
-use crate::kernels::simd::{map, map_inline, vectorized};
+use crate::kernels::quantized::{Grid, Multiplier};
+use crate::kernels::simd::vectorized;
 
 /// Repeats the values of one row up to a whole number of vectors, if that stays small.
 fn repeated<T: Copy>(row: &[T]) -> Vec<T> {
@@ -72,11 +72,7 @@ impl Requantizer {
         vectorized!(for part in sums.chunks_mut(self.bias.len()) {
             self.rescale(part);
         });
-        if self.to.is_byte() {
-            map(sums, out, |x| x as u8);
-        } else {
-            map_inline(sums, view_mut(out), |x| x as i16);
-        }
+        vectorized!(self.to.write(sums, out));
     }
 
     #[inline(always)]

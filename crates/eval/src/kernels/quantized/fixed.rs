@@ -2,8 +2,8 @@
 
 use inseam_ir::DType;
 
-use super::math::nearest_int;
-use super::{Arg, Bounds};
+use crate::kernels::math::nearest_int;
+use crate::kernels::{Arg, Bounds};
 
 /// Per-tensor quantization to 8 or 16 bits.
 #[derive(Clone, Copy, PartialEq)]
