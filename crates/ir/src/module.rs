@@ -90,6 +90,15 @@ impl Module {
         reached
     }
 
+    /// Lets a graph and the main one change places.
+    pub fn make_main(&mut self, id: GraphId) {
+        let swapped =
+            |other| [(id, GraphId::MAIN), (GraphId::MAIN, id)].iter().find(|s| s.0 == other).map_or(other, |s| s.1);
+        self.graphs.values_mut().into_slice().swap(0, id.position());
+        self.graphs.values_mut().for_each(|graph| graph.renumber_regions(swapped));
+        self.signatures.iter_mut().for_each(|signature| signature.graph = swapped(signature.graph));
+    }
+
     /// Keeps `roots` and what they run, drops the other graphs with their signatures, and renumbers.
     pub fn retain_graphs(&mut self, roots: impl IntoIterator<Item = GraphId>) {
         let kept = Vec::from_iter(self.reachable_from(roots));

@@ -1,6 +1,6 @@
 use std::ops::RangeInclusive;
 
-use inseam_ir::{Attrs, Graph, Name, Node, Tensor, TensorType};
+use inseam_ir::{Attrs, Graph, Module, Name, Node, Tensor, TensorType};
 
 use crate::{Lowering, Op, Result, Val};
 
@@ -30,6 +30,33 @@ pub trait Dialect: Send + Sync {
     fn version(&self, graph: &Graph, node: &Node) -> u32 {
         node.version.unwrap_or_else(|| self.required_version(graph, node))
     }
+
+    /// The operands of a node that may be stored as int8 while its other operands stay float.
+    fn weights(&self, _node: &Node) -> Option<Weights> {
+        None
+    }
+
+    /// Drops whatever describes the inputs and outputs of the model that this module is only a part of.
+    fn forget_interface(&self, _module: &mut Module) {}
+}
+
+#[derive(Clone, Debug)]
+pub struct Weights {
+    /// Positions, of which some may be absent. They are quantized all or none.
+    pub operands: Vec<usize>,
+    pub scales: WeightScales,
+    /// The attributes with which the op reads int8 weights itself. `None` if they must be dequantized for it.
+    pub int8_attrs: Option<Attrs>,
+}
+
+/// The finest scales that weights may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WeightScales {
+    Tensor,
+    /// One for each channel along this axis. An op that reads int8 itself needs that many, even if they are equal.
+    Channels(usize),
+    /// One for each output of a fully connected layer, along this axis, or one for all.
+    Dense(usize),
 }
 
 /// The form of a native op.

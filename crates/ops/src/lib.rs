@@ -14,7 +14,7 @@ mod symbolic;
 mod work;
 
 pub use build::add_inferred;
-pub use dialect::{Dialect, OpSchema, Operand, SpelledOperand, Spelling};
+pub use dialect::{Dialect, OpSchema, Operand, SpelledOperand, Spelling, WeightScales, Weights};
 pub use error::{Result, Undefined};
 pub use infer::{broadcast_dims, normalize_axis};
 pub use lower::{Fact, Known, Lowered, Lowering, lower, lower_node};
