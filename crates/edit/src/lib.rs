@@ -1,0 +1,26 @@
+//! Changes that alter a model's interface or its values, and so are made only when the user asks for them.
+//!
+//! Ops are recognised by their core meaning and created through the dialect, so every format is served. A function
+//! that fails leaves the module as it was.
+
+mod effects;
+mod error;
+mod extract;
+mod footprint;
+mod lookup;
+mod names;
+mod quantize;
+mod rebuild;
+mod round_trips;
+mod signatures;
+mod split;
+mod state;
+
+pub use effects::gather_effects;
+pub use error::Error;
+pub use extract::{Cut, extract};
+pub use quantize::{QuantizeOptions, Quantized, Skip, quantize};
+pub use round_trips::{Preserve, remove_round_trips};
+pub use signatures::keep_signatures;
+pub use split::{Carried, Part, Split, split};
+pub use state::{Expand, StatePort, has_state, make_state_explicit, make_stateless};
