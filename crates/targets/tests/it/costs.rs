@@ -1,0 +1,26 @@
+use inseam_ir::{DType, Element, TensorType};
+use inseam_ops::Work;
+
+use crate::toy::target;
+
+const WORK: Work = Work { macs: 1000.0, arithmetic: 100.0, bytes: 60.0 };
+
+#[test]
+fn later_prices_override_only_what_they_state_for_their_ops_and_types() {
+    let target = target(
+        "[[cost.device]]\ntypes = ['qint8']\nmacs_per_us = 500
+         [[cost.device]]\nops = ['POOL']\noverhead = 0\nbytes_per_us = inf",
+    );
+    assert_eq!(target.device_cost("ADD", DType::F32, WORK), 10.0 + 10.0 + 2.0 + 3.0);
+    assert_eq!(target.device_cost("ADD", DType::I8, WORK), 10.0 + 2.0 + 2.0 + 3.0);
+    assert_eq!(target.device_cost("POOL", DType::I8, WORK), 2.0 + 2.0);
+    assert_eq!(target.host_cost("POOL", DType::I8, WORK), 1.0 + 100.0 + 20.0 + 30.0);
+}
+
+#[test]
+fn only_quantized_tensors_pay_for_requantization() {
+    let target = target("[cost]\nlaunch = 7\ntransfer = 5\ntransfer_bytes_per_us = 8\nrequantized_per_us = 2");
+    assert_eq!(target.launch_cost(), 7.0);
+    assert_eq!(target.transfer_cost(&TensorType::new(DType::F32, [4, 4])), 5.0 + 8.0);
+    assert_eq!(target.transfer_cost(&TensorType::new(Element::quantized(DType::I16, 0.5, 0), [4, 4])), 5.0 + 4.0 + 8.0);
+}

@@ -1,0 +1,5 @@
+mod costs;
+mod files;
+mod partitions;
+mod toy;
+mod verdicts;
