@@ -69,7 +69,9 @@ functions! {
     is_const(t: TENSOR) -> BOOL, "Whether it is a constant", |a| a.graph.is_constant(a.id(0)?);
     values(t: TENSOR) -> NUMBERS, "The stored numbers of a constant, flattened; at most 65,536", |a| a.stored()?;
     uniform(t: TENSOR) -> NUMBER, "The real number that every element of a constant stands for", |a| a.uniform()?;
-    is_finite(t: TENSOR) -> BOOL, "Whether a constant has no infinity and no NaN", |a| is_finite(&a.tensor()?)?;
+    is_finite(t: TENSOR) -> BOOL, "Whether a constant has no infinity and no NaN", |a| a.tensor()?.is_finite();
+    peak(t: TENSOR) -> NUMBER, "The largest magnitude that a finite constant stores",
+        |a| a.tensor().filter(Tensor::is_finite)?.to_floats()?.iter().fold(0.0, |peak, value| value.abs().max(peak));
     encoding(t: TENSOR) -> Type::Str, "How a constant is stored: `\"dense\"`, or a word such as `\"sparse\"`",
         |a| a.graph[a.id(0)?].constant()?.decoder.as_ref().map_or("dense", |decoder| decoder.encoding());
 
@@ -212,14 +214,6 @@ impl Arguments<'_> {
 /// Files store scales in single precision, and a model must mean the same once it is written.
 fn single_precision(scale: f64) -> f64 {
     f64::from(scale as f32)
-}
-
-fn is_finite(tensor: &Tensor) -> Option<bool> {
-    Some(match tensor.dtype() {
-        inseam_ir::DType::F32 => tensor.values::<f32>().iter().all(|value| value.is_finite()),
-        dtype if dtype.bounds().is_some() => true,
-        _ => tensor.to_floats()?.iter().all(|value| value.is_finite()),
-    })
 }
 
 fn sorted(items: &[Value]) -> Option<Value> {

@@ -148,6 +148,15 @@ impl Tensor {
         }
     }
 
+    /// Whether this is a numeric tensor without infinities and NaNs.
+    pub fn is_finite(&self) -> bool {
+        match self.dtype() {
+            DType::F32 => self.values::<f32>().iter().all(|value| value.is_finite()),
+            dtype if dtype.is_float() => self.to_floats().is_some_and(|values| values.iter().all(|v| v.is_finite())),
+            dtype => dtype.is_numeric(),
+        }
+    }
+
     /// The first element as a scalar, if all have the same bits.
     pub fn uniform(&self) -> Option<Tensor> {
         let size = Some(self.dtype().size()).filter(|size| (1..=self.bytes.len()).contains(size))?;

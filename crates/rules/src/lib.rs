@@ -1,1 +1,27 @@
-//! The rule language of inseam.
+//! The rule language of inseam: local identities as data.
+//!
+//! A [`RuleSet`] is read from text and checked as it is read. A [`Rule`] looks at a graph and may offer a patch. The
+//! conditions that make any rewrite safe are tested here, so that no rule has to repeat them. `docs/rules.md` is the
+//! manual.
+
+mod bindings;
+mod build;
+mod check;
+mod example;
+mod generate;
+mod matcher;
+mod mutate;
+mod no_match;
+mod pattern;
+mod replacement;
+mod rule;
+mod safety;
+mod set;
+mod source;
+mod variants;
+
+pub use check::{Report, check};
+pub use no_match::NoMatch;
+pub use rule::{Role, Rule};
+pub use set::RuleSet;
+pub use source::Error;
