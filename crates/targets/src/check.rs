@@ -88,7 +88,7 @@ impl Target {
         if let Some(refusal) = first(Effect::Unloadable) {
             return Verdict::Fatal(refusal);
         }
-        if subject.operands().all(|seen| seen.is_constant()) && self.has_absorbed_form(subject) {
+        if self.is_absorbed(subject) {
             return Verdict::Absorbed;
         }
         if let Err(refusal) = self.admit(subject) {
@@ -114,8 +114,10 @@ impl Target {
         forms.filter(move |form| form.matches(subject)).map(move |form| form.refusal(subject))
     }
 
-    fn has_absorbed_form(&self, subject: Subject<'_>) -> bool {
-        self.forms_of(&subject.node().op, Effect::Absorb).any(|form| form.matches(subject))
+    fn is_absorbed(&self, subject: Subject<'_>) -> bool {
+        let is_constant = || subject.operands().all(|seen| seen.is_constant());
+        let mut forms = self.forms_of(&subject.node().op, Effect::Absorb);
+        forms.any(|form| (form.any_operands || is_constant()) && form.matches(subject))
     }
 
     /// The stored constant that a value is, or that at most `depth` absorbed ops make it from.
@@ -126,7 +128,7 @@ impl Target {
         let mut operands = graph[id].reads();
         let weights = self.weights(dialect, graph, operands.next()?, depth.checked_sub(1)?)?;
         let is_absorbed = operands.all(|other| graph.is_constant(other))
-            && self.with_view_within(subject, depth - 1, |subject| self.has_absorbed_form(subject));
+            && self.with_view_within(subject, depth - 1, |subject| self.is_absorbed(subject));
         is_absorbed.then_some(weights)
     }
 
@@ -137,10 +139,11 @@ impl Target {
     /// Looks at the node as the runtime does: past absorbed ops, and at the shapes that it will compile for.
     fn with_view_within<T>(&self, subject: Subject<'_>, depth: usize, look: impl FnOnce(Subject<'_>) -> T) -> T {
         let Subject { dialect, graph, .. } = subject;
+        let pinned_axes = if self.static_shapes { self.pinned_axes } else { 0 };
         let prepared = |id| graph.producer(id).and_then(|_| self.weights(dialect, graph, id, depth));
         let operands = subject.node().reads().map(|id| (id, prepared(id)));
         let stand_ins: Vec<_> = (operands.chain(subject.node().outputs.iter().map(|&id| (id, None))))
-            .filter_map(|(id, weights)| Some((id, stand_in(&graph[id], weights, self.static_shapes)?)))
+            .filter_map(|(id, weights)| Some((id, stand_in(&graph[id], weights, pinned_axes)?)))
             .collect();
         if stand_ins.is_empty() {
             return look(subject);

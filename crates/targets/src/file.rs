@@ -28,6 +28,7 @@ pub struct File {
     pub measured: Option<bool>,
     pub precision: Option<Precision>,
     pub static_shapes: Option<bool>,
+    pub pinned_axes: Option<usize>,
     #[serde(default)]
     pub partition: Partition,
     #[serde(default)]
@@ -92,6 +93,8 @@ pub struct Form {
     pub ops: Option<Vec<Text>>,
     pub when: Option<Text>,
     pub unless: Option<Text>,
+    #[serde(default)]
+    pub any_operands: bool,
     #[serde(default)]
     pub kind: RefusalKind,
     pub reason: Option<Text>,

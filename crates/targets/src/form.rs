@@ -28,6 +28,8 @@ pub struct Form {
     pub ops: Option<Vec<String>>,
     pub when: Option<Snippet>,
     pub unless: Option<Snippet>,
+    /// The op is absorbed even if its operands are not constant.
+    pub any_operands: bool,
     pub kind: RefusalKind,
     pub reason: Reason,
 }

@@ -150,6 +150,7 @@ impl Layer<'_> {
         set(&mut target.measured, file.measured.as_ref());
         set(&mut target.precision, file.precision.as_ref());
         set(&mut target.static_shapes, file.static_shapes.as_ref());
+        set(&mut target.pinned_axes, file.pinned_axes.as_ref());
         set(&mut target.policy.keep, file.partition.keep.as_ref());
         set(&mut target.policy.absorb, file.partition.absorb.as_ref());
         if let Some(dialect) = &file.dialect {
@@ -279,6 +280,9 @@ impl Layer<'_> {
 
     fn form(&mut self, effect: Effect, written: &Spanned<file::Form>) -> Result<Form> {
         let form = written.get_ref();
+        if form.any_operands && effect != Effect::Absorb {
+            return Err(self.place(written).error("`any_operands` belongs in an `[[absorb]]` table"));
+        }
         let ops = form.ops.as_deref().map(|ops| self.ops(ops));
         let definitions = &self.target.definitions;
         let condition = |text: &Text| Snippet::parse(text.get_ref(), Type::Bool, definitions, self.place(text));
@@ -289,7 +293,16 @@ impl Layer<'_> {
         };
         let (when, unless) =
             (form.when.as_ref().map(condition).transpose()?, form.unless.as_ref().map(condition).transpose()?);
-        Ok(Form { name: form.name.clone(), effect, ops, when, unless, kind: form.kind, reason })
+        Ok(Form {
+            name: form.name.clone(),
+            effect,
+            ops,
+            when,
+            unless,
+            any_operands: form.any_operands,
+            kind: form.kind,
+            reason,
+        })
     }
 
     fn costs(&mut self, cost: &file::Cost) -> Result<()> {

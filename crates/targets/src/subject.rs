@@ -106,8 +106,9 @@ impl<'a> Subject<'a> {
 
 /// What the runtime sees in place of `value`, if not the value itself: the constant that absorbed ops make from
 /// `weights`, or the tensor at its stored shape.
-pub fn stand_in(value: &Value, weights: Option<&Value>, pins_shapes: bool) -> Option<Value> {
-    let pinned = value.default_shape.as_ref().filter(|_| pins_shapes && !value.ty.is_static());
+pub fn stand_in(value: &Value, weights: Option<&Value>, pinned_axes: usize) -> Option<Value> {
+    let is_pinnable = || pinned_axes > 0 && value.ty.dims().iter().skip(pinned_axes).all(|dim| dim.fixed().is_some());
+    let pinned = value.default_shape.as_ref().filter(|_| !value.ty.is_static() && is_pinnable());
     if weights.is_none() && pinned.is_none() {
         return None;
     }

@@ -25,6 +25,8 @@ pub struct Target {
     pub(crate) measured: bool,
     pub(crate) precision: Precision,
     pub(crate) static_shapes: bool,
+    /// How many leading axes the runtime fixes at their stored length.
+    pub(crate) pinned_axes: usize,
     pub(crate) policy: Policy,
     pub(crate) general: Limits,
     pub(crate) ops: BTreeMap<String, Limits>,
@@ -70,6 +72,7 @@ impl Target {
             measured: false,
             precision: Precision::default(),
             static_shapes: false,
+            pinned_axes: usize::MAX,
             policy: Policy::default(),
             general: Limits::default(),
             ops: BTreeMap::new(),

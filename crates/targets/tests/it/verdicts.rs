@@ -159,3 +159,34 @@ fn a_fatal_op_outside_the_kept_partition_does_no_harm_unless_it_is_unloadable() 
     assert_eq!(place("all", "fatal").fatal, graph.producer(value));
     assert_eq!(place("largest", "unloadable").fatal, graph.producer(value));
 }
+
+#[test]
+fn only_the_pinned_axes_may_be_dynamic() {
+    let target = target("static_shapes = true\npinned_axes = 1\n[[accept]]\nops = ['ADD']");
+    let check = |dims: [Dim; 2]| {
+        let (mut graph, ty) = (Graph::default(), TensorType::new(F32, dims));
+        let given = graph.add_input("", ty.clone());
+        let (add, added) = add_op(&mut graph, "ADD", &[given], ty);
+        [given, added].into_iter().for_each(|value| graph.value_mut(value).default_shape = Some(vec![3, 3]));
+        target.check(&Toy, &graph, add)
+    };
+    assert_eq!(check([Dim::Unknown, 3.into()]), Verdict::Accepted);
+    assert_refused(check([3.into(), Dim::Unknown]), RefusalKind::Shape, "the device takes static shapes");
+}
+
+#[test]
+fn an_op_that_the_compiler_drops_runs_only_for_a_refused_reader() {
+    let target = target("[[absorb]]\nops = ['WIDEN']\nany_operands = true\n[[accept]]\nops = ['ADD']");
+    let cpu_ops = |reader| {
+        let (mut graph, ty) = (Graph::default(), TensorType::new(F32, [2]));
+        let given = graph.add_input("", ty.clone());
+        let (_, widened) = add_op(&mut graph, "WIDEN", &[given], ty.clone());
+        let (_, result) = add_op(&mut graph, reader, &[widened], ty);
+        graph.set_outputs(vec![result]);
+        assert!(!target.is_constant(&Toy, &graph, widened));
+        target.place(&Toy, &graph).cpu_ops()
+    };
+    assert_eq!((cpu_ops("ADD"), cpu_ops("POOL")), (0, 2));
+    let misplaced = load(&[("mine.toml", &extension("[[refuse]]\nany_operands = true\nreason = ''"))]);
+    assert!(misplaced.unwrap_err().to_string().contains("belongs in an `[[absorb]]` table"));
+}
