@@ -259,16 +259,6 @@ def print_table(side: str, delegated: bool) -> None:
     print(f'  {{ overhead = {rounded(max(paired - alone, 0.01)):g}, bytes_per_us = inf, ops = ["RESHAPE"] }},\n]')
 
 
-def print_launch() -> None:
-    """XNNPACK lacks SQUEEZE, so each one ends a partition."""
-    x = Tensor("float32", [8])
-    tanh, squeeze = Case("TANH", [x], [x]), Case("SQUEEZE", [x], [x], "Squeeze")
-    runs = [([tanh, squeeze], True), ([tanh], True), ([squeeze], False)]
-    both, *parts = (measure(cases, delegated, chained=True) or 0 for cases, delegated in runs)
-    print(f"launch = {both - sum(parts):.2g}")
-
-
 if __name__ == "__main__":
-    print_launch()
     print_table("device", delegated=True)
     print_table("host", delegated=False)
