@@ -41,7 +41,9 @@ impl Placement {
 
 impl Target {
     pub fn check(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> Verdict {
-        self.with_view(Subject { dialect, graph, id: node }, |subject| self.judge(subject))
+        let subject = Subject { dialect, graph, id: node };
+        let unloadable = self.findings(subject, Effect::Unloadable).next();
+        unloadable.map_or_else(|| self.with_view(subject, |subject| self.judge(subject)), Verdict::Fatal)
     }
 
     /// Troubles with the node that were reported on some devices. They play no part in its verdict.
@@ -52,8 +54,7 @@ impl Target {
     /// Whether the node keeps the model from loading even if it stays on the CPU. Other fatal ops do so only in a
     /// partition.
     pub fn is_unloadable(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> bool {
-        let subject = Subject { dialect, graph, id: node };
-        self.with_view(subject, |subject| self.findings(subject, Effect::Unloadable).next().is_some())
+        self.findings(Subject { dialect, graph, id: node }, Effect::Unloadable).next().is_some()
     }
 
     /// Whether the device sees a constant: the value is one, or absorbed ops make it from one.
@@ -85,9 +86,6 @@ impl Target {
 
     fn judge(&self, subject: Subject<'_>) -> Verdict {
         let first = |effect| self.findings(subject, effect).next();
-        if let Some(refusal) = first(Effect::Unloadable) {
-            return Verdict::Fatal(refusal);
-        }
         if self.is_absorbed(subject) {
             return Verdict::Absorbed;
         }
