@@ -29,6 +29,13 @@ impl RuleSet {
         Ok(())
     }
 
+    /// The dialect that the header of a rule file names.
+    pub fn dialect_of(text: &str) -> Option<String> {
+        let tokens = &mut Tokens::new(text.trim_start_matches('\u{feff}')).ok()?;
+        tokens.expect("format").and_then(|_| tokens.expect_kind(Token::Number, "a version")).ok()?;
+        tokens.expect("dialect").and_then(|_| tokens.expect_kind(Token::Name, "a dialect")).ok().map(String::from)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Rule> {
         self.rules.iter()
     }
