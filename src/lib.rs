@@ -1,1 +1,41 @@
 //! A target-aware compiler for machine-learning graphs.
+//!
+//! Open a [`Model`], work on it, and save it. [`Inputs`] says what the model is called with, wherever that matters.
+//!
+//! ```no_run
+//! use inseam::{Inputs, Model, VerifyOptions};
+//!
+//! let (original, fitted) = (Model::open("model.tflite")?, Model::open("fitted.tflite")?);
+//! let inputs = Inputs::new().shape("image", [1, 224, 224, 3]).range("image", 0.0, 255.0);
+//! let verification = inseam::verify(&original, &fitted, &VerifyOptions::new().inputs(inputs))?;
+//! assert!(verification.same, "{verification}");
+//! # Ok::<(), inseam::Error>(())
+//! ```
+
+#![warn(missing_docs)]
+
+mod array;
+mod error;
+mod files;
+mod foreign;
+mod format;
+mod inputs;
+mod model;
+mod npz;
+mod resolve;
+mod rules;
+mod run;
+mod target;
+mod threads;
+mod verify;
+
+pub use array::{Array, Arrays};
+pub use error::{Error, ErrorKind, Result};
+pub use files::check_destination;
+pub use inputs::Inputs;
+pub use model::Model;
+pub use rules::{RuleCheck, RuleSummary, Rules};
+pub use run::{Run, RunOptions};
+pub use target::{Target, TargetSummary};
+pub use threads::with_threads;
+pub use verify::{FirstDifference, Verification, VerifyOptions, verify};

@@ -1,1 +1,57 @@
-fn main() {}
+//! The `inseam` command. Each subcommand is a file in `commands`, with its arguments and a thin call of the library.
+
+mod commands;
+mod flags;
+mod report;
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  Done
+  1  A check failed: the models differ, or a rule is wrong
+  2  A bad argument, or a file that is damaged or not what it should be
+  3  inseam cannot do this, for instance evaluate a custom op
+  4  A file could not be read or written";
+
+/// A target-aware compiler for machine-learning graphs
+#[derive(Parser)]
+#[command(name = "inseam", version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print the result, or the error, as JSON
+    #[arg(long, global = true, help_heading = "General")]
+    json: bool,
+
+    /// How many threads to use [default: one for each core]
+    #[arg(long, global = true, value_name = "N", help_heading = "General")]
+    threads: Option<NonZeroUsize>,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, json, threads } = Cli::parse();
+    let threads = threads.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
+    report::finish(inseam::with_threads(threads, || command.run()).flatten(), json)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_command_is_well_formed_and_has_examples() {
+        let cli = super::Cli::command();
+        cli.clone().debug_assert();
+        for command in cli.get_subcommands() {
+            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(examples.contains(&format!("inseam {}", command.get_name())), "{}", command.get_name());
+        }
+    }
+}

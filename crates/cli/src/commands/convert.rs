@@ -1,0 +1,29 @@
+use std::path::PathBuf;
+
+use inseam::{Model, Result};
+use serde_json::json;
+
+use crate::report::Report;
+
+const EXAMPLES: &str = "\
+Examples:
+  inseam convert model.bin -o model.tflite";
+
+/// Read a model and write it again, losing nothing
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The model, which is known by its contents
+    model: PathBuf,
+
+    /// Where to write it. The extension chooses the format
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<Report> {
+    let model = Model::open(&args.model)?;
+    model.save(&args.output)?;
+    let (output, ops) = (args.output.to_string_lossy(), model.op_count());
+    Ok(Report::new(format!("Wrote {output}"), &json!({ "output": output, "ops": ops })))
+}

@@ -1,0 +1,135 @@
+//! Reads files without copying them, and writes them whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read};
+use std::path::Path;
+
+use inseam_ir::Bytes;
+
+use crate::{Error, Result};
+
+/// A pipe or a device has no size, and may have no end.
+const MAX_STREAM_BYTES: u64 = 1 << 31;
+
+/// Maps a regular file, and reads anything else.
+pub(crate) fn read(path: &Path) -> Result<Bytes> {
+    let contents = || -> io::Result<Bytes> {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_file() && metadata.len() > 0 {
+            #[allow(unsafe_code)]
+            // SAFETY: the map is read-only, and inseam never writes into an existing file. Like every tool that maps
+            // its input, it relies on other processes not to change the file meanwhile, as `Model::open` documents.
+            if let Ok(map) = unsafe { memmap2::Mmap::map(&file) } {
+                return Ok(Bytes::from_owner(map));
+            }
+        }
+        let (mut bytes, limit) = (Vec::new(), metadata.len().max(MAX_STREAM_BYTES));
+        if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+            return Err(io::Error::other("the stream is longer than 2 gigabytes; save it as a file first"));
+        }
+        Ok(bytes.into())
+    };
+    contents().map_err(|error| Error::io("read", path, &error))
+}
+
+/// Reads UTF-8, or the UTF-16 that some Windows tools write, without the byte-order mark.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let bytes = read(path)?;
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok()
+    };
+    let text = match &*bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(String::from),
+    };
+    text.filter(|text| !text.contains('\0')).ok_or_else(|| Error::file("the file is not UTF-8 text").in_file(path))
+}
+
+/// Fails if `path` cannot become a file, or is one of `inputs`. Call it before long work, so as to fail early.
+pub fn check_destination(path: impl AsRef<Path>, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+    let path = path.as_ref();
+    let refuse = |why: String| Err(Error::argument(format!("cannot write {}: {why}", path.display())));
+    if path.is_dir() {
+        return refuse("it is a folder".into());
+    }
+    if !folder_of(path).is_dir() {
+        return refuse(format!("there is no folder {}", folder_of(path).display()));
+    }
+    match path.canonicalize() {
+        Ok(real) if inputs.into_iter().any(|input| input.as_ref().canonicalize().is_ok_and(|input| input == real)) => {
+            refuse("it is an input, and inputs are never changed; choose another name".into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a temporary file beside `path` and renames it, so that a failure leaves what was there.
+///
+/// A link is followed, and a pipe or a device is written in place.
+pub(crate) fn write(path: &Path, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result<()> {
+    let fill_file = |file: &File| {
+        let mut writer = BufWriter::new(file);
+        fill(&mut writer)?;
+        io::Write::flush(&mut writer)
+    };
+    let replace = || -> io::Result<()> {
+        let existing = fs::metadata(path).ok();
+        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+            return fill_file(&File::options().write(true).open(path)?);
+        }
+        let target = path.canonicalize().unwrap_or_else(|_| path.into());
+        // Made this way, the file has the usual permissions rather than those of a private temporary file.
+        let temporary =
+            tempfile::Builder::new().prefix(".inseam-").make_in(folder_of(&target), |path| File::create_new(path))?;
+        fill_file(temporary.as_file())?;
+        if let Some(existing) = existing {
+            temporary.as_file().set_permissions(existing.permissions())?;
+        }
+        temporary.as_file().sync_all()?;
+        temporary.persist(target).map(drop).map_err(|error| error.error)
+    };
+    replace().map_err(|error| Error::io("write", path, &error))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model");
+        fs::write(&path, "old").unwrap();
+        let error = write(&path, |out| out.write_all(&[0; 100_000]).and(Err(io::ErrorKind::StorageFull.into())));
+        assert!(error.unwrap_err().to_string().ends_with("model: no storage space"));
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_new_file_has_the_usual_permissions() {
+        let folder = tempfile::tempdir().unwrap();
+        let [usual, written] = ["usual", "written"].map(|name| folder.path().join(name));
+        fs::write(&usual, "").unwrap();
+        write(&written, |out| out.write_all(b"new")).unwrap();
+        assert_eq!(fs::metadata(written).unwrap().permissions(), fs::metadata(usual).unwrap().permissions());
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_link_is_followed_and_does_not_hide_an_input() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, link] = ["file", "link"].map(|name| folder.path().join(name));
+        fs::write(&file, "old").unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        assert!(check_destination(&link, [&file]).is_err());
+        write(&link, |out| out.write_all(b"new")).unwrap();
+        assert!(link.is_symlink() && fs::read(file).unwrap() == b"new");
+    }
+}

@@ -1,0 +1,2 @@
+mod layers;
+mod partial_order;
