@@ -1,1 +1,23 @@
-//! The .tflite format and its ops, for inseam.
+//! The `.tflite` format: its reader, its writer, and the meaning of its ops.
+//!
+//! A node's op is the schema's name for it (`CONV_2D`), `custom.<name>`, or `builtin.<code>` if it is newer than this
+//! crate. Its attributes are the fields of its options table, and enumerations are strings. Subgraph indices are
+//! regions, and `intermediates` are implicit inputs. A custom op has one attribute, the bytes `custom_options`.
+
+mod dialect;
+mod error;
+mod flat;
+mod metadata;
+mod operator;
+mod ops;
+mod read;
+mod schema;
+mod storage;
+mod tensor;
+mod trailer;
+mod write;
+
+pub use dialect::Tflite;
+pub use error::Error;
+pub use read::{is_tflite, read};
+pub use write::write;

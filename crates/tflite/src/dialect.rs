@@ -1,0 +1,55 @@
+use inseam_ir::{Graph, Node, TensorType};
+use inseam_ops::{Dialect, Lowering, Op, OpSchema, Operand, Result, Spelling, Val, require, unsupported};
+
+use crate::flat::UNKNOWN_FIELDS;
+use crate::ops::{self, Request, Usage};
+
+/// The ops of TensorFlow Lite and LiteRT, as the runtime's builtin CPU kernels compute them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tflite;
+
+impl Dialect for Tflite {
+    fn name(&self) -> &'static str {
+        "tflite"
+    }
+
+    fn ops(&self) -> Vec<&str> {
+        ops::all().iter().map(|def| def.name).collect()
+    }
+
+    fn schema(&self, op: &str) -> Option<OpSchema> {
+        let def = ops::named(op)?;
+        let (operands, attrs) = (def.operands.clone(), def.defaults.clone());
+        Some(OpSchema { operands, attrs, commutative: def.commutative, has_effects: def.has_effects })
+    }
+
+    fn define(&self, cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
+        let node = cx.node;
+        let Some((def, meaning)) = ops::named(&node.op).and_then(|def| Some((def, def.meaning.as_ref()?))) else {
+            unsupported!("the op {}", node.op);
+        };
+        let is_newer = node.version.is_some_and(|version| version > def.versions.latest());
+        if is_newer || node.attrs.get(UNKNOWN_FIELDS).or(node.extra.get(UNKNOWN_FIELDS)).is_some() {
+            unsupported!("a form of {} that is newer than this version of inseam", node.op);
+        }
+        let count = node.operands().len();
+        require!(def.operands.contains(&count), "{} cannot take {count} operands", node.op);
+        meaning(cx)
+    }
+
+    fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling> {
+        let request = Request { op, operands, results };
+        if !request.fits_the_format() {
+            return Vec::new();
+        }
+        ops::all().iter().filter_map(|def| def.spelling.as_ref()?(&request)?.named(def.name)).collect()
+    }
+
+    fn required_version(&self, graph: &Graph, node: &Node) -> u32 {
+        ops::named(&node.op).map_or(1, |def| def.versions.required(&Usage { graph, node }))
+    }
+
+    fn first_release(&self, op: &str, version: u32) -> Option<[u32; 3]> {
+        ops::named(op)?.versions.release(version)
+    }
+}

@@ -1,0 +1,105 @@
+//! The table of ops. Each op is one entry in the file of its family: its code, options, versions, meaning and spelling.
+
+mod binary;
+mod blocks;
+mod control;
+mod conv;
+mod convert;
+mod def;
+mod generate;
+mod index;
+mod join;
+mod matmul;
+mod meaning;
+mod normalize;
+mod opaque;
+mod pad;
+mod pool;
+mod reduce;
+mod reshape;
+mod slice;
+mod spelling;
+mod unary;
+mod version;
+mod weights;
+mod window;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+pub use def::{OpDef, Tag};
+pub use spelling::Request;
+pub use version::{Usage, parse_release};
+
+use crate::flat::Layout;
+
+pub const CUSTOM_CODE: i64 = 32;
+pub const CUSTOM_PREFIX: &str = "custom.";
+pub const CUSTOM_OPTIONS: &str = "custom_options";
+
+/// What the files of the families have in common.
+mod prelude {
+    pub use inseam_ir::DType::{self, *};
+    pub use inseam_ir::{Dim, Element, Tensor, TensorType};
+    pub use inseam_ops::{
+        Binary, Lowering, Op, Reduction, Result, SliceAxis, Unary, Undefined, Val, normalize_axis, require, unsupported,
+    };
+
+    pub use super::def::{ACTIVATION, MANY, OpDef, op};
+    pub use super::meaning::{Meaning, Options};
+    pub use super::spelling::{Form, Request, Types, form};
+    pub use super::version::{FLOAT8, Usage, typed, unused, when};
+    pub use crate::flat::{Field, Layout, choice, flag, float, int, ints};
+    pub use crate::schema::tensor_type;
+}
+
+const FAMILIES: &[fn() -> Vec<OpDef>] = &[
+    unary::ops,
+    binary::ops,
+    convert::ops,
+    reduce::ops,
+    normalize::ops,
+    reshape::ops,
+    slice::ops,
+    join::ops,
+    pad::ops,
+    blocks::ops,
+    generate::ops,
+    index::ops,
+    matmul::ops,
+    conv::ops,
+    pool::ops,
+    control::ops,
+    opaque::ops,
+];
+
+struct Table {
+    ops: Vec<OpDef>,
+    by_name: HashMap<&'static str, usize>,
+    layouts: HashMap<Tag, Layout>,
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    let ops: Vec<OpDef> = FAMILIES.iter().flat_map(|family| family()).collect();
+    let by_name = ops.iter().map(|def| def.name).zip(0..).collect();
+    let layouts = ops.iter().map(|def| (def.tag, def.layout)).collect();
+    Table { ops, by_name, layouts }
+});
+
+/// Where several ops spell the same core op, the most usual comes first.
+pub fn all() -> &'static [OpDef] {
+    &TABLE.ops
+}
+
+pub fn named(name: &str) -> Option<&'static OpDef> {
+    TABLE.by_name.get(name).map(|&position| &TABLE.ops[position])
+}
+
+pub fn with_code(code: i64) -> Option<&'static OpDef> {
+    all().iter().find(|def| def.code == code)
+}
+
+/// Empty for a table that is newer than this crate.
+pub fn options_layout(tag: Tag) -> Layout {
+    TABLE.layouts.get(&tag).copied().unwrap_or_default()
+}

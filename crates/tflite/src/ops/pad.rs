@@ -1,0 +1,72 @@
+//! Ops that extend a tensor at its edges.
+
+use inseam_ops::PadMode;
+
+use super::prelude::*;
+use super::reshape::COPIED;
+
+pub fn ops() -> Vec<OpDef> {
+    let constant = |def: OpDef| {
+        let def = def.versions([
+            typed(6, "2.23", FLOAT8),
+            typed(5, "2.20", &[Bool]),
+            when(4, "2.6", |n| n.rank(0) > 4),
+            typed(3, "2.4", &[I16]),
+            typed(2, "1.14", &[I8]),
+        ]);
+        def.means(pad_with_constant).only(|r| COPIED.admit(&r.x().element) && r.x().rank() <= 5)
+    };
+    vec![
+        constant(op(34, "PAD", 2..=3, "1.5").tag(22).spells(|r| {
+            let form = with_amounts(r, PadMode::Constant)?;
+            let value = r.operands[1].constant?.uniform_value()?;
+            (value == 0.0 && value.is_sign_positive()).then_some(form)
+        })),
+        constant(op(60, "PADV2", 2..=3, "1.9").tag(43).spells(|r| Some(with_amounts(r, PadMode::Constant)?.given(1)))),
+        op(100, "MIRROR_PAD", 2..=2, "1.13.1")
+            .options(77, const { &[choice("mode", &["REFLECT", "SYMMETRIC"])] })
+            .versions([typed(3, "2.12", &[I16]), typed(2, "2.3", &[I8])])
+            .means(|cx| match cx.node.word("mode") {
+                "REFLECT" => cx.moved(Op::Pad { amounts: amounts(cx, 1)?, mode: PadMode::Reflect }),
+                "SYMMETRIC" => cx.moved(Op::Pad { amounts: amounts(cx, 1)?, mode: PadMode::Symmetric }),
+                _ => unsupported!("this mode of mirroring"),
+            })
+            .spells(|r| {
+                let reflect = with_amounts(r, PadMode::Reflect).map(|form| form.with("mode", "REFLECT"));
+                reflect.or_else(|| Some(with_amounts(r, PadMode::Symmetric)?.with("mode", "SYMMETRIC")))
+            })
+            .only(|r| Types(&[F32, I32, I64], COPIED.1).admit(&r.x().element)),
+    ]
+}
+
+/// The contents of an operand that holds an amount before and after each axis.
+pub fn amounts(cx: &Lowering<'_>, position: usize) -> Result<Vec<(i64, i64)>> {
+    let values = cx.operand_ints(position)?;
+    require!(values.len() % 2 == 0, "operand {position} must hold pairs");
+    Ok(values.chunks(2).map(|pair| (pair[0], pair[1])).collect())
+}
+
+/// Pads with `value`, or else with zero. `x` itself if there is nothing to add.
+pub fn padded(cx: &mut Lowering<'_>, x: Val, amounts: Vec<(i64, i64)>, value: Option<Val>) -> Result<Val> {
+    if amounts.len() == cx.rank(x) && amounts.iter().all(|&pair| pair == (0, 0)) {
+        return Ok(x);
+    }
+    let value = value.map_or_else(|| cx.scalar_like(x, 0.0), Ok)?;
+    cx.emit(Op::Pad { amounts, mode: PadMode::Constant }, &[x, value])
+}
+
+/// The padding is in the quantization of the result.
+fn pad_with_constant(cx: &mut Lowering<'_>) -> Result<Val> {
+    let x = cx.operand(0)?;
+    let (x, amounts) = (cx.relabel(x, 0)?, amounts(cx, 1)?);
+    let element = cx.element(x);
+    let value = cx.optional(2)?.map(|value| cx.relabel_as(value, &element)).transpose()?;
+    padded(cx, x, amounts, value)
+}
+
+fn with_amounts(r: &Request<'_>, mode: PadMode) -> Option<Form> {
+    let Op::Pad { amounts, mode: asked } = r.op else { return None };
+    let values: Vec<i64> = amounts.iter().flat_map(|&(before, after)| [before, after]).collect();
+    let fits = *asked == mode && values.iter().all(|&amount| i32::try_from(amount).is_ok());
+    fits.then(|| form().given(0).constant(Tensor::from_ints(I32, vec![amounts.len(), 2], &values)))
+}
