@@ -6,12 +6,14 @@ use super::problem::{Problem, members};
 
 /// Each state is tested for dominance against this many of the cheapest.
 const LEADERS: usize = 8;
+/// Width that one site leaves unused passes to later ones, up to this many times the average.
+const BURST: usize = 8;
 
 pub(super) struct Search<'a> {
     pub problem: &'a Problem,
     pub prices: &'a Prices,
     pub frontier: &'a Frontier<'a>,
-    /// The most states that are kept as they are after a site.
+    /// How many states are kept after a site, on average.
     pub width: usize,
 }
 
@@ -63,13 +65,15 @@ impl Search<'_> {
         let mut states = vec![State { prepaid: Prepaid::default(), device: None, holdings, cost: 0.0, step }];
         let mut tenants = self.frontier.tenants();
         let mut trail: Vec<Vec<Step>> = Vec::new();
-        let mut is_exact = true;
+        let (mut is_exact, mut room) = (true, 0);
         for site in 0..self.problem.sites.len() {
             self.frontier.update_tenants(site, &mut tenants);
             states = self.undominated(self.successors(site, &states), &tenants);
-            if states.len() > self.width {
+            room = (room + self.width).min(BURST * self.width);
+            let dearest = states.split_off(room.min(states.len()));
+            room -= states.len();
+            if !dearest.is_empty() {
                 is_exact = false;
-                let dearest = states.split_off(self.width);
                 if let Overflow::Merge = overflow {
                     states.extend(self.merged(dearest));
                 }

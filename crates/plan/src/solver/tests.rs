@@ -110,7 +110,7 @@ fn integer_program(problem: &Problem) -> Option<f64> {
 fn check_against(problem: &Problem, optimum: Option<f64>, seed: u64) -> usize {
     let best = solve(problem);
     assert_eq!(best.as_ref().map(|best| (best.cost, best.is_optimal)), optimum.map(|cost| (cost, true)), "seed {seed}");
-    let narrow = [(1, MAX_SLOTS), (3, MAX_SLOTS), (MAX_WIDTH, 2), (2, 3)];
+    let narrow = [(1, MAX_SLOTS), (2, MAX_SLOTS), (MAX_WIDTH, 2), (1, 3)];
     let narrow = narrow.map(|(width, slots)| solve_within(problem, width, slots));
     let Some(optimum) = optimum else {
         assert!(narrow.iter().all(Option::is_none) && greedy(problem).is_none(), "seed {seed}");
