@@ -15,27 +15,35 @@
 #![warn(missing_docs)]
 
 mod array;
+mod chain;
 mod error;
+mod extract;
 mod files;
 mod foreign;
 mod format;
 mod inputs;
 mod model;
 mod npz;
+mod quantize;
 mod resolve;
 mod rules;
 mod run;
+mod split;
 mod target;
 mod threads;
 mod verify;
 
 pub use array::{Array, Arrays};
+pub use chain::{Chain, Preserve};
 pub use error::{Error, ErrorKind, Result};
+pub use extract::{ExtractOptions, Extracted};
 pub use files::check_destination;
 pub use inputs::Inputs;
 pub use model::Model;
+pub use quantize::{Drift, QuantizeOptions, Quantized};
 pub use rules::{RuleCheck, RuleSummary, Rules};
 pub use run::{Run, RunOptions};
+pub use split::{Split, SplitOptions};
 pub use target::{Target, TargetSummary};
 pub use threads::with_threads;
 pub use verify::{FirstDifference, Verification, VerifyOptions, verify};

@@ -13,7 +13,7 @@ pub struct Model {
     pub(crate) module: Module,
     format: &'static Format,
     /// The file that it came from, which is never written.
-    source: Option<PathBuf>,
+    pub(crate) source: Option<PathBuf>,
 }
 
 impl Model {

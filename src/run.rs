@@ -53,6 +53,16 @@ pub struct Run {
 impl Model {
     /// Evaluates the model in the built-in interpreter.
     pub fn run(&self, options: &RunOptions) -> Result<Run> {
+        let mut interpreter = Interpreter::new(&self.module, self.dialect());
+        self.run_by(options, |graph, inputs| interpreter.run(graph, inputs))
+    }
+
+    /// Draws inputs for this model, and has `call` compute the outputs.
+    pub(crate) fn run_by(
+        &self,
+        options: &RunOptions,
+        mut call: impl FnMut(GraphId, &[Tensor]) -> Result<Vec<Tensor>, inseam_eval::Error>,
+    ) -> Result<Run> {
         let module = &self.module;
         let graph = options.signature.as_ref().map_or(Ok(GraphId::MAIN), |key| signature_graph(module, key))?;
         let settings = options.inputs.resolve(module, [graph])?;
@@ -64,11 +74,10 @@ impl Model {
         }
         let inputs =
             first_inputs(module, graph, self.dialect(), &settings).map_err(|why| cannot_run("the model", why))?;
-        let mut interpreter = Interpreter::new(module, self.dialect());
         let (mut outputs, mut fastest_call) = (Vec::new(), Duration::MAX);
         for _ in 0..options.repeat.max(1) {
             let start = Instant::now();
-            outputs = interpreter.run(graph, &inputs).map_err(|why| cannot_run("the model", why))?;
+            outputs = call(graph, &inputs).map_err(|why| cannot_run("the model", why))?;
             fastest_call = fastest_call.min(start.elapsed());
         }
         let named = |labels: Vec<String>, tensors: Vec<Tensor>| {

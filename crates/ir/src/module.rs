@@ -53,6 +53,16 @@ impl Module {
         self.graphs.push(graph)
     }
 
+    /// Adds copies of all the graphs of `other`, and returns the id of its main one here.
+    pub fn append(&mut self, other: &Module) -> GraphId {
+        let first = self.graphs.next_key();
+        for mut graph in other.graphs.values().cloned() {
+            graph.renumber_regions(|region| GraphId::new(first.index() + region.index()));
+            self.graphs.push(graph);
+        }
+        first
+    }
+
     pub fn main(&self) -> &Graph {
         &self[GraphId::MAIN]
     }

@@ -8,7 +8,7 @@ use inseam_ir::{GraphId, Module, Name, Tensor, TensorType};
 use inseam_ops::Dialect;
 
 use crate::baseline::Call;
-use crate::difference::peak;
+use crate::difference::{Tolerance, peak};
 use crate::interface::Binding;
 use crate::sample::check_size;
 use crate::{Baseline, Difference, Unchecked};
@@ -73,14 +73,35 @@ impl Baseline {
         self.judge(Replay::new(self, candidate, dialect, Some(initial.clone())))
     }
 
+    /// How far `candidate` is from the original over all calls. Only what no number measures is a mismatch.
+    pub fn measure(&self, candidate: &Module, dialect: &dyn Dialect) -> Comparison {
+        let mut lenient = self.clone();
+        lenient.tolerance = Tolerance::Unlimited;
+        lenient.compare(candidate, dialect)
+    }
+
+    /// Makes the recorded calls of a function that stands for an original with one entry point.
+    pub fn compare_calls(
+        &self,
+        mut candidate: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, inseam_eval::Error>,
+    ) -> Comparison {
+        self.judge_calls(|call| Ok(candidate(&call.inputs)?))
+    }
+
     fn judge(&self, replay: Result<Replay<'_>, String>) -> Comparison {
-        let mut comparison = Comparison::default();
         let mut replay = match replay {
             Ok(replay) => replay,
-            Err(change) => return Comparison { mismatch: Some(Mismatch::Interface(change)), ..comparison },
+            Err(change) => return Comparison { mismatch: Some(Mismatch::Interface(change)), ..Comparison::default() },
         };
+        let comparison =
+            self.judge_calls(|call| replay.run(call, |interpreter, graph, inputs| interpreter.run(graph, inputs)));
+        Comparison { graphs_run: replay.interpreter.graphs_run(), ..comparison }
+    }
+
+    fn judge_calls(&self, mut run: impl FnMut(&Call) -> Result<Vec<Tensor>, Unchecked>) -> Comparison {
+        let mut comparison = Comparison::default();
         for (number, call) in (1..).zip(&self.calls) {
-            match replay.run(call, |interpreter, graph, inputs| interpreter.run(graph, inputs)) {
+            match run(call) {
                 Ok(outputs) => self.judge_call(number, call, &outputs, &mut comparison),
                 Err(reason) => comparison.mismatch = Some(Mismatch::Fails { call: number, reason }),
             }
@@ -88,7 +109,6 @@ impl Baseline {
                 break;
             }
         }
-        comparison.graphs_run = replay.interpreter.graphs_run();
         comparison
     }
 

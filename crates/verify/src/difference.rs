@@ -89,12 +89,15 @@ pub(crate) enum Tolerance {
     Rounding,
     /// This share of a float's peak, or of a quantized type's span, though never less than one step.
     Share(f64),
+    /// Any difference that can be measured.
+    Unlimited,
 }
 
 impl Tolerance {
     pub fn allows(self, difference: &Difference, expected: &Tensor) -> bool {
         let span = expected.dtype().bounds().map_or(0.0, |(low, high)| high as f64 - low as f64);
         let (share, steps) = match self {
+            Tolerance::Unlimited => return difference.fault.is_none(),
             Tolerance::Exact => (0.0, 0),
             Tolerance::Rounding => (DEFAULT_TOLERANCE.max(2.0 * epsilon(expected.dtype())), 1),
             Tolerance::Share(share) => (share, ((share * span.min(f64::from(u16::MAX))) as u64).max(1)),

@@ -1,6 +1,9 @@
 mod convert;
+mod extract;
+mod quantize;
 mod rules;
 mod run;
+mod split;
 mod targets;
 mod verify;
 
@@ -10,6 +13,9 @@ use crate::report::Report;
 pub enum Command {
     Verify(verify::Args),
     Run(run::Args),
+    Extract(extract::Args),
+    Split(split::Args),
+    Quantize(quantize::Args),
     Convert(convert::Args),
     Targets(targets::Args),
     Rules(rules::Args),
@@ -20,6 +26,9 @@ impl Command {
         match self {
             Command::Verify(args) => verify::run(args),
             Command::Run(args) => run::run(args),
+            Command::Extract(args) => extract::run(args),
+            Command::Split(args) => split::run(args),
+            Command::Quantize(args) => quantize::run(args),
             Command::Convert(args) => convert::run(args),
             Command::Targets(args) => targets::run(args),
             Command::Rules(args) => rules::run(args),

@@ -1,7 +1,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use inseam::{Array, Model, Result, RunOptions, check_destination};
+use inseam::{Array, Chain, Model, Result, RunOptions, check_destination};
 use serde::Serialize;
 
 use crate::flags::InputFlags;
@@ -10,6 +10,7 @@ use crate::report::{Report, table};
 const EXAMPLES: &str = "\
 Examples:
   inseam run model.tflite
+  inseam run parts --repeat 3
   inseam run model.tflite --inputs sample.npz -o outputs.npz
   inseam run model.tflite --shape image=1x224x224x3 --repeat 20 --threads 1";
 
@@ -17,7 +18,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The model to run
+    /// The model to run, or a folder that `split` wrote
     model: PathBuf,
 
     /// Write the outputs of the last call as NumPy arrays, in the model's order
@@ -56,12 +57,17 @@ struct Statistics<'a> {
 }
 
 pub fn run(args: Args) -> Result<Report> {
-    let model = Model::open(&args.model)?;
+    let chain = Chain::is_at(&args.model).then(|| Chain::open(&args.model)).transpose()?;
     if let Some(output) = &args.output {
-        check_destination(output, [&*args.model].into_iter().chain(args.inputs.file()))?;
+        let parts = chain.iter().flat_map(Chain::files).map(|file| args.model.join(file));
+        check_destination(output, parts.chain([args.model.clone()]).chain(args.inputs.file().map(PathBuf::from)))?;
     }
     let options = RunOptions::new().inputs(args.inputs.load()?).repeat(args.repeat.get());
-    let run = model.run(&args.signature.into_iter().fold(options, RunOptions::signature))?;
+    let options = args.signature.into_iter().fold(options, RunOptions::signature);
+    let run = match chain {
+        Some(chain) => chain.run(&options)?,
+        None => Model::open(&args.model)?.run(&options)?,
+    };
     if let Some(output) = &args.output {
         run.outputs.save(output)?;
     }
