@@ -54,9 +54,10 @@ impl Error {
 
     /// `verb` completes "cannot … PATH".
     pub(crate) fn io(verb: &str, path: &Path, error: &io::Error) -> Error {
+        let kind = if error.kind() == io::ErrorKind::Unsupported { ErrorKind::Unsupported } else { ErrorKind::Io };
         let cause = error.to_string();
-        let cause = cause.split(" (os error").next().unwrap_or_default().to_lowercase();
-        Error::new(ErrorKind::Io, format!("cannot {verb} {}: {cause}", path.display()))
+        let cause = cause.split_once(" (os error").map_or(cause.clone(), |(words, _)| words.to_lowercase());
+        Error::new(kind, format!("cannot {verb} {}: {cause}", path.display()))
     }
 
     /// Says which file the message is about.

@@ -14,10 +14,22 @@ pub(crate) struct Format {
     pub dialect: &'static dyn Dialect,
     recognises: fn(&[u8]) -> bool,
     pub read: fn(Bytes) -> Result<Module>,
+    /// Fails with `Unsupported` if the format cannot hold the model.
     pub write: fn(&Module, &mut dyn io::Write) -> io::Result<()>,
 }
 
-pub(crate) static FORMATS: &[Format] = &[];
+pub(crate) static FORMATS: &[Format] = &[Format {
+    name: "tflite",
+    dialect: &inseam_tflite::Tflite,
+    recognises: inseam_tflite::is_tflite,
+    read: |bytes| inseam_tflite::read(bytes).map_err(Error::file),
+    write: |module, mut out| {
+        inseam_tflite::write(module, &mut out).map_err(|error| match error {
+            inseam_tflite::Error::Io(error) => error,
+            other => io::Error::new(io::ErrorKind::Unsupported, other),
+        })
+    },
+}];
 
 /// A file with one of these would be taken for another format than the one that it has.
 const MISLEADING_EXTENSIONS: [&str; 8] = ["onnx", "ort", "mlir", "pb", "pt", "pte", "npz", "task"];

@@ -5,7 +5,7 @@ use inseam_ir::{Bytes, Module};
 use inseam_ops::Dialect;
 
 use crate::format::Format;
-use crate::{Error, ErrorKind, Result, check_destination, files, foreign};
+use crate::{Error, Result, check_destination, files, foreign};
 
 /// A model, with everything that its file holds. Cloning one shares its weights.
 #[derive(Clone)]
@@ -47,8 +47,7 @@ impl Model {
     /// The contents of the model's file, in its own format.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        (self.format.write)(&self.module, &mut bytes)
-            .map_err(|error| Error::new(ErrorKind::Unsupported, format!("cannot write the model: {error}")))?;
+        (self.format.write)(&self.module, &mut bytes).map_err(Error::unsupported)?;
         Ok(bytes)
     }
 
