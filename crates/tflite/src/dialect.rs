@@ -1,8 +1,9 @@
-use inseam_ir::{Graph, Node, TensorType};
-use inseam_ops::{Dialect, Lowering, Op, OpSchema, Operand, Result, Spelling, Val, require, unsupported};
+use inseam_ir::{Graph, Module, Node, TensorType};
+use inseam_ops::{Dialect, Lowering, Op, OpSchema, Operand, Result, Spelling, Val, Weights, require, unsupported};
 
 use crate::flat::UNKNOWN_FIELDS;
 use crate::ops::{self, Request, Usage};
+use crate::{metadata, trailer};
 
 /// The ops of TensorFlow Lite and LiteRT, as the runtime's builtin CPU kernels compute them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,5 +52,14 @@ impl Dialect for Tflite {
 
     fn first_release(&self, op: &str, version: u32) -> Option<[u32; 3]> {
         ops::named(op)?.versions.release(version)
+    }
+
+    fn weights(&self, node: &Node) -> Option<Weights> {
+        ops::int8_weights(node)
+    }
+
+    fn forget_interface(&self, module: &mut Module) {
+        metadata::forget_interface(&mut module.extra);
+        trailer::forget(&mut module.extra);
     }
 }

@@ -17,6 +17,7 @@ const MEMORY_PLAN: &str = "OfflineMemoryAllocation";
 const CONTROL_DEPENDENCIES: &str = "model_control_dependencies";
 const COMPRESSED_TENSORS: &str = "COMPRESSION_METADATA";
 const BUFFER_LOCATION: &str = "buffer_location";
+const INTERFACE: &str = "TFLITE_METADATA";
 const COMPILED_FOR_NPU: &str = "LiteRtStamp";
 
 /// In the `extra` of a module: what [`fingerprint`] gave when it was read.
@@ -56,6 +57,13 @@ fn read_lookups(data: &Bytes, buffer: &dyn Fn(i64) -> Result<Bytes>) -> Result<L
     };
     let graphs = Decoder::new(data).root(COMPRESSION)?.take_tables("subgraphs");
     graphs.into_iter().map(|mut graph| graph.take_tables("lut_tensors").into_iter().map(lookup).collect()).collect()
+}
+
+/// Drops the description of the inputs and outputs, which also lists the attached files.
+pub fn forget_interface(model: &mut Attrs) {
+    let mut entries = model.take_tables("metadata");
+    entries.retain(|entry| entry.str("name") != Some(INTERFACE));
+    model.put_tables("metadata", entries);
 }
 
 /// Lets the writer tell whether the graphs are still as they were read.

@@ -19,6 +19,10 @@ pub fn read(rest: Bytes, model: &mut Attrs) {
     }
 }
 
+pub fn forget(model: &mut Attrs) {
+    model.remove(TRAILER);
+}
+
 /// The parts to write after a model that is `start` bytes long.
 pub fn write(model: &Attrs, start: usize) -> Result<Vec<Bytes>> {
     let Some(trailer) = model.bytes(TRAILER) else { return Ok(Vec::new()) };

@@ -6,6 +6,7 @@ mod control;
 mod conv;
 mod convert;
 mod def;
+mod dynamic_range;
 mod generate;
 mod index;
 mod join;
@@ -28,6 +29,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub use def::{OpDef, Tag};
+pub use dynamic_range::int8_weights;
 pub use spelling::Request;
 pub use version::{Usage, parse_release};
 
