@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use inseam_ir::{Def, Graph, GraphId, Name, Node, NodeId, ValueId, stable_topological_order};
+use inseam_ir::{DType, Def, Graph, GraphId, Name, Node, NodeId, ValueId, stable_topological_order};
 use inseam_ops::{Dialect, Op, lower_node};
 
 use crate::rebuild::sole_op;
@@ -23,7 +23,8 @@ pub(crate) enum Access {
 impl Access {
     pub fn of(dialect: &dyn Dialect, graph: &Graph, id: NodeId) -> Access {
         let node = &graph[id];
-        if !node.has_effects && state_tensors(graph, node).next().is_none() {
+        let gives_resource = node.outputs.iter().any(|&value| graph[value].ty.dtype() == DType::Resource);
+        if !(node.has_effects || gives_resource || state_tensors(graph, node).next().is_some()) {
             return Access::Pure;
         }
         let variable = || match sole_op(dialect, graph, &graph[graph.producer(node.input(0)?)?])? {

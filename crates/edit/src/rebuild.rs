@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use inseam_ir::{Def, Graph, GraphId, Location, Module, Node, NodeId, TensorType, Value, ValueId};
-use inseam_ops::{Dialect, Op, Operand, SpelledOperand, lower_node};
+use inseam_ops::{Dialect, Fact, Op, Operand, SpelledOperand, lower};
 
 use crate::error::{Error, Result, fail};
 
@@ -72,7 +72,12 @@ pub(crate) fn like(other: &Value, def: Def) -> Value {
 
 /// The core op that a node stands for, if it is just one.
 pub(crate) fn sole_op(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> Option<Op> {
-    match lower_node(dialect, graph, node).ok()?.program.instrs() {
+    // Which op it is does not depend on a rank, but lowering needs one.
+    let ranked = |id: ValueId| graph[id].ty.with_dims(graph[id].ty.dims().to_vec());
+    let fact = |id: ValueId| Fact { ty: ranked(id), ..Fact::from(&graph[id]) };
+    let facts: Vec<Option<Fact>> = node.inputs.iter().map(|input| input.map(fact)).collect();
+    let declared: Vec<TensorType> = node.outputs.iter().map(|&id| ranked(id)).collect();
+    match lower(dialect, node, &facts, &declared).ok()?.program.instrs() {
         [only] => Some(only.op.clone()),
         _ => None,
     }
@@ -107,6 +112,9 @@ pub(crate) fn add_unary(
 
 /// Appends an op that passes `operand` on unchanged, for an output that needs a tensor of its own.
 pub(crate) fn add_copy(dialect: &dyn Dialect, graph: &mut Graph, operand: ValueId, result: Value) -> Result<ValueId> {
-    let op = Op::Reshape(TensorType::dims(&graph[operand].ty).to_vec());
+    if !graph[operand].ty.is_ranked() {
+        fail!("`{}` needs an op of its own, which cannot be made while its rank is unknown", result.name);
+    }
+    let op = Op::Reshape(graph[operand].ty.dims().to_vec());
     add_unary(dialect, graph, &op, operand, result, Location::default())
 }

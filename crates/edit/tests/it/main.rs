@@ -1,0 +1,8 @@
+mod effects;
+mod extract;
+mod models;
+mod quantize;
+mod round_trips;
+mod signatures;
+mod split;
+mod state;
