@@ -1,5 +1,6 @@
 mod costs;
 mod files;
 mod partitions;
+mod shipped;
 mod toy;
 mod verdicts;

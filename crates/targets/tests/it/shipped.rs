@@ -1,0 +1,94 @@
+//! The files in `targets/`.
+
+use std::path::{Path, PathBuf};
+
+use inseam_ir::DType::{F32, I8, I32};
+use inseam_ir::{Attrs, Element, Node, Tensor, TensorType};
+use inseam_targets::{Target, Verdict};
+use inseam_tflite::Tflite;
+
+use crate::toy::{Given, constant, input, one_op, op};
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../targets")
+}
+
+fn load(name: &str) -> Target {
+    Target::load(name, &|name| std::fs::read_to_string(folder().join(format!("{name}.toml"))).ok()).unwrap()
+}
+
+#[test]
+fn every_file_loads_validates_and_says_what_it_describes() {
+    let files: Vec<_> = std::fs::read_dir(folder()).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!files.is_empty());
+    for file in files {
+        let target = load(file.file_stem().unwrap().to_str().unwrap());
+        target.validate(&Tflite).unwrap();
+        let facts = [target.description(), target.runtime(), target.runtime_version(), target.cost_basis()];
+        assert!(facts.iter().all(|fact| !fact.is_empty()), "{}", target.name());
+    }
+}
+
+fn outcome(target: &Target, node: Node, operands: &[Given], shape: &[usize]) -> &'static str {
+    let element = match &operands[0] {
+        Given::Input(ty) => ty.element.clone(),
+        Given::Constant(tensor) => tensor.element().clone(),
+    };
+    let (graph, node) = one_op(node, operands, Some(TensorType::new(element, shape.iter().copied())));
+    match target.check(&Tflite, &graph, node) {
+        Verdict::Accepted | Verdict::Absorbed => "right",
+        Verdict::Refused(_) => "refused",
+        Verdict::Miscomputed(_) => "wrong",
+        Verdict::Fatal(_) => "fatal",
+    }
+}
+
+fn ints(shape: &[usize], values: &[i64]) -> Given {
+    Given::Constant(Tensor::from_ints(I32, shape.to_vec(), values))
+}
+
+/// Each outcome is what LiteRT 2.3.0 did with that op.
+#[test]
+fn the_gpu_file_agrees_with_the_runtime_on_broadcasts() {
+    let gpu = load("litert-gpu");
+    let (x, c) = (|shape: &[usize]| input(F32, shape), |shape: &[usize]| constant(F32, shape));
+    for (operands, shape, expected) in [
+        ([x(&[2, 3, 5]), x(&[5])], &[2, 3, 5][..], "right"),
+        ([x(&[2, 3, 5]), c(&[5])], &[2, 3, 5], "right"),
+        ([x(&[2, 3, 4, 5]), c(&[2, 3, 4, 5])], &[2, 3, 4, 5], "right"),
+        ([x(&[2, 3, 5]), c(&[2, 3, 5])], &[2, 3, 5], "wrong"),
+        ([x(&[5]), c(&[5])], &[5], "wrong"),
+        ([x(&[1, 3, 4, 5]), c(&[2, 1, 1, 1])], &[2, 3, 4, 5], "wrong"),
+        ([x(&[5]), x(&[])], &[5], "refused"),
+        ([input(I32, &[2, 3, 5]), constant(I32, &[2, 3, 5])], &[2, 3, 5], "right"),
+        ([constant(I32, &[2, 3, 5]), input(I32, &[2, 3, 5])], &[2, 3, 5], "wrong"),
+        ([input(I32, &[2, 3, 5]), constant(I32, &[5])], &[2, 3, 5], "wrong"),
+    ] {
+        assert_eq!(outcome(&gpu, op("SUB"), &operands, shape), expected, "{shape:?}");
+    }
+}
+
+#[test]
+fn the_gpu_file_agrees_with_the_runtime_on_other_ops() {
+    let gpu = load("litert-gpu");
+    let pad = |batch| {
+        let operands = [input(F32, &[batch, 3, 5]), ints(&[3, 2], &[0, 0, 1, 2, 0, 0])];
+        outcome(&gpu, op("PAD"), &operands, &[batch, 6, 5])
+    };
+    assert_eq!([pad(1), pad(2)], ["right", "wrong"]);
+    let transpose = |order| outcome(&gpu, op("TRANSPOSE"), &[input(F32, &[2, 3]), ints(&[2], order)], &[3, 2]);
+    assert_eq!([transpose(&[1, 0]), transpose(&[-1, -2])], ["right", "fatal"]);
+    let pointwise = |element: Element, stride: i64| {
+        let strides = Attrs::new().with("stride_w", stride).with("stride_h", stride);
+        let (operands, side) = ([input(element.clone(), &[1, 6, 6, 3]), constant(element, &[4, 1, 1, 3])], 6 / stride as usize);
+        outcome(&gpu, op("CONV_2D").with_attrs(strides), &operands, &[1, side, side, 4])
+    };
+    let int8 = || Element::quantized(I8, 0.5, 0);
+    assert_eq!([pointwise(F32.into(), 2), pointwise(int8(), 1), pointwise(int8(), 2)], ["right", "right", "wrong"]);
+}
+
+#[test]
+fn the_older_gpu_delegate_takes_no_integer_arithmetic() {
+    let add = |name| outcome(&load(name), op("ADD"), &[input(I32, &[4]), input(I32, &[4])], &[4]);
+    assert_eq!([add("litert-gpu"), add("tflite-gpu")], ["right", "refused"]);
+}
