@@ -80,7 +80,8 @@ fn the_gpu_file_agrees_with_the_runtime_on_other_ops() {
     assert_eq!([transpose(&[1, 0]), transpose(&[-1, -2])], ["right", "fatal"]);
     let pointwise = |element: Element, stride: i64| {
         let strides = Attrs::new().with("stride_w", stride).with("stride_h", stride);
-        let (operands, side) = ([input(element.clone(), &[1, 6, 6, 3]), constant(element, &[4, 1, 1, 3])], 6 / stride as usize);
+        let (operands, side) =
+            ([input(element.clone(), &[1, 6, 6, 3]), constant(element, &[4, 1, 1, 3])], 6 / stride as usize);
         outcome(&gpu, op("CONV_2D").with_attrs(strides), &operands, &[1, side, side, 4])
     };
     let int8 = || Element::quantized(I8, 0.5, 0);
