@@ -28,6 +28,8 @@ pub(crate) struct Example {
 #[derive(Clone, Debug)]
 pub(crate) enum Sample {
     Absent,
+    /// The same tensor as another name of the pattern.
+    Same(Name),
     /// A number or a list, typed as it would be in a replacement.
     Bare(Expr),
     /// `None` is a dynamic length.
@@ -69,7 +71,7 @@ impl Example {
         let (span, name) = (tokens.span(), Name::from(tokens.expect_kind(Token::Name, "a name of the pattern")?));
         let (owner, attr) = name.split_once('.').unwrap_or(("", &name));
         if let Some(&count) = names.operands.get(&name) {
-            let samples = read_samples(tokens, scope, count)?;
+            let samples = read_samples(tokens, names, scope, count)?;
             match self.operands.iter_mut().find(|(given, _)| *given == name) {
                 Some(entry) => entry.1 = samples,
                 None => self.operands.push((name, samples)),
@@ -108,10 +110,14 @@ impl Example {
     }
 }
 
-fn read_samples(tokens: &mut Tokens<'_>, scope: &Scope, count: Count) -> Parsed<Vec<Sample>> {
+fn read_samples(tokens: &mut Tokens<'_>, names: &Names<'_>, scope: &Scope, count: Count) -> Parsed<Vec<Sample>> {
     if count != Count::Any && tokens.accept("=") {
-        let value = read_numbers(tokens, scope)?;
-        return Ok(vec![Sample::Bare(value)]);
+        let is_same = names.operands.contains_key(tokens.peek());
+        return Ok(vec![if is_same {
+            Sample::Same(tokens.take().into())
+        } else {
+            Sample::Bare(read_numbers(tokens, scope)?)
+        }]);
     }
     tokens.expect(":")?;
     if count != Count::Any {

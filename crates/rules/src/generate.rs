@@ -86,6 +86,7 @@ impl Generator<'_> {
     fn operand(&mut self, pattern: &Pattern, sibling: Option<&Element>) -> Generated<Vec<Option<ValueId>>> {
         match &pattern.shape {
             Shape::Operand(name, count) => {
+                let name = &if let Some([Sample::Same(other)]) = self.samples(name) { other } else { name }.clone();
                 if !self.named.contains_key(name) {
                     let drafts = self.drafts(name, *count, sibling)?;
                     let values = drafts.into_iter().map(|draft| draft.map(|draft| self.add(name, draft)).transpose());
@@ -117,6 +118,7 @@ impl Generator<'_> {
     fn draft(&self, sample: &Sample, sibling: Option<&Element>) -> Generated<Option<Draft>> {
         let (element, dims, data) = match sample {
             Sample::Absent => return Ok(None),
+            Sample::Same(other) => return Err(format!("`{other}` must be given a type before another name")),
             Sample::Bare(expr) => return bare(self.evaluate(expr), sibling).map(Some),
             Sample::Typed { element, dims, data } => (element, dims, data),
         };

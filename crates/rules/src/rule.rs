@@ -75,6 +75,12 @@ impl Rule {
         self.source.place(&self.span)
     }
 
+    /// How many `fires` and how many `declines` examples it has.
+    pub fn example_counts(&self) -> (usize, usize) {
+        let firing = self.examples.iter().filter(|example| example.fires).count();
+        (firing, self.examples.len() - firing)
+    }
+
     /// The ops at which it can fire.
     pub fn roots(&self) -> BTreeSet<Name> {
         self.pattern.roots().into_iter().flat_map(|root| &root.ops).map(|form| form.op.clone()).collect()
