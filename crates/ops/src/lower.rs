@@ -88,6 +88,11 @@ impl<'a> Lowering<'a> {
         Some(&self.fact(position)?.ty).filter(|ty| ty.is_ranked()).ok_or(Undefined::NeedsShape)
     }
 
+    /// The element type of an input, whose rank may be unknown.
+    pub fn operand_element(&self, position: usize) -> Result<&'a Element> {
+        Ok(&self.fact(position)?.ty.element)
+    }
+
     /// An input as data.
     pub fn operand(&mut self, position: usize) -> Result<Val> {
         let ty = self.operand_type(position)?.clone();

@@ -18,7 +18,6 @@ const CONTROL_DEPENDENCIES: &str = "model_control_dependencies";
 const COMPRESSED_TENSORS: &str = "COMPRESSION_METADATA";
 const BUFFER_LOCATION: &str = "buffer_location";
 const INTERFACE: &str = "TFLITE_METADATA";
-const COMPILED_FOR_NPU: &str = "LiteRtStamp";
 
 /// In the `extra` of a module: what [`fingerprint`] gave when it was read.
 const FINGERPRINT: &str = "fingerprint";
@@ -107,7 +106,6 @@ pub fn write(
     for mut entry in entries {
         let data = entry.take_bytes("data").unwrap_or_default();
         let data = match entry.str("name").unwrap_or_default() {
-            COMPILED_FOR_NPU => return Err(unwritable!("it is compiled for an NPU, and holds positions in its file")),
             MEMORY_PLAN if changed => continue,
             MIN_RUNTIME_VERSION if changed => min_runtime_version(summary.codes, data),
             CONTROL_DEPENDENCIES if changed => control_dependencies(module),

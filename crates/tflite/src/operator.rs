@@ -6,6 +6,8 @@ use crate::error::{Result, damaged, unwritable};
 use crate::flat::{Take, UNKNOWN_FIELDS};
 use crate::ops::{self, CUSTOM_CODE, CUSTOM_OPTIONS, CUSTOM_PREFIX, OpDef};
 
+/// Runs code that was compiled for an NPU, which its options find by position in the file.
+const DISPATCH: &str = "custom.DISPATCH_OP";
 const UNKNOWN_PREFIX: &str = "builtin.";
 
 /// The last code that fits the field which old runtimes read.
@@ -91,6 +93,9 @@ fn read_options(node: &mut Node, def: &OpDef, table: &mut Attrs, graph_count: us
 
 /// The table of a node, without its code and its tensors.
 pub fn write(node: &Node) -> Result<Attrs> {
+    if &*node.op == DISPATCH {
+        return Err(unwritable!("it is compiled for an NPU, and holds positions in its file"));
+    }
     let mut table = node.extra.clone();
     let is_custom = node.op.starts_with(CUSTOM_PREFIX);
     let def = ops::named(&node.op).filter(|_| !is_custom);

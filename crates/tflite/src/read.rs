@@ -104,19 +104,14 @@ impl<'a> Reader<'a> {
     }
 
     fn graph(&mut self, mut table: Attrs, position: usize, lookups: &[(i64, Attrs)]) -> Result<Draft> {
-        let mut graph = Graph::new(table.take_text("name"));
+        let mut graph = Graph::new(if table.str("name") == Some("") { "".into() } else { table.take_text("name") });
         let (mut tensors, operators) = (table.take_tables("tensors"), table.take_tables("operators"));
         let (inputs, outputs) = (table.take_ints("inputs"), table.take_ints("outputs"));
         for (index, lookup) in lookups {
             pick(&tensors, *index, "tensor")?;
             tensors[*index as usize].set(storage::LOOKUP, lookup.clone());
         }
-        let mut roles = vec![Role::Other; tensors.len()];
-        let results = operators.iter().filter_map(|operator| operator.ints("outputs")).flatten();
-        for (&index, role) in inputs.iter().map(|i| (i, Role::Input)).chain(results.map(|i| (i, Role::Result))) {
-            pick(&tensors, index, "tensor")?;
-            roles[index as usize] = role;
-        }
+        let roles = roles(tensors.len(), &inputs, &operators);
         let ids = self.values(&mut graph, tensors, &roles)?;
         graph.set_inputs(pick_all(&ids, &inputs)?);
         graph.set_outputs(pick_all(&ids, &outputs)?);
@@ -170,6 +165,17 @@ impl<'a> Reader<'a> {
         node.has_effects |= reads_state;
         Ok(node)
     }
+}
+
+/// Indices that are out of range are reported where they are used.
+fn roles(count: usize, inputs: &[i64], operators: &[Attrs]) -> Vec<Role> {
+    let mut roles = vec![Role::Other; count];
+    let listed = |field, role| operators.iter().filter_map(move |op| Some((op.ints(field)?, role)));
+    let lists = listed("intermediates", Role::Intermediate).chain([(inputs, Role::Input)]);
+    for (indices, role) in lists.chain(listed("outputs", Role::Result)) {
+        indices.iter().filter(|&&index| (index as usize) < count).for_each(|&index| roles[index as usize] = role);
+    }
+    roles
 }
 
 fn pick<'a, T>(list: &'a [T], index: i64, what: &str) -> Result<&'a T> {

@@ -20,6 +20,8 @@ const COMPANION_FIELDS: [&str; 2] = ["scales", "zero_points"];
 pub enum Role {
     Input,
     Result,
+    /// Only there for its quantization.
+    Intermediate,
     Other,
 }
 
@@ -44,7 +46,7 @@ pub fn read(mut table: Attrs, data: Bytes, role: Role, marks_ranks: bool) -> Res
         _ if is_state => Def::State,
         _ if has_data || is_empty => Def::Constant(storage::constant(&table, dtype, data.clone())),
         Role::Input => Def::Input,
-        Role::Other => Def::Unbound,
+        Role::Intermediate | Role::Other => Def::Unbound,
     };
     let mut value = Value::new(name, TensorType::scalar(element(&table, dtype)), def);
     (value.ty, value.default_shape) = shape(&table, &value, marks_ranks);

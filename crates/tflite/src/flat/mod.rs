@@ -4,9 +4,11 @@
 
 mod decode;
 mod encode;
+mod flex;
 
 pub use decode::Decoder;
 pub use encode::Encoder;
+pub use flex::flex_numbers;
 use inseam_ir::{Attr, Attrs, Bytes};
 
 /// Holds, by slot number, the fields that a table has beyond its layout: their bytes, or `false` if they may point at

@@ -6,20 +6,28 @@ mod control;
 mod conv;
 mod convert;
 mod def;
+mod detection;
 mod dynamic_range;
 mod generate;
 mod index;
 mod join;
+mod lstm;
 mod matmul;
 mod meaning;
 mod normalize;
 mod opaque;
 mod pad;
 mod pool;
+mod recurrent;
 mod reduce;
 mod reshape;
+mod routine;
+mod sets;
+mod signal;
 mod slice;
 mod spelling;
+mod stablehlo;
+mod suppression;
 mod unary;
 mod version;
 mod weights;
@@ -72,6 +80,13 @@ const FAMILIES: &[fn() -> Vec<OpDef>] = &[
     conv::ops,
     pool::ops,
     control::ops,
+    recurrent::ops,
+    lstm::ops,
+    sets::ops,
+    signal::ops,
+    suppression::ops,
+    detection::ops,
+    stablehlo::ops,
     opaque::ops,
 ];
 

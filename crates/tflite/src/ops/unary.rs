@@ -23,7 +23,7 @@ fn arithmetic() -> Vec<OpDef> {
             typed(4, "2.6", &[I16]),
             typed(2, "2.4", &[I8, U8]),
         ]),
-        unary(59, "NEG", "1.9", Unary::Neg, Types(&[F32, F16, I32, I64], &[])).tag(42),
+        unary(59, "NEG", "1.9", Unary::Neg, Types(&[F32, F16, I32, I64], &[])).tag(42).means(negate),
         unary(158, "SIGN", "2.11", Unary::Sign, Types(&[F32, F64, I32], &[])).tag(123).versions([typed(
             2,
             "2.12",
@@ -104,4 +104,12 @@ pub fn fraction(dtype: DType) -> Element {
 fn hard_swish_scales_fit(r: &Request<'_>) -> bool {
     let scales = r.x().element.per_tensor().zip(r.y().element.per_tensor());
     scales.is_none_or(|((input, _), (output, _))| input / 128.0 < output)
+}
+
+/// The kernel pays no heed to scales and zero points.
+fn negate(cx: &mut Lowering<'_>) -> Result<Val> {
+    let x = cx.operand(0)?;
+    let stored = cx.relabel_as(x, &cx.ty(x).dtype().into())?;
+    let (y, element) = (cx.unary(Unary::Neg, stored)?, cx.result_element(x));
+    cx.relabel_as(y, &element)
 }

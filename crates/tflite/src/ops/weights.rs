@@ -45,21 +45,24 @@ fn agrees(bias: &Element, sums: &Element) -> bool {
     close && own.scales.len() == expected.scales.len() && is_symmetric(bias)
 }
 
-/// Applies a convolution or a matrix product with the bias at `position`, if there is one, and the fused activation.
-pub fn weighted(cx: &mut Lowering<'_>, op: Op, x: Val, weights: Val, position: usize) -> Result<Val> {
-    let mut operands = vec![x, weights];
-    if let Some(given) = cx.optional(position)? {
-        let length = Dim::product(cx.ty(given).dims());
-        let mut bias = cx.reshape(given, [length.clone()])?;
-        if let Some(sums) = sum_element(cx.ty(bias).dtype(), &cx.element(x), &cx.element(weights))
-            && !agrees(&cx.element(bias), &sums)
-        {
+/// The bias at `position`, if there is one, as a list in the scales that the kernel takes it to have.
+pub fn summed_bias(cx: &mut Lowering<'_>, x: Val, weights: Val, position: usize) -> Result<Option<Val>> {
+    let Some(given) = cx.optional(position)? else { return Ok(None) };
+    let length = Dim::product(cx.ty(given).dims());
+    let bias = cx.reshape(given, [length.clone()])?;
+    match sum_element(cx.ty(bias).dtype(), &cx.element(x), &cx.element(weights)) {
+        Some(sums) if !agrees(&cx.element(bias), &sums) => {
             let count = sums.quantization.as_ref().map_or(1, |q| q.scales.len());
             require!(sums.dtype.is_integer() && (count == 1 || length.is(count as i64)), "its bias does not fit");
-            bias = cx.relabel_as(bias, &sums)?;
+            cx.relabel_as(bias, &sums).map(Some)
         }
-        operands.push(bias);
+        _ => Ok(Some(bias)),
     }
+}
+
+/// Applies a convolution or a matrix product with the bias at `position`, if there is one, and the fused activation.
+pub fn weighted(cx: &mut Lowering<'_>, op: Op, x: Val, weights: Val, position: usize) -> Result<Val> {
+    let operands: Vec<Val> = [x, weights].into_iter().chain(summed_bias(cx, x, weights, position)?).collect();
     let element = cx.result_element(x);
     let y = cx.emit_as(op, &operands, element)?;
     cx.activate(y)
