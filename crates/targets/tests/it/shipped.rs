@@ -93,3 +93,40 @@ fn the_older_gpu_delegate_takes_no_integer_arithmetic() {
     let add = |name| outcome(&load(name), op("ADD"), &[input(I32, &[4]), input(I32, &[4])], &[4]);
     assert_eq!([add("litert-gpu"), add("tflite-gpu")], ["right", "refused"]);
 }
+
+/// The outcomes on XNNPACK in LiteRT 2.3.0, and on the Ethos-U55 and U85 in Vela 5.2.0.
+fn cpu_and_npu_outcomes(node: &Node, operands: &[Given], shape: &[usize]) -> [&'static str; 3] {
+    ["xnnpack", "ethos-u55", "ethos-u85"].map(|name| outcome(&load(name), node.clone(), operands, shape))
+}
+
+fn int8(shape: &[usize]) -> Given {
+    input(Element::quantized(I8, 0.5, 0), shape)
+}
+
+#[test]
+fn the_cpu_and_npu_files_agree_with_the_runtimes_on_arithmetic() {
+    let add = |operands: [Given; 2], shape| cpu_and_npu_outcomes(&op("ADD"), &operands, shape);
+    assert_eq!(add([input(F32, &[4]), input(F32, &[4])], &[4]), ["right", "refused", "refused"]);
+    assert_eq!(add([input(I32, &[4]), input(I32, &[4])], &[4]), ["refused", "right", "right"]);
+    assert_eq!(add([int8(&[4]), int8(&[])], &[4]), ["right", "refused", "refused"]);
+    assert_eq!(add([int8(&[4]), constant(Element::quantized(I8, 1e-6, 0), &[])], &[4]), ["refused", "right", "right"]);
+    let mean = |shape: &[usize], result| cpu_and_npu_outcomes(&op("MEAN"), &[int8(shape), ints(&[1], &[-1])], result);
+    assert_eq!(mean(&[1, 4, 4, 8], &[1, 4, 4]), ["right", "refused", "refused"]);
+    assert_eq!(mean(&[1, 16, 8], &[1, 16]), ["right"; 3]);
+}
+
+#[test]
+fn the_cpu_and_npu_files_agree_with_the_runtimes_on_data_movement() {
+    let concatenation = |count| cpu_and_npu_outcomes(&op("CONCATENATION"), &vec![int8(&[1, 8]); count], &[count, 8]);
+    assert_eq!([concatenation(5), concatenation(6)], [["right"; 3], ["refused", "right", "right"]]);
+    let unpack = |shape: &[usize]| cpu_and_npu_outcomes(&op("UNPACK"), &[int8(shape)], &shape[1..]);
+    assert_eq!(unpack(&[3, 2, 3, 4, 4]), ["refused", "fatal", "right"]);
+    assert_eq!(unpack(&[3, 1, 3, 4, 4]), ["refused", "right", "right"]);
+    let step = |strides, shape| {
+        let operands = [int8(&[4, 8]), ints(&[2], &[0, 0]), ints(&[2], &[4, 8]), ints(&[2], strides)];
+        cpu_and_npu_outcomes(&op("STRIDED_SLICE"), &operands, shape)
+    };
+    assert_eq!(step(&[1, 1], &[4, 8]), ["right"; 3]);
+    assert_eq!(step(&[2, 1], &[2, 8]), ["refused", "right", "right"]);
+    assert_eq!(step(&[1, 2], &[4, 4]), ["refused"; 3]);
+}
