@@ -1,0 +1,64 @@
+//! `targets` and `rules`.
+
+use crate::desk::Desk;
+
+const TARGET: &str = "format = 1\nextends = \"litert-gpu\"\ndescription = \"Our kiosk\"\n";
+
+fn rule_file(replacement: &str) -> String {
+    let rule = "alternative exact my-sum \"A difference from a negation is a sum.\"\n  match SUB(x, NEG(y))";
+    format!("format 1\ndialect tflite\n\n{rule}\n  when dtype(x) == float32\n  into {replacement}\n")
+}
+
+#[test]
+fn every_built_in_target_is_listed_and_can_be_shown() {
+    let desk = Desk::new();
+    let listed = desk.json("targets list", 0);
+    let names: Vec<&str> = listed["targets"].as_array().unwrap().iter().map(|t| t["name"].as_str().unwrap()).collect();
+    assert!(names.contains(&"litert-gpu"), "{names:?}");
+    for name in names {
+        assert!(desk.output(&format!("targets show {}", name.to_uppercase()), 0).starts_with(&format!("{name}: ")));
+    }
+}
+
+#[test]
+fn a_target_file_is_read_however_it_was_saved() {
+    let desk = Desk::new();
+    let windows = format!("\u{feff}{}", TARGET.replace('\n', "\r\n"));
+    let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for contents in [TARGET.as_bytes(), windows.as_bytes(), &wide] {
+        desk.put("kiosk.toml", contents);
+        assert!(desk.output("targets show kiosk.toml", 0).starts_with("kiosk: Our kiosk\n"));
+    }
+}
+
+#[test]
+fn a_bad_target_is_refused() {
+    let desk = Desk::new();
+    desk.refuses("targets show litert_gpu", 2, "did you mean `litert-gpu`?");
+    desk.refuses("targets show missing.toml", 4, "cannot read missing.toml");
+    desk.refuses("targets show model.tflite", 2, "model.tflite: the file is not UTF-8 text");
+    desk.put("typo.toml", format!("{TARGET}[[accept]]\nops = [\"SOFTMAXX\"]\n"));
+    desk.refuses("targets show typo.toml", 2, "typo.toml:5");
+}
+
+#[test]
+fn a_rule_of_the_users_is_listed_and_checked() {
+    let desk = Desk::new();
+    desk.put("my.rules", rule_file("ADD(x, y)"));
+    let listed = desk.json("rules list my.rules", 0);
+    assert_eq!(listed["rules"].as_array().unwrap().last().unwrap()["place"], "my.rules:4");
+    assert!(desk.output("rules check my.rules", 0).ends_with("1 passed, 0 failed\n"));
+    desk.put("my.rules", rule_file("SUB(x, y)"));
+    assert!(desk.output("rules check my.rules", 1).ends_with("0 passed, 1 failed\n"));
+}
+
+#[test]
+fn a_bad_rule_file_or_name_is_refused() {
+    let desk = Desk::new();
+    desk.put("my.rules", rule_file("ADD(x, y)"));
+    desk.refuses("rules check my.rules --only my-sun", 2, "did you mean `my-sum`?");
+    desk.put("my.rules", rule_file("ADD(x, z)"));
+    desk.refuses("rules check my.rules", 2, "my.rules:7:15");
+    desk.put("my.rules", rule_file("ADD(x, y)").replace("tflite", "tflight"));
+    desk.refuses("rules list my.rules", 2, "these rules are for `tflight`");
+}

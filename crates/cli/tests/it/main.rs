@@ -1,0 +1,5 @@
+mod bad_input;
+mod data_files;
+mod desk;
+mod running;
+mod verifying;
