@@ -15,9 +15,6 @@ fn main() -> io::Result<()> {
 
 /// The source of a slice with the stem and the text of each file, in order of name.
 fn table(root: &Path, folder: &str, extension: &str) -> io::Result<String> {
-    if !root.join(folder).exists() {
-        return Ok("&[]".into());
-    }
     let mut paths = fs::read_dir(root.join(folder))?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|own| own == extension));
     paths.sort();
