@@ -103,6 +103,9 @@ impl Model {
         // The file rounds the scales, so it is the file that is measured.
         let file = self.with_module(module).to_bytes()?;
         let (bytes_before, bytes) = (self.to_bytes()?.len(), file.len());
+        if done.ops > 0 && bytes >= bytes_before {
+            notes.push("the file is no smaller: scales take room, and other ops may still need the floats".into());
+        }
         let model = self.with_module(Model::from_bytes(file)?.module);
         let is_measured = done.ops > 0 && !options.skip_measuring;
         let drift = if is_measured { self.drift_to(&model, &settings, &mut notes)? } else { None };
