@@ -20,6 +20,11 @@ pub trait Dialect: Send + Sync {
     /// Each single native op that computes `op` and that the format's own runtime can run, the most usual first.
     fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling>;
 
+    /// The same native op with a clamp of its result built in, if the format has that.
+    fn fuse_clamp(&self, _spelling: &Spelling, _low: f32, _high: f32) -> Option<Spelling> {
+        None
+    }
+
     /// The lowest version of its op that can express the node.
     fn required_version(&self, graph: &Graph, node: &Node) -> u32;
 

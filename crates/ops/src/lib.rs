@@ -20,4 +20,4 @@ pub use infer::{broadcast_dims, normalize_axis};
 pub use lower::{Fact, Known, Lowered, Lowering, lower, lower_node};
 pub use op::*;
 pub use program::{Instr, Program, Source, Val};
-pub use work::Work;
+pub use work::{Work, working_dtype};

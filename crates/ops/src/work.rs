@@ -1,6 +1,6 @@
 use std::ops::AddAssign;
 
-use inseam_ir::{Dim, TensorType};
+use inseam_ir::{DType, Dim, Graph, Node, TensorType};
 
 use crate::{Binary, Instr, Op, Program, Unary};
 
@@ -21,6 +21,13 @@ const TRANSCENDENTAL: f64 = 8.0;
 /// Lengths that are not fixed count as 1.
 fn count(dims: &[Dim]) -> f64 {
     dims.iter().map(|dim| dim.fixed().unwrap_or(1) as f64).product()
+}
+
+/// The type by which a node's work is priced: that of the largest tensor that it computes on.
+pub fn working_dtype(graph: &Graph, node: &Node) -> DType {
+    let tensors = node.reads().filter(|&value| !graph.is_constant(value)).chain(node.outputs.iter().copied());
+    let largest = tensors.map(|value| &graph[value].ty).max_by(|a, b| count(a.dims()).total_cmp(&count(b.dims())));
+    largest.map_or(DType::F32, TensorType::dtype)
 }
 
 impl Work {

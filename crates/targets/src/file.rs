@@ -7,7 +7,7 @@ use toml::Spanned;
 
 use crate::error::{Lines, Result};
 use crate::partition::{Absorb, Keep};
-use crate::{Precision, RefusalKind};
+use crate::{Objective, Precision, RefusalKind};
 
 const FORMAT: u32 = 1;
 
@@ -27,6 +27,7 @@ pub struct File {
     pub runtime_version: Option<String>,
     pub measured: Option<bool>,
     pub precision: Option<Precision>,
+    pub objective: Option<Objective>,
     pub static_shapes: Option<bool>,
     pub pinned_axes: Option<usize>,
     #[serde(default)]

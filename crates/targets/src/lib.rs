@@ -20,5 +20,5 @@ mod verdict;
 pub use check::{Placed, Placement};
 pub use error::{Place, TargetError};
 pub use partition::{Step, Taken};
-pub use target::{Precision, Target};
+pub use target::{Objective, Precision, Target};
 pub use verdict::{Refusal, RefusalKind, Verdict};

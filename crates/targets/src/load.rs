@@ -149,6 +149,7 @@ impl Layer<'_> {
         set(&mut target.runtime_version, file.runtime_version.as_ref());
         set(&mut target.measured, file.measured.as_ref());
         set(&mut target.precision, file.precision.as_ref());
+        set(&mut target.objective, file.objective.as_ref());
         set(&mut target.static_shapes, file.static_shapes.as_ref());
         set(&mut target.pinned_axes, file.pinned_axes.as_ref());
         set(&mut target.policy.keep, file.partition.keep.as_ref());

@@ -24,6 +24,7 @@ pub struct Target {
     pub(crate) runtime_version: String,
     pub(crate) measured: bool,
     pub(crate) precision: Precision,
+    pub(crate) objective: Objective,
     pub(crate) static_shapes: bool,
     /// How many leading axes the runtime fixes at their stored length.
     pub(crate) pinned_axes: usize,
@@ -49,6 +50,17 @@ pub enum Precision {
     Integer,
 }
 
+/// What a plan minimises, once the model loads and computes rightly.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Objective {
+    /// The estimated time of one call.
+    #[default]
+    Latency,
+    /// The number of ops on the CPU, and then the time.
+    Placement,
+}
+
 impl Precision {
     /// As target files spell it.
     pub fn name(self) -> &'static str {
@@ -71,6 +83,7 @@ impl Target {
             runtime_version: String::new(),
             measured: false,
             precision: Precision::default(),
+            objective: Objective::default(),
             static_shapes: false,
             pinned_axes: usize::MAX,
             policy: Policy::default(),
@@ -127,6 +140,11 @@ impl Target {
 
     pub fn precision(&self) -> Precision {
         self.precision
+    }
+
+    /// What a plan for this target minimises, unless the user says otherwise.
+    pub fn objective(&self) -> Objective {
+        self.objective
     }
 
     pub fn needs_static_shapes(&self) -> bool {

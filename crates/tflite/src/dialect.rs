@@ -1,5 +1,7 @@
 use inseam_ir::{Graph, Module, Node, TensorType};
-use inseam_ops::{Dialect, Lowering, Op, OpSchema, Operand, Result, Spelling, Val, Weights, require, unsupported};
+use inseam_ops::{
+    Dialect, Lowering, Op, OpSchema, Operand, Result, Spelling, Unary, Val, Weights, require, unsupported,
+};
 
 use crate::flat::UNKNOWN_FIELDS;
 use crate::ops::{self, Request, Usage};
@@ -44,6 +46,14 @@ impl Dialect for Tflite {
             return Vec::new();
         }
         ops::all().iter().filter_map(|def| def.spelling.as_ref()?(&request)?.named(def.name)).collect()
+    }
+
+    fn fuse_clamp(&self, spelling: &Spelling, low: f32, high: f32) -> Option<Spelling> {
+        const OPTION: &str = "fused_activation_function";
+        ops::named(&spelling.op)?.defaults.get(OPTION)?;
+        let is_it = |name: &&str| ops::clamp_named(name) == Some(Unary::Clamp { low, high });
+        let activation = ["RELU", "RELU6", "RELU_N1_TO_1"].into_iter().find(is_it)?;
+        Some(Spelling { attrs: spelling.attrs.clone().with(OPTION, activation), ..spelling.clone() })
     }
 
     fn required_version(&self, graph: &Graph, node: &Node) -> u32 {

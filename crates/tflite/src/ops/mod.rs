@@ -33,6 +33,7 @@ mod version;
 mod weights;
 mod window;
 
+pub use self::meaning::clamp_named;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
