@@ -1,1 +1,40 @@
 //! The simplifier and the legalizers of inseam.
+//!
+//! Both work on core ops, so they serve every format. All that they change goes through a [`Rewriter`] as patches.
+
+mod control;
+mod core;
+mod inline;
+mod legalize;
+mod ranges;
+mod rewriter;
+mod shapes;
+mod simplify;
+
+pub use control::unroll_loops;
+pub use legalize::{alternatives, expand_stateful, restated_versions};
+pub use ranges::Interval;
+pub use rewriter::{Check, Dropped, Journal, Record, RewriteKey, Rewriter, Settings};
+pub use shapes::{ShapeError, infer_shapes};
+pub use simplify::simplify;
+
+/// The rewrites that are written in Rust, with what each does. Like rules, they can be skipped by name.
+pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
+    (simplify::FOLD_CONSTANTS, "Evaluates ops whose results are known in advance"),
+    (simplify::FOLD_SHAPES, "Gives a reshape its shape as a constant"),
+    (simplify::MERGE_DUPLICATES, "Computes equal ops once"),
+    (simplify::DROP_IDLE, "Removes quantized ops that give back their input, or a constant, on all 256 inputs"),
+    (simplify::COMPOSE_MOVEMENT, "Turns a chain of reshapes, transposes, slices and joins into a shorter one"),
+    (simplify::PUSH_TRANSPOSES, "Changes the layout of the ops between transposes so that those cancel"),
+    (control::INLINE_BRANCH, "Replaces a branch on a known condition with the side that is taken"),
+    (control::UNROLL_LOOP, "Replaces a loop of known count with copies of its body"),
+    (legalize::RESTATE_VERSION, "Gives an op the lowest version that expresses it"),
+    (legalize::RESPELL, "Uses another op of the same meaning"),
+    (legalize::MOVE_DATA, "Moves data with the ops that the target has"),
+    (legalize::REDUCE_RANK, "Merges axes that move together"),
+    (legalize::NARROW_TYPES, "Computes in a narrower type that holds every value"),
+    (legalize::EXPAND, "Writes an op in terms of simpler ones"),
+    (legalize::SPLIT, "Cuts an op that exceeds a limit into parts that fit"),
+    (legalize::CLOSE_ISLAND, "Computes a float stretch of a quantized graph in integers"),
+    (legalize::DEQUANTIZE, "Computes a quantized op in floats"),
+];

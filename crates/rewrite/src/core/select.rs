@@ -1,0 +1,242 @@
+//! Chooses the native op for each core op.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Add;
+
+use inseam_ir::{Graph, Node, NodeId, Region, TensorType, ValueId};
+use inseam_ops::{Binary, Dialect, Op, Operand, Program, SpelledOperand, Spelling, Unary, Val, Work};
+use inseam_targets::{Target, Verdict};
+
+use super::is_lossless;
+use crate::Settings;
+
+/// What becomes one native op: a core op, with the clamp after it if the format may fuse that.
+#[derive(Clone, Debug)]
+pub(crate) struct Unit {
+    pub op: Op,
+    pub operands: Vec<Val>,
+    pub results: Vec<Val>,
+    pub clamp: Option<(f32, f32)>,
+    /// A reshape or a lossless cast, which a neighbour's may cancel.
+    pub is_glue: bool,
+}
+
+/// Compared field by field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub(crate) struct Price {
+    /// Ops that cannot be written, or that the target would get wrong.
+    pub faults: usize,
+    pub refused: usize,
+    pub microseconds: f64,
+}
+
+impl Price {
+    const IMPOSSIBLE: Price = Price { faults: 1, refused: 1, microseconds: 0.0 };
+
+    pub fn is_accepted(self) -> bool {
+        self.faults == 0 && self.refused == 0
+    }
+}
+
+impl Add for Price {
+    type Output = Price;
+
+    fn add(self, other: Price) -> Price {
+        let microseconds = self.microseconds + other.microseconds;
+        Price { faults: self.faults + other.faults, refused: self.refused + other.refused, microseconds }
+    }
+}
+
+pub(crate) fn units(program: &Program) -> Vec<Unit> {
+    let mut reads: HashMap<Val, usize> = HashMap::new();
+    for &val in program.instrs().iter().flat_map(|instr| &instr.operands).chain(&program.outputs) {
+        *reads.entry(val).or_default() += 1;
+    }
+    let (mut units, mut open): (Vec<Unit>, HashMap<Val, usize>) = Default::default();
+    for instr in program.instrs() {
+        if let Op::Unary(Unary::Clamp { low, high }) = instr.op
+            && program.ty(instr.operands[0]) == program.ty(instr.results[0])
+            && let Some(producer) = open.remove(&instr.operands[0])
+        {
+            (units[producer].clamp, units[producer].results) = (Some((low, high)), instr.results.clone());
+            continue;
+        }
+        let can_fuse = matches!(
+            instr.op,
+            Op::Conv { .. }
+                | Op::ConvTranspose { .. }
+                | Op::MatMul { .. }
+                | Op::Pool { .. }
+                | Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div)
+        );
+        if can_fuse && reads.get(&instr.results[0]) == Some(&1) {
+            open.insert(instr.results[0], units.len());
+        }
+        let is_glue = matches!(instr.op, Op::Reshape(_)) || is_lossless(program, instr);
+        units.push(Unit {
+            op: instr.op.clone(),
+            operands: instr.operands.clone(),
+            results: instr.results.clone(),
+            clamp: None,
+            is_glue,
+        });
+    }
+    units
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Selector<'a> {
+    pub settings: Settings<'a>,
+    /// Without one, the most usual spelling is taken.
+    pub target: Option<&'a Target>,
+}
+
+impl<'a> Selector<'a> {
+    pub fn new(settings: Settings<'a>, target: Option<&'a Target>) -> Selector<'a> {
+        Selector { settings, target }
+    }
+
+    pub fn price(&self, program: &Program, unit: &Unit) -> Price {
+        self.choose(program, unit).map_or(Price::IMPOSSIBLE, |(price, _)| price)
+    }
+
+    /// The program as the body of a patch for `region`.
+    pub fn emit(&self, program: &Program, host: &Graph, region: &Region) -> Option<Graph> {
+        let mut body = region.empty_body(host);
+        let outputs = self.emit_into(program, &mut body)?;
+        finish_body(self.settings.dialect, body, outputs, host, region)
+    }
+
+    /// Appends the program to a graph that has its inputs, and returns its outputs.
+    pub fn emit_into(&self, program: &Program, body: &mut Graph) -> Option<Vec<ValueId>> {
+        let mut values: HashMap<Val, ValueId> =
+            program.inputs().iter().copied().zip(body.inputs().iter().copied()).collect();
+        for unit in units(program) {
+            let (_, spellings) = self.choose(program, &unit)?;
+            let results = self.add_unit(program, &unit, &spellings, body, &mut values)?;
+            values.extend(unit.results.iter().copied().zip(results));
+        }
+        Some(program.outputs.iter().map(|&val| value_for(program, val, body, &mut values)).collect())
+    }
+
+    /// The best way to write a unit: one op, or one followed by its clamp.
+    fn choose(&self, program: &Program, unit: &Unit) -> Option<(Price, Vec<Spelling>)> {
+        let dialect = self.settings.dialect;
+        let operands: Vec<_> =
+            unit.operands.iter().map(|&val| Operand { ty: program.ty(val), constant: program.tensor(val) }).collect();
+        let results: Vec<_> = unit.results.iter().map(|&val| program.ty(val)).collect();
+        let op = if unit.is_glue && unit.op == Op::Convert { &Op::Cast } else { &unit.op };
+        let plain = dialect.spell(op, &operands, &results);
+        let candidates: Vec<Vec<Spelling>> = match unit.clamp {
+            None => plain.into_iter().map(|spelling| vec![spelling]).collect(),
+            Some((low, high)) => {
+                let clamps = dialect.spell(
+                    &Op::Unary(Unary::Clamp { low, high }),
+                    &[Operand { ty: results[0], constant: None }],
+                    &results,
+                );
+                let ways = |spelling: Spelling| match dialect.fuse_clamp(&spelling, low, high) {
+                    Some(fused) => Some(vec![fused]),
+                    None => Some(vec![spelling, clamps.first()?.clone()]),
+                };
+                plain.into_iter().filter_map(ways).collect()
+            }
+        };
+        let priced =
+            candidates.into_iter().filter_map(|spellings| Some((self.probe(program, unit, &spellings)?, spellings)));
+        priced.reduce(|best, other| if other.0 < best.0 { other } else { best })
+    }
+
+    /// Shows the target the ops on their own.
+    fn probe(&self, program: &Program, unit: &Unit, spellings: &[Spelling]) -> Option<Price> {
+        let mut graph = Graph::default();
+        self.add_unit(program, unit, spellings, &mut graph, &mut HashMap::new())?;
+        graph.set_inputs(Vec::new());
+        let instr =
+            inseam_ops::Instr { op: unit.op.clone(), operands: unit.operands.clone(), results: unit.results.clone() };
+        let work = Work::of_instr(program, &instr);
+        graph.nodes().try_fold(Price::default(), |total, (id, node)| {
+            self.settings.runtime_has(&graph, node).then(|| total + self.price_node(&graph, id, work))
+        })
+    }
+
+    fn price_node(&self, graph: &Graph, id: NodeId, work: Work) -> Price {
+        let Some(target) = self.target else { return Price { microseconds: 1.0, ..Price::default() } };
+        let (op, dtype) = (&graph[id].op, inseam_ops::working_dtype(graph, &graph[id]));
+        match target.check(self.settings.dialect, graph, id) {
+            Verdict::Accepted | Verdict::Absorbed => {
+                Price { microseconds: target.device_cost(op, dtype, work), ..Price::default() }
+            }
+            Verdict::Refused(_) => Price { faults: 0, refused: 1, microseconds: target.host_cost(op, dtype, work) },
+            Verdict::Miscomputed(_) | Verdict::Fatal(_) => Price::IMPOSSIBLE,
+        }
+    }
+
+    fn add_unit(
+        &self,
+        program: &Program,
+        unit: &Unit,
+        spellings: &[Spelling],
+        graph: &mut Graph,
+        values: &mut HashMap<Val, ValueId>,
+    ) -> Option<Vec<ValueId>> {
+        let dialect = self.settings.dialect;
+        let types: Vec<TensorType> = unit.results.iter().map(|&val| program.ty(val).clone()).collect();
+        let operand = |graph: &mut Graph, position: usize| value_for(program, unit.operands[position], graph, values);
+        let first = add_spelling(dialect, graph, &spellings[0], operand, types.clone())?;
+        match spellings.get(1) {
+            Some(clamp) => add_spelling(dialect, graph, clamp, |_, _| first[0], types),
+            None => Some(first),
+        }
+    }
+}
+
+/// A value that the graph does not have yet is a constant, or else becomes an input.
+fn value_for(program: &Program, val: Val, graph: &mut Graph, values: &mut HashMap<Val, ValueId>) -> ValueId {
+    *values.entry(val).or_insert_with(|| match program.tensor(val) {
+        Some(tensor) => graph.add_constant(tensor),
+        None => graph.add_input("", program.ty(val).clone()),
+    })
+}
+
+pub(crate) fn add_spelling(
+    dialect: &dyn Dialect,
+    graph: &mut Graph,
+    spelling: &Spelling,
+    mut given: impl FnMut(&mut Graph, usize) -> ValueId,
+    results: Vec<TensorType>,
+) -> Option<Vec<ValueId>> {
+    let inputs = spelling.operands.iter().map(|operand| match operand {
+        SpelledOperand::Given(position) => Some(given(graph, *position)),
+        SpelledOperand::Constant(tensor) => Some(graph.add_constant(tensor)),
+        SpelledOperand::Absent => None,
+    });
+    let node = Node::new(spelling.op.clone(), inputs).with_attrs(spelling.attrs.clone());
+    Some(graph.add_op(dialect.schema(&spelling.op)?.complete(node).ok()?, results))
+}
+
+/// Sets a body's outputs, with a copy for each output of the host graph that would have no op of its own.
+pub(crate) fn finish_body(
+    dialect: &dyn Dialect,
+    mut body: Graph,
+    mut outputs: Vec<ValueId>,
+    host: &Graph,
+    region: &Region,
+) -> Option<Graph> {
+    let mut claimed = HashSet::new();
+    for (new, _) in outputs.iter_mut().zip(&region.outputs).filter(|(_, old)| host.is_output(**old)) {
+        let source = body.inputs().iter().position(|input| input == new).map(|position| region.inputs[position]);
+        let has_producer = source
+            .map_or(body.producer(*new).is_some(), |source| host.producer(source).is_some() && !host.is_output(source));
+        if !has_producer || !claimed.insert(*new) {
+            let ty = body[*new].ty.clone();
+            let copies =
+                dialect.spell(&Op::Reshape(ty.dims().to_vec()), &[Operand { ty: &ty, constant: None }], &[&ty]);
+            *new = add_spelling(dialect, &mut body, copies.first()?, |_, _| *new, vec![ty])?[0];
+        }
+    }
+    body.set_outputs(outputs);
+    body.remove_dead_nodes();
+    body.remove_orphans();
+    Some(body)
+}

@@ -1,0 +1,114 @@
+//! Cancels the reshapes and casts that expansions wrap around ops. It never undoes an expansion.
+
+use std::collections::HashMap;
+
+use inseam_ir::{Element, Tensor, TensorType};
+use inseam_ops::{Instr, Op, Program, Result, Unary, Val};
+
+use super::{prune, rebuild};
+
+/// A fold may make constants this many times larger, which covers widening int8 to float32.
+const MAX_GROWTH_FACTOR: usize = 4;
+const FREE_BYTES: usize = 4096;
+
+/// A `Convert` between unquantized types keeps every value: files only widen floats with it, and the legalizers use
+/// it only where a range proves that nothing is lost.
+pub(crate) fn is_lossless(program: &Program, instr: &Instr) -> bool {
+    instr.op == Op::Convert
+        && [instr.operands[0], instr.results[0]].iter().all(|&val| !program.ty(val).element.is_quantized())
+}
+
+pub(crate) fn tidy(program: &Program) -> Result<Program> {
+    let mut tidier = Tidier::default();
+    prune(&rebuild(program, |out, instr, operands| match instr.results[..] {
+        [result] => Ok(vec![tidier.emit(out, instr.op.clone(), operands, program.ty(result))?]),
+        _ => out.emit_copy(program, instr, operands),
+    })?)
+}
+
+#[derive(Default)]
+pub(super) struct Tidier {
+    /// What has been computed from each list of operands.
+    computed: HashMap<Vec<Val>, Vec<(Op, Val)>>,
+}
+
+impl Tidier {
+    /// Appends an op with one result of type `ty`, or finds a simpler way to that result.
+    pub fn emit(&mut self, out: &mut Program, op: Op, operands: &[Val], ty: &TensorType) -> Result<Val> {
+        if let Some(simpler) = self.simplify(out, &op, operands, ty)? {
+            return Ok(simpler);
+        }
+        if let Some(constant) = fold(out, &op, operands, ty) {
+            return Ok(out.constant(constant));
+        }
+        let earlier = self.computed.entry(operands.to_vec()).or_default();
+        if let Some(&(_, result)) = earlier.iter().find(|(other, result)| *other == op && out.ty(*result) == ty) {
+            return Ok(result);
+        }
+        let result = out.emit_as(op.clone(), operands, ty.element.clone())?;
+        earlier.push((op, result));
+        Ok(result)
+    }
+
+    fn simplify(&mut self, out: &mut Program, op: &Op, operands: &[Val], ty: &TensorType) -> Result<Option<Val>> {
+        let Some(&x) = operands.first() else { return Ok(None) };
+        if out.ty(x) == ty && is_identity(out, op, operands) {
+            return Ok(Some(x));
+        }
+        if let Op::Transpose(permutation) = op
+            && permutation.iter().filter(|&&axis| !out.ty(x).dims()[axis].is(1)).is_sorted()
+        {
+            return self.emit(out, Op::Reshape(ty.dims().to_vec()), &[x], ty).map(Some);
+        }
+        let Some(inner) = out.producer(x).cloned() else { return Ok(None) };
+        match (op, &inner.op) {
+            (Op::Reshape(_), Op::Reshape(_)) => self.emit(out, op.clone(), &inner.operands, ty).map(Some),
+            (Op::Convert | Op::Cast, Op::Convert)
+                if is_lossless(out, &inner)
+                    && (*op == Op::Cast || can_convert(out, inner.operands[0], &ty.element)) =>
+            {
+                self.emit(out, op.clone(), &inner.operands, ty).map(Some)
+            }
+            // Going above a reshape brings a clamp to the op that can fuse it, and a cast to the one that it undoes.
+            (Op::Unary(Unary::Clamp { .. }) | Op::Convert | Op::Cast, Op::Reshape(_))
+                if out
+                    .producer(inner.operands[0])
+                    .is_some_and(|above| is_lossless(out, above) != matches!(op, Op::Unary(_))) =>
+            {
+                let above = out.ty(inner.operands[0]).with_element(ty.element.clone());
+                let result = self.emit(out, op.clone(), &inner.operands, &above)?;
+                self.emit(out, inner.op, &[result], ty).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+/// Only floats are quantized.
+fn can_convert(out: &Program, x: Val, to: &Element) -> bool {
+    !to.is_quantized() || out.ty(x).dtype() == inseam_ir::DType::F32
+}
+
+/// Given that the result has the type of the first operand.
+fn is_identity(out: &Program, op: &Op, operands: &[Val]) -> bool {
+    match op {
+        Op::Reshape(_) | Op::Broadcast(_) | Op::Tile(_) | Op::Pad { .. } | Op::Cast | Op::Convert => true,
+        Op::Concat { .. } => operands.len() == 1,
+        Op::Slice(ranges) => {
+            ranges.iter().zip(out.ty(operands[0]).dims()).all(|(range, length)| range.is_whole(length))
+        }
+        Op::Unary(Unary::Clamp { low, high }) => *low == f32::NEG_INFINITY && *high == f32::INFINITY,
+        _ => false,
+    }
+}
+
+fn fold(out: &Program, op: &Op, operands: &[Val], ty: &TensorType) -> Option<Tensor> {
+    let tensors: Vec<Tensor> = operands.iter().map(|&val| out.tensor(val).cloned()).collect::<Option<_>>()?;
+    let size: usize = tensors.iter().map(|tensor| tensor.bytes().len()).sum();
+    if ty.byte_size()? > MAX_GROWTH_FACTOR * size + FREE_BYTES {
+        return None;
+    }
+    let is_plain = !ty.element.is_quantized() && tensors.iter().all(|tensor| !tensor.element().is_quantized());
+    let op = if *op == Op::Convert && is_plain { &Op::Cast } else { op };
+    inseam_eval::evaluate_op(op, &tensors, std::slice::from_ref(ty)).ok()?.pop()
+}

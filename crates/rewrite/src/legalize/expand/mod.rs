@@ -1,0 +1,68 @@
+//! The ways to write a core op in terms of others. None knows of a target or a format: the search tries them all.
+
+mod arithmetic;
+mod indexing;
+mod matmul;
+mod movement;
+mod narrow;
+mod quantized;
+mod rank;
+mod reduce;
+mod site;
+mod split;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::sync::LazyLock;
+
+use inseam_ops::Val;
+
+pub(super) use self::site::{Limits, Site};
+pub(super) use self::tables::{TABLE_FORMS, with_table};
+
+#[derive(Clone, Copy)]
+pub(super) struct Expansion {
+    #[cfg_attr(not(test), expect(dead_code, reason = "tests name the expansions"))]
+    pub name: &'static str,
+    /// The built-in rewrite under which users know it.
+    pub mechanism: &'static str,
+    /// `build` is tried with each `site.variant` below this.
+    pub variants: usize,
+    /// Appends the expansion and returns its result, or declines.
+    pub build: fn(&mut Site) -> Option<Val>,
+}
+
+/// Lists a file's expansions under their mechanism. `name * 3` has three variants.
+macro_rules! table {
+    ($($mechanism:ident: $($build:ident $(* $variants:expr)?),+;)+) => {
+        pub(super) const ALL: &[super::Expansion] = &[$($(super::Expansion {
+            name: stringify!($build),
+            mechanism: crate::legalize::$mechanism,
+            variants: 1 $(- 1 + $variants)?,
+            build: $build,
+        },)+)+];
+    };
+}
+use table;
+
+/// Among equally good results, the earlier expansion wins.
+pub(super) fn expansions() -> &'static [Expansion] {
+    static ALL: LazyLock<Vec<Expansion>> = LazyLock::new(|| {
+        [
+            rank::ALL,
+            movement::ALL,
+            indexing::ALL,
+            narrow::ALL,
+            arithmetic::ALL,
+            reduce::ALL,
+            matmul::ALL,
+            window::ALL,
+            quantized::ALL,
+            split::ALL,
+        ]
+        .concat()
+    });
+    &ALL
+}

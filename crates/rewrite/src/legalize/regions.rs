@@ -1,0 +1,103 @@
+//! Which refused ops are rewritten together.
+//!
+//! A tensor that the target cannot hold, by its rank or its type, goes away only if its producer and all of its readers
+//! are rewritten at once.
+
+use std::collections::{BTreeMap, HashSet};
+
+use inseam_ir::{Graph, NodeId, Region, ValueId};
+use inseam_ops::Op;
+
+use super::search::Carriers;
+use crate::Settings;
+use crate::core::{in_dependency_order, pure_meaning};
+
+/// The regions worth legalizing: each op alone, connected ops that can each be cured, and all connected refused ops.
+pub(super) fn candidates(
+    settings: &Settings<'_>,
+    graph: &Graph,
+    refused: &[NodeId],
+    is_curable: impl Fn(NodeId) -> bool,
+) -> Vec<(Region, Carriers)> {
+    let is_open = |&node: &NodeId| {
+        pure_meaning(settings.dialect, graph, node)
+            .is_some_and(|program| program.instrs().iter().all(|instr| !matches!(instr.op, Op::Routine(_))))
+    };
+    let open: Vec<NodeId> = refused.iter().copied().filter(is_open).collect();
+    let (curable, stubborn): (Vec<NodeId>, Vec<NodeId>) = open.iter().partition(|&&node| is_curable(node));
+
+    let mut groups: Vec<(Vec<NodeId>, Carriers)> =
+        curable.iter().map(|&node| (vec![node], Carriers::Integers)).collect();
+    groups.extend(
+        connected(graph, &curable, |_| false)
+            .into_iter()
+            .filter(|group| group.len() > 1)
+            .map(|group| (group, Carriers::Integers)),
+    );
+
+    // Readers of one integer tensor can share its conversion.
+    let stubborn: HashSet<NodeId> = stubborn.into_iter().collect();
+    let is_shared = |value: ValueId| !graph[value].ty.dtype().is_float() && !graph[value].ty.element.is_quantized();
+    let whole = connected(graph, &open, is_shared).into_iter().chain(islands(settings, graph, &open));
+    for group in whole.filter(|group| group.iter().any(|node| stubborn.contains(node))) {
+        groups.extend([(group.clone(), Carriers::Integers), (group, Carriers::Floats)]);
+    }
+    let mut seen = HashSet::new();
+    groups.retain(|group| seen.insert(group.clone()));
+    groups.into_iter().map(|(group, carriers)| (around(settings, graph, &group), carriers)).collect()
+}
+
+/// The region of some nodes. Ops that only prepare their weights come along, so that the weights are seen as constants.
+pub(super) fn around(settings: &Settings<'_>, graph: &Graph, nodes: &[NodeId]) -> Region {
+    let outputs = Region::of(graph, nodes.to_vec()).outputs;
+    let mut all = nodes.to_vec();
+    for value in nodes.iter().flat_map(|&node| graph[node].reads()) {
+        all.extend(weight_preparation(settings, graph, value, 3).into_iter().flatten());
+    }
+    Region::with_outputs(graph, in_dependency_order(graph, &all), outputs)
+}
+
+/// The few ops that make a value out of constants alone, if that is how it is made.
+fn weight_preparation(settings: &Settings<'_>, graph: &Graph, value: ValueId, depth: usize) -> Option<Vec<NodeId>> {
+    if graph.is_constant(value) {
+        return Some(Vec::new());
+    }
+    let producer = graph.producer(value).filter(|&node| depth > 0 && !(settings.keep)(&graph[node]))?;
+    let mut nodes = vec![producer];
+    for operand in graph[producer].reads() {
+        nodes.extend(weight_preparation(settings, graph, operand, depth - 1)?);
+    }
+    pure_meaning(settings.dialect, graph, producer).map(|_| nodes)
+}
+
+/// Float stretches among the refused ops, apart from any refused integer ops next to them.
+fn islands(settings: &Settings<'_>, graph: &Graph, open: &[NodeId]) -> Vec<Vec<NodeId>> {
+    let touches_floats = |node: &NodeId| {
+        graph[*node].reads().chain(graph[*node].outputs.iter().copied()).any(|value| graph[value].ty.dtype().is_float())
+    };
+    let is_elementwise = |node: &NodeId| {
+        pure_meaning(settings.dialect, graph, *node)
+            .is_some_and(|program| program.instrs().iter().all(|instr| instr.op.is_elementwise()))
+    };
+    connected(graph, &open.iter().copied().filter(touches_floats).filter(is_elementwise).collect::<Vec<_>>(), |_| false)
+}
+
+/// Groups nodes that read each other's results, or that read the same value if `is_shared` says so of it.
+fn connected(graph: &Graph, nodes: &[NodeId], is_shared: impl Fn(ValueId) -> bool) -> Vec<Vec<NodeId>> {
+    let mut unvisited: BTreeMap<NodeId, usize> = nodes.iter().copied().zip(0..).collect();
+    let (mut groups, mut spread) = (Vec::new(), HashSet::new());
+    for &seed in nodes {
+        let (mut group, mut pending) = (Vec::new(), vec![seed]);
+        while let Some(node) = pending.pop() {
+            let Some(position) = unvisited.remove(&node) else { continue };
+            group.push((position, node));
+            pending.extend(graph[node].reads().filter_map(|value| graph.producer(value)));
+            let shared = graph[node].reads().filter(|&value| !graph.is_constant(value) && is_shared(value));
+            let links = shared.chain(graph[node].outputs.iter().copied()).filter(|&value| spread.insert(value));
+            pending.extend(links.flat_map(|value| graph.users(value)));
+        }
+        group.sort_unstable();
+        groups.extend((!group.is_empty()).then(|| group.into_iter().map(|(_, node)| node).collect()));
+    }
+    groups
+}

@@ -1,0 +1,74 @@
+use std::collections::HashSet;
+
+use inseam_ir::{Exactness, Graph, NodeId, Patch, Region};
+use inseam_ops::{Dialect, Op, Work, lower_node};
+
+use crate::core::{Selector, canonicalize, in_dependency_order, is_pure_movement, lift};
+
+pub(crate) const COMPOSE_MOVEMENT: &str = "compose-movement";
+
+/// How far back a chain is followed. Longer ones shrink a piece at a time.
+const MAX_CHAIN: usize = 64;
+
+/// Replaces the data movement that ends in `root` with a cheaper way to move the same data.
+pub(super) fn compose(selector: &Selector<'_>, graph: &Graph, root: NodeId) -> Option<Patch> {
+    let dialect = selector.settings.dialect;
+    if !is_pure_movement(dialect, graph, root) {
+        return None;
+    }
+    let (mut chain, mut next) = (vec![root], 0);
+    while let Some(&node) = chain.get(next).filter(|_| chain.len() < MAX_CHAIN) {
+        next += 1;
+        for producer in graph[node].reads().filter_map(|value| graph.producer(value)) {
+            if !chain.contains(&producer) && is_pure_movement(dialect, graph, producer) {
+                chain.push(producer);
+            }
+        }
+    }
+    // The whole chain may be dearer in another form while its last link or two are not.
+    let mut lengths = vec![chain.len(), chain.len().min(2), 1];
+    lengths.dedup();
+    lengths.into_iter().find_map(|length| {
+        let nodes = in_dependency_order(graph, &chain[..length]);
+        let region = Region::with_outputs(graph, nodes, graph[root].outputs.clone());
+        let program = canonicalize(&lift(dialect, graph, &region)?).ok()?;
+        let body = selector.emit(&program, graph, &region)?;
+        Some(Patch { name: COMPOSE_MOVEMENT.into(), exactness: Exactness::Exact, region, body })
+            .filter(|patch| pays(dialect, graph, patch))
+    })
+}
+
+/// Whether the patch leaves fewer ops and no more work, or as many ops and less work.
+pub(super) fn pays(dialect: &dyn Dialect, graph: &Graph, patch: &Patch) -> bool {
+    let mut dying = HashSet::new();
+    for &node in patch.region.nodes.iter().rev() {
+        let is_unneeded = |value| {
+            patch.region.outputs.contains(value)
+                || (!graph.is_output(*value) && graph.users(*value).all(|user| dying.contains(&user)))
+        };
+        if graph[node].outputs.iter().all(is_unneeded) {
+            dying.insert(node);
+        }
+    }
+    let before: Vec<f64> = patch
+        .region
+        .nodes
+        .iter()
+        .filter(|node| dying.contains(node))
+        .map(|&node| effort(dialect, graph, node))
+        .collect();
+    let after: Vec<f64> = patch.body.nodes().map(|(node, _)| effort(dialect, &patch.body, node)).collect();
+    let (before, after) = [before, after].map(|efforts| (efforts.len(), efforts.iter().sum::<f64>())).into();
+    after.0 <= before.0 && after.1 <= before.1 && after != before
+}
+
+/// Bytes that are really moved. A reshape moves none, and a transpose is slower than a copy.
+fn effort(dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> f64 {
+    let Ok(lowered) = lower_node(dialect, graph, &graph[node]) else { return 0.0 };
+    let weighted = lowered.program.instrs().iter().map(|instr| match instr.op {
+        Op::Reshape(_) => 0.0,
+        Op::Transpose(_) => 2.0 * Work::of_instr(&lowered.program, instr).bytes,
+        _ => Work::of_instr(&lowered.program, instr).bytes,
+    });
+    weighted.sum()
+}
