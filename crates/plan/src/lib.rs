@@ -1,3 +1,38 @@
-//! The planner of inseam, which chooses rewrites and devices by cost.
+//! The planner of inseam, which chooses rewrites and devices together by cost.
+//!
+//! The legalizers offer alternatives for each graph. The [`solver`] proposes a set of them with a device for every op.
+//! Where a stock runtime partitions for itself, its policy is simulated to score that set and those near it.
 
+mod assess;
+mod choose;
+mod fit;
+mod outline;
+mod problem;
+mod simulate;
 pub mod solver;
+
+use inseam_ir::Node;
+pub use inseam_targets::Objective;
+use inseam_targets::Target;
+
+pub use assess::{Assessment, PlacedOp};
+
+/// One of the targets, by position, or the CPU.
+pub type Device = Option<usize>;
+
+/// Who puts ops on devices.
+#[derive(Clone, Copy)]
+pub enum Placer<'a> {
+    /// Each target's runtime in turn takes what it can of what the earlier ones left.
+    Runtime,
+    /// The planner does, except for the ops to which this gives a device.
+    Planner(&'a dyn Fn(&Node) -> Option<Device>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Planner<'a> {
+    /// At least one. The first also prices the CPU.
+    pub targets: &'a [Target],
+    pub objective: Objective,
+    pub placer: Placer<'a>,
+}

@@ -1,0 +1,79 @@
+use std::collections::BTreeSet;
+
+use inseam_ir::{Graph, GraphId, Module, NodeId};
+use inseam_rewrite::{Rewriter, Settings, alternatives};
+use inseam_targets::Verdict;
+
+use crate::outline::Outline;
+use crate::simulate::Score;
+use crate::{Device, Planner, choose, problem};
+
+/// Where each op of a model runs as it stands.
+#[derive(Clone, Debug, Default)]
+pub struct Assessment {
+    pub ops: Vec<PlacedOp>,
+    /// For each target.
+    pub partitions: Vec<usize>,
+    /// The estimated time of running each graph once.
+    pub microseconds: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct PlacedOp {
+    pub graph: GraphId,
+    pub node: NodeId,
+    pub device: Device,
+    /// From each target.
+    pub verdicts: Vec<Verdict>,
+    /// The op keeps the model from loading.
+    pub is_fatal: bool,
+    pub microseconds: f64,
+}
+
+impl Planner<'_> {
+    pub fn assess(&self, settings: &Settings<'_>, module: &Module) -> Assessment {
+        let mut assessment = Assessment { partitions: vec![0; self.targets.len()], ..Assessment::default() };
+        for (graph, contents) in module.graphs() {
+            let outline = Outline::new(self, settings, contents, Vec::new());
+            let variant = outline.variant(&[]);
+            let seats = self.seat(&variant);
+            assessment.microseconds += self.score(&variant, &seats).microseconds;
+            for &(target, _) in seats.iter().flatten().collect::<BTreeSet<_>>() {
+                assessment.partitions[target] += 1;
+            }
+            assessment.ops.extend(outline.nodes.iter().zip(&outline.ops).zip(seats).map(|((&node, op), seat)| {
+                let device = seat.map(|(target, _)| target);
+                let is_fatal =
+                    op.is_unloadable || device.is_some_and(|target| matches!(op.verdicts[target], Verdict::Fatal(_)));
+                PlacedOp {
+                    graph,
+                    node,
+                    device,
+                    verdicts: op.verdicts.clone(),
+                    is_fatal,
+                    microseconds: op.cost_on(device),
+                }
+            }));
+        }
+        assessment
+    }
+
+    /// A time that no placement of the model beats, with or without the alternatives that are on offer for it.
+    pub fn lower_bound(&self, rewriter: &Rewriter<'_>, module: &Module) -> f64 {
+        module.graph_ids().map(|id| problem::lower_bound(self, &self.outline(rewriter, module, id))).sum()
+    }
+
+    /// A graph with the alternatives for every target.
+    pub(crate) fn outline(&self, rewriter: &Rewriter<'_>, module: &Module, id: GraphId) -> Outline {
+        let patches = self.targets.iter().flat_map(|target| alternatives(rewriter, module, id, target)).collect();
+        let mut outline = Outline::new(self, &rewriter.settings, &module[id], patches);
+        choose::drop_wasteful(&mut outline);
+        outline
+    }
+
+    pub(crate) fn score_graph(&self, settings: &Settings<'_>, graph: &Graph) -> Score {
+        let outline = Outline::new(self, settings, graph, Vec::new());
+        let variant = outline.variant(&[]);
+        self.score(&variant, &self.seat(&variant))
+    }
+}

@@ -1,0 +1,280 @@
+//! A graph and its alternatives, reduced to what placement and cost depend on, so that many variants can be scored.
+
+use std::collections::{HashMap, HashSet};
+
+use inseam_ir::{Graph, NodeId, Patch, TensorType, ValueId, stable_topological_order};
+use inseam_ops::{Work, lower_node, working_dtype};
+use inseam_rewrite::Settings;
+use inseam_targets::{Refusal, RefusalKind, Verdict};
+
+use crate::{Device, Placer, Planner};
+
+#[derive(Debug)]
+pub(crate) struct Op {
+    /// Positions among the outline's tensors. Constants are left out.
+    pub reads: Vec<usize>,
+    pub writes: Vec<usize>,
+    pub has_effects: bool,
+    /// Nothing read its results to begin with, and a runtime runs it all the same.
+    is_unread: bool,
+    pub is_unloadable: bool,
+    /// For each target.
+    pub verdicts: Vec<Verdict>,
+    pub device_costs: Vec<f64>,
+    pub host_cost: f64,
+    pub work: f64,
+    pub pin: Option<Device>,
+}
+
+impl Op {
+    pub fn cost_on(&self, device: Device) -> f64 {
+        match device {
+            Some(target) if self.verdicts[target] == Verdict::Absorbed => 0.0,
+            Some(target) => self.device_costs[target],
+            None => self.host_cost,
+        }
+    }
+
+    pub fn is_welcome(&self) -> bool {
+        self.verdicts.iter().any(Verdict::is_good)
+    }
+}
+
+pub(crate) struct Tensor {
+    /// The cost of moving it between the host and each target.
+    pub crossings: Vec<f64>,
+    pub is_output: bool,
+}
+
+pub(crate) struct Alternative {
+    pub patch: Patch,
+    /// The positions of the ops that it stands for, in order. No two chosen alternatives share one.
+    pub replaces: Vec<usize>,
+    pub ops: Vec<Op>,
+    /// What takes the place of each replaced tensor. `None` is a constant.
+    results: Vec<(usize, Option<usize>)>,
+}
+
+pub(crate) struct Outline {
+    /// In the order in which they run, as are `ops`.
+    pub nodes: Vec<NodeId>,
+    pub ops: Vec<Op>,
+    pub tensors: Vec<Tensor>,
+    pub alternatives: Vec<Alternative>,
+}
+
+/// The ops that are left with some alternatives chosen, in the order in which they would be written.
+pub(crate) struct Variant<'a> {
+    pub ops: Vec<&'a Op>,
+    /// The tensors that some op reads or that the graph returns.
+    pub flows: Vec<Flow<'a>>,
+}
+
+pub(crate) struct Flow<'a> {
+    pub tensor: &'a Tensor,
+    pub producer: Option<usize>,
+    pub readers: Vec<usize>,
+    pub is_output: bool,
+}
+
+type Numbering = HashMap<ValueId, usize>;
+
+impl Outline {
+    pub fn new(planner: &Planner<'_>, settings: &Settings<'_>, graph: &Graph, patches: Vec<Patch>) -> Outline {
+        let nodes = graph.order();
+        let mut outline =
+            Outline { nodes: nodes.clone(), ops: Vec::new(), tensors: Vec::new(), alternatives: Vec::new() };
+        let mut numbers = Numbering::new();
+        outline.ops =
+            nodes.iter().map(|&node| outline.describe(planner, settings, graph, node, &mut numbers)).collect();
+        for output in graph.outputs().iter().filter_map(|output| numbers.get(output)) {
+            outline.tensors[*output].is_output = true;
+        }
+        let positions: HashMap<NodeId, usize> = nodes.into_iter().zip(0..).collect();
+        for patch in patches {
+            let mut replaces: Vec<usize> = owned_nodes(graph, &patch).map(|node| positions[&node]).collect();
+            replaces.sort_unstable();
+            let alternative = outline.alternative(planner, settings, graph, patch, replaces, &numbers);
+            outline.alternatives.extend(alternative);
+        }
+        outline
+    }
+
+    fn alternative(
+        &mut self,
+        planner: &Planner<'_>,
+        settings: &Settings<'_>,
+        graph: &Graph,
+        patch: Patch,
+        replaces: Vec<usize>,
+        numbers: &Numbering,
+    ) -> Option<Alternative> {
+        let (region, body) = (&patch.region, &patch.body);
+        // A target must see as ports only those that the real graph has, and weights as the constants that they are to it.
+        let mut placed = body.clone();
+        let ports = |own: &[ValueId], outer: &[ValueId], is_port: &dyn Fn(ValueId) -> bool| {
+            own.iter().zip(outer).filter(|(_, outer)| is_port(**outer)).map(|(own, _)| *own).collect()
+        };
+        placed.set_inputs(ports(body.inputs(), &region.inputs, &|value| graph.is_input(value)));
+        placed.set_outputs(ports(body.outputs(), &region.outputs, &|value| graph.is_output(value)));
+        for (&own, &outer) in body.inputs().iter().zip(&region.inputs) {
+            let stored = graph.producer(outer).and_then(|node| graph[graph[node].input(0)?].constant());
+            if let Some(stored) = stored.filter(|_| planner.targets[0].is_constant(settings.dialect, graph, outer)) {
+                placed.value_mut(own).def = inseam_ir::Def::Constant(stored.clone());
+            }
+        }
+        let mut own: Numbering = body
+            .inputs()
+            .iter()
+            .zip(&region.inputs)
+            .map(|(&own, outer)| Some((own, *numbers.get(outer)?)))
+            .collect::<Option<_>>()?;
+        let pin = replaces.iter().find_map(|&position| self.ops[position].pin);
+        let describe = |node| Op { is_unread: false, pin, ..self.describe(planner, settings, &placed, node, &mut own) };
+        let ops = body.order().into_iter().map(describe).collect();
+        let results =
+            region.outputs.iter().zip(body.outputs()).map(|(old, new)| (numbers[old], own.get(new).copied())).collect();
+        (!replaces.is_empty()).then_some(Alternative { patch, replaces, ops, results })
+    }
+
+    fn describe(
+        &mut self,
+        planner: &Planner<'_>,
+        settings: &Settings<'_>,
+        graph: &Graph,
+        id: NodeId,
+        numbers: &mut Numbering,
+    ) -> Op {
+        let (node, dialect) = (&graph[id], settings.dialect);
+        let mut number = |value: ValueId| {
+            let is_new = !numbers.contains_key(&value);
+            if is_new && graph.is_constant(value) {
+                return None;
+            }
+            Some(*numbers.entry(value).or_insert_with(|| {
+                let ty = as_run(graph, value);
+                self.tensors.push(Tensor {
+                    crossings: planner.targets.iter().map(|target| target.transfer_cost(&ty)).collect(),
+                    is_output: false,
+                });
+                self.tensors.len() - 1
+            }))
+        };
+        let (work, dtype) = (work_of(settings, graph, id), working_dtype(graph, node));
+        let verdicts: Vec<Verdict> = match settings.runtime_has(graph, node) {
+            true => planner.targets.iter().map(|target| target.check(dialect, graph, id)).collect(),
+            false => vec![Verdict::Fatal(too_new(settings, graph, id)); planner.targets.len()],
+        };
+        let is_fatal = |target: &usize| matches!(verdicts[*target], Verdict::Fatal(_));
+        Op {
+            reads: node.reads().filter_map(&mut number).collect(),
+            writes: node.outputs.iter().copied().filter_map(&mut number).collect(),
+            has_effects: node.has_effects,
+            is_unread: node.outputs.iter().all(|&value| graph.use_count(value) == 0),
+            is_unloadable: !settings.runtime_has(graph, node)
+                || (0..verdicts.len())
+                    .filter(is_fatal)
+                    .any(|target| planner.targets[target].is_unloadable(dialect, graph, id)),
+            device_costs: planner.targets.iter().map(|target| target.device_cost(&node.op, dtype, work)).collect(),
+            host_cost: planner.targets[0].host_cost(&node.op, dtype, work),
+            work: work.macs + work.arithmetic + work.bytes,
+            pin: if let Placer::Planner(pins) = planner.placer { pins(node) } else { None },
+            verdicts,
+        }
+    }
+
+    /// What [`Graph::apply`] would leave after each chosen alternative.
+    pub fn variant(&self, chosen: &[usize]) -> Variant<'_> {
+        let mut becomes: Vec<Option<usize>> = (0..self.tensors.len()).map(Some).collect();
+        let (mut after, mut replaced) = (vec![None; self.ops.len()], vec![false; self.ops.len()]);
+        for alternative in chosen.iter().map(|&index| &self.alternatives[index]) {
+            alternative.results.iter().for_each(|&(old, new)| becomes[old] = new);
+            alternative.replaces.iter().for_each(|&position| replaced[position] = true);
+            after[alternative.replaces[alternative.replaces.len() - 1]] = Some(&alternative.ops);
+        }
+        let resolve = |mut tensor: usize| loop {
+            match becomes[tensor] {
+                Some(next) if next != tensor => tensor = next,
+                settled => return settled,
+            }
+        };
+        let mut listed: Vec<(&Op, bool)> = Vec::with_capacity(self.ops.len());
+        for (position, op) in self.ops.iter().enumerate() {
+            listed.push((op, !replaced[position] && (op.has_effects || op.is_unread)));
+            listed.extend(after[position].into_iter().flatten().map(|op| (op, op.has_effects)));
+        }
+        let mut producer = vec![None; self.tensors.len()];
+        for (position, (op, _)) in listed.iter().enumerate() {
+            op.writes.iter().for_each(|&tensor| producer[tensor] = Some(position));
+        }
+        let outputs: Vec<usize> =
+            (0..self.tensors.len()).filter(|&tensor| self.tensors[tensor].is_output).filter_map(resolve).collect();
+        let sources =
+            |position: usize| listed[position].0.reads.iter().filter_map(|&tensor| producer[resolve(tensor)?]);
+
+        let mut pending: Vec<usize> = (0..listed.len()).filter(|&position| listed[position].1).collect();
+        pending.extend(outputs.iter().filter_map(|&tensor| producer[tensor]));
+        let (mut is_live, mut successors) = (vec![false; listed.len()], vec![Vec::new(); listed.len()]);
+        while let Some(position) = pending.pop() {
+            if !std::mem::replace(&mut is_live[position], true) {
+                sources(position).for_each(|source| successors[source].push(position));
+                pending.extend(sources(position));
+            }
+        }
+        let effects: Vec<usize> =
+            (0..listed.len()).filter(|&position| is_live[position] && listed[position].0.has_effects).collect();
+        effects.windows(2).for_each(|pair| successors[pair[0]].push(pair[1]));
+        let order = stable_topological_order(&successors).into_iter().filter(|&position| is_live[position]);
+        let ops: Vec<&Op> = order.map(|position| listed[position].0).collect();
+
+        let mut flows: Vec<Flow<'_>> = self
+            .tensors
+            .iter()
+            .map(|tensor| Flow { tensor, producer: None, readers: Vec::new(), is_output: false })
+            .collect();
+        outputs.into_iter().for_each(|tensor| flows[tensor].is_output = true);
+        for (position, op) in ops.iter().enumerate() {
+            op.reads
+                .iter()
+                .filter_map(|&tensor| resolve(tensor))
+                .for_each(|tensor| flows[tensor].readers.push(position));
+            op.writes.iter().for_each(|&tensor| flows[tensor].producer = Some(position));
+        }
+        flows.retain(|flow| flow.is_output || !flow.readers.is_empty());
+        Variant { ops, flows }
+    }
+}
+
+/// The nodes of a patch's region, short of those that only prepare weights for it.
+fn owned_nodes<'a>(graph: &'a Graph, patch: &'a Patch) -> impl Iterator<Item = NodeId> + 'a {
+    let mut weights = HashSet::<ValueId>::new();
+    patch.region.nodes.iter().copied().filter(move |&id| {
+        let node = &graph[id];
+        let prepares =
+            !node.has_effects && node.reads().all(|value| graph.is_constant(value) || weights.contains(&value));
+        weights.extend(node.outputs.iter().filter(|_| prepares));
+        !prepares || node.outputs.iter().any(|value| patch.region.outputs.contains(value))
+    })
+}
+
+/// A dynamic tensor has its default shape until an application says otherwise.
+fn as_run(graph: &Graph, value: ValueId) -> TensorType {
+    graph[value].default_shape.clone().map_or_else(|| graph[value].ty.clone(), |shape| graph[value].ty.with_dims(shape))
+}
+
+/// Of an op without a meaning, only the traffic is known.
+fn work_of(settings: &Settings<'_>, graph: &Graph, id: NodeId) -> Work {
+    let node = &graph[id];
+    let traffic =
+        || node.reads().chain(node.outputs.iter().copied()).map(|value| Work::bytes_of(&as_run(graph, value))).sum();
+    lower_node(settings.dialect, graph, node)
+        .map_or_else(|_| Work { bytes: traffic(), ..Work::default() }, |lowered| Work::of_program(&lowered.program))
+}
+
+fn too_new(settings: &Settings<'_>, graph: &Graph, id: NodeId) -> Refusal {
+    let version = settings.dialect.version(graph, &graph[id]);
+    let release = settings.dialect.first_release(&graph[id].op, version);
+    let release =
+        release.map_or("a newer runtime".into(), |[major, minor, patch]| format!("runtime {major}.{minor}.{patch}"));
+    Refusal { kind: RefusalKind::Version, message: format!("its version {version} needs {release}") }
+}

@@ -1,0 +1,114 @@
+//! Where the ops of one variant of a graph run, and what that costs.
+
+use std::collections::BTreeSet;
+
+use inseam_targets::{Step, Taken, Verdict};
+
+use crate::outline::Variant;
+use crate::{Device, Objective, Placer, Planner, problem, solver};
+
+/// Where an op runs: a target and one of its partitions, or the CPU.
+pub(crate) type Seat = Option<(usize, u32)>;
+
+/// Compared field by field. Lower is better.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub(crate) struct Score {
+    /// Ops that keep the model from loading or that a device gets wrong.
+    pub faults: usize,
+    /// Zero unless placement is the objective.
+    pub cpu_ops: usize,
+    pub microseconds: f64,
+}
+
+impl Score {
+    /// A gain within the rounding of a sum is none.
+    pub fn beats(self, other: Score) -> bool {
+        Score { microseconds: self.microseconds * (1.0 + 1e-9), ..self } < other
+    }
+}
+
+impl std::iter::Sum for Score {
+    fn sum<I: Iterator<Item = Score>>(scores: I) -> Score {
+        scores.fold(Score::default(), |a, b| Score {
+            faults: a.faults + b.faults,
+            cpu_ops: a.cpu_ops + b.cpu_ops,
+            microseconds: a.microseconds + b.microseconds,
+        })
+    }
+}
+
+impl Planner<'_> {
+    pub(crate) fn seat(&self, variant: &Variant<'_>) -> Vec<Seat> {
+        match self.placer {
+            Placer::Runtime => self.seat_by_policy(variant),
+            Placer::Planner(_) => self.seat_by_cost(variant),
+        }
+    }
+
+    fn seat_by_policy(&self, variant: &Variant<'_>) -> Vec<Seat> {
+        let step =
+            |op: &&crate::outline::Op| Step { taken: Taken::No, producers: Vec::new(), has_effects: op.has_effects };
+        let mut steps: Vec<Step> = variant.ops.iter().map(step).collect();
+        for flow in &variant.flows {
+            flow.readers.iter().for_each(|&reader| steps[reader].producers.extend(flow.producer));
+        }
+        let mut seats = vec![None; steps.len()];
+        for (index, target) in self.targets.iter().enumerate() {
+            for ((step, op), seat) in steps.iter_mut().zip(&variant.ops).zip(&seats) {
+                step.taken = if Option::is_some(seat) { Taken::No } else { op.verdicts[index].taken() };
+            }
+            for (seat, partition) in seats.iter_mut().zip(target.partition(&steps)) {
+                *seat = seat.or(partition.map(|partition| (index, partition)));
+            }
+        }
+        seats
+    }
+
+    /// Each run of ops on one device is a partition.
+    fn seat_by_cost(&self, variant: &Variant<'_>) -> Vec<Seat> {
+        let devices =
+            solver::solve(&problem::of_variant(self, variant)).map_or_else(Vec::new, |solution| solution.devices);
+        let mut runs = 0;
+        let seat = |position: usize| {
+            let device = devices.get(position).copied().filter(|&device| device < self.targets.len())?;
+            runs += u32::from(position > 0 && devices[position - 1] != device);
+            Some((device, runs))
+        };
+        (0..variant.ops.len()).map(seat).collect()
+    }
+
+    pub(crate) fn score(&self, variant: &Variant<'_>, seats: &[Seat]) -> Score {
+        let device = |position: usize| -> Device { seats[position].map(|(target, _)| target) };
+        let partitions: BTreeSet<(usize, u32)> = seats.iter().flatten().copied().collect();
+        let mut score = Score {
+            microseconds: partitions.iter().map(|&(target, _)| self.targets[target].launch_cost()).sum(),
+            ..Score::default()
+        };
+        for (position, op) in variant.ops.iter().enumerate() {
+            let is_wrong = device(position)
+                .is_some_and(|target| matches!(op.verdicts[target], Verdict::Miscomputed(_) | Verdict::Fatal(_)));
+            score.faults += usize::from(is_wrong || op.is_unloadable);
+            score.cpu_ops += usize::from(self.objective == Objective::Placement && device(position).is_none());
+            score.microseconds += op.cost_on(device(position));
+        }
+        for flow in &variant.flows {
+            // Weights that are prepared while the model loads do not travel on each call.
+            if flow.producer.is_some_and(|producer| variant.ops[producer].verdicts.contains(&Verdict::Absorbed)) {
+                continue;
+            }
+            let home = flow.producer.and_then(device);
+            let mut destinations: Vec<Device> = flow
+                .readers
+                .iter()
+                .map(|&reader| device(reader))
+                .chain(flow.is_output.then_some(None))
+                .filter(|&to| to != home)
+                .collect();
+            destinations.sort_unstable();
+            destinations.dedup();
+            let ends = destinations.iter().copied().chain(destinations.first().map(|_| home));
+            score.microseconds += ends.flatten().map(|target| flow.tensor.crossings[target]).sum::<f64>();
+        }
+        score
+    }
+}
