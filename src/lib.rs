@@ -16,24 +16,40 @@
 
 mod array;
 mod chain;
+mod changes;
+mod checked;
 mod error;
+mod explain;
 mod extract;
 mod files;
+mod fit;
 mod foreign;
 mod format;
 mod inputs;
 mod model;
 mod npz;
+mod options;
+mod placement;
+mod prepare;
 mod quantize;
 mod resolve;
 mod rules;
 mod run;
+mod simplify;
 mod split;
+mod table;
 mod target;
 mod threads;
 mod verify;
 
 pub use array::{Array, Arrays};
+pub use changes::{Changes, DroppedRewrite, RewriteCount};
+pub use explain::{Explanation, explain};
+pub use fit::{FitOptions, Fitted, Objective, fit};
+pub use options::{RewriteClass, RewriteOptions, State};
+pub use placement::{DeviceShare, OpFinding, Placement};
+pub use simplify::{RoundTrips, Simplified, SimplifyOptions, simplify};
+// Shared with the command, and no part of the interface.
 pub use chain::{Chain, Preserve};
 pub use error::{Error, ErrorKind, Result};
 pub use extract::{ExtractOptions, Extracted};
@@ -44,6 +60,8 @@ pub use quantize::{Drift, QuantizeOptions, Quantized};
 pub use rules::{RuleCheck, RuleSummary, Rules};
 pub use run::{Run, RunOptions};
 pub use split::{Split, SplitOptions};
+#[doc(hidden)]
+pub use table::table;
 pub use target::{Target, TargetSummary};
 pub use threads::with_threads;
 pub use verify::{FirstDifference, Verification, VerifyOptions, verify};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use inseam::{Arrays, Inputs, Result};
+use inseam::{Arrays, FitOptions, Inputs, Objective, Result, RewriteClass, RewriteOptions, Rules, State, Target};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Inputs")]
@@ -38,5 +38,117 @@ impl InputFlags {
     /// The file that is read, which no output may replace.
     pub fn file(&self) -> Option<&Path> {
         self.data.as_deref()
+    }
+}
+
+#[derive(clap::Args)]
+pub struct TargetFlags {
+    /// A name from `inseam targets list` or a target file. With several, each gets what the earlier ones leave
+    #[arg(short, long = "target", value_name = "TARGET", value_delimiter = ',', required = true)]
+    targets: Vec<String>,
+
+    /// What to minimise [default: what the first target's file says]
+    #[arg(long)]
+    objective: Option<Goal>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Goal {
+    /// The estimated time
+    Latency,
+    /// The ops on the CPU, then the time
+    Placement,
+}
+
+impl TargetFlags {
+    pub fn load(&self) -> Result<FitOptions> {
+        // The CPU is always last, whether or not it is named.
+        let names = match &self.targets[..] {
+            [named @ .., last] if !named.is_empty() && last.trim().eq_ignore_ascii_case("cpu") => named,
+            all => all,
+        };
+        let first = FitOptions::new(Target::open(names[0].trim())?);
+        let options = names[1..]
+            .iter()
+            .try_fold(first, |options, name| Target::open(name.trim()).map(|next| options.then(next)))?;
+        Ok(match self.objective {
+            Some(Goal::Latency) => options.objective(Objective::Latency),
+            Some(Goal::Placement) => options.objective(Objective::Placement),
+            None => options,
+        })
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Rewriting")]
+pub struct RewriteFlags {
+    /// Use only rewrites that keep every bit of the results
+    #[arg(long)]
+    exact: bool,
+
+    /// Also use rewrites that are close but not equal, such as GELU through tanh
+    #[arg(long, conflicts_with = "exact")]
+    approximate: bool,
+
+    /// The largest difference allowed, as a share of an output's peak [default: 1e-4, or 1e-2 with --approximate]
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
+    tolerance: Option<f64>,
+
+    /// Do not compare the outputs before and after
+    #[arg(long, conflicts_with = "tolerance")]
+    no_verify: bool,
+
+    /// Add the rules in a file to the built-in ones
+    #[arg(long = "rules", value_name = "FILE")]
+    rule_files: Vec<PathBuf>,
+
+    /// Switch off a rewrite, by its name in `inseam rules list`
+    #[arg(long = "skip-rule", value_name = "NAME", value_delimiter = ',')]
+    skipped: Vec<String>,
+
+    /// Leave the ops of this type or name untouched; * and ? are wildcards
+    #[arg(long = "keep", value_name = "PATTERN")]
+    kept: Vec<String>,
+
+    /// Use only op versions that this release of the runtime has, such as 2.13
+    #[arg(long, value_name = "VERSION")]
+    max_runtime_version: Option<String>,
+
+    /// Turn the state that the model keeps between calls into further inputs and outputs
+    #[arg(long)]
+    explicit_state: bool,
+
+    /// Start every call from the initial state
+    #[arg(long, conflicts_with = "explicit_state")]
+    stateless: bool,
+
+    #[command(flatten)]
+    inputs: InputFlags,
+}
+
+impl RewriteFlags {
+    pub fn load(&self) -> Result<RewriteOptions> {
+        let rules = self.rule_files.iter().try_fold(Rules::new(), Rules::file)?;
+        let mut options = RewriteOptions::new().inputs(self.inputs.load()?).rules(rules).verify(!self.no_verify);
+        options = self.skipped.iter().fold(options, RewriteOptions::skip_rule);
+        options = self.kept.iter().fold(options, RewriteOptions::keep);
+        options = self.tolerance.into_iter().fold(options, RewriteOptions::tolerance);
+        options = self.max_runtime_version.iter().fold(options, RewriteOptions::max_runtime_version);
+        let class = match (self.exact, self.approximate) {
+            (true, _) => RewriteClass::Exact,
+            (_, true) => RewriteClass::Approximate,
+            _ => RewriteClass::Rounding,
+        };
+        let state = match (self.explicit_state, self.stateless) {
+            (true, _) => State::Explicit,
+            (_, true) => State::Reset,
+            _ => State::Kept,
+        };
+        Ok(options.class(class).state(state))
+    }
+
+    /// The files that are read, which no output may replace.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.rule_files.iter().map(PathBuf::as_path).chain(self.inputs.file())
     }
 }

@@ -1,8 +1,11 @@
 mod convert;
+mod explain;
 mod extract;
+mod fit;
 mod quantize;
 mod rules;
 mod run;
+mod simplify;
 mod split;
 mod targets;
 mod verify;
@@ -11,6 +14,9 @@ use crate::report::Report;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Fit(fit::Args),
+    Explain(explain::Args),
+    Simplify(simplify::Args),
     Verify(verify::Args),
     Run(run::Args),
     Extract(extract::Args),
@@ -24,6 +30,9 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> inseam::Result<Report> {
         match self {
+            Command::Fit(args) => fit::run(args),
+            Command::Explain(args) => explain::run(args),
+            Command::Simplify(args) => simplify::run(args),
             Command::Verify(args) => verify::run(args),
             Command::Run(args) => run::run(args),
             Command::Extract(args) => extract::run(args),

@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
-use inseam::{Result, RuleCheck, RuleSummary, Rules};
+use inseam::{Result, RuleCheck, RuleSummary, Rules, table};
 use serde_json::json;
 
-use crate::report::{Report, table};
+use crate::report::Report;
 
 const EXAMPLES: &str = "\
 Examples:

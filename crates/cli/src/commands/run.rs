@@ -1,11 +1,11 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use inseam::{Array, Chain, Model, Result, RunOptions, check_destination};
+use inseam::{Array, Chain, Model, Result, RunOptions, check_destination, table};
 use serde::Serialize;
 
 use crate::flags::InputFlags;
-use crate::report::{Report, table};
+use crate::report::Report;
 
 const EXAMPLES: &str = "\
 Examples:

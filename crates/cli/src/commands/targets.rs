@@ -1,7 +1,7 @@
-use inseam::{Result, Target, TargetSummary};
+use inseam::{Result, Target, TargetSummary, table};
 use serde_json::json;
 
-use crate::report::{Report, table};
+use crate::report::Report;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,0 +1,191 @@
+//! Rewriting under verification: a rewrite that changes the outputs is found, dropped and reported.
+
+use std::collections::BTreeMap;
+
+use inseam_ir::{Exactness, Module, Name, Tensor};
+use inseam_rewrite::{Check, Dropped, Journal, Rewriter, Settings};
+use inseam_targets::{Precision, Target};
+use inseam_verify::{Baseline, Comparison};
+
+use crate::options::Resolved;
+use crate::{Changes, Error, Model, Result, RewriteOptions, State, Verification, prepare};
+
+/// After this many guilty rewrites, only exact ones are tried; after twice as many, none.
+const MAX_GUILTY: usize = 8;
+
+/// Larger models are compared as they are in memory, not as they come back from their bytes.
+const MAX_REREAD_BYTES: usize = 1 << 29;
+
+/// A model that is ready to be rewritten.
+pub(crate) struct Job<'a> {
+    original: &'a Model,
+    resolved: Resolved,
+    targets: &'a [Target],
+    state: State,
+    /// With the changes to its interface that were asked for.
+    pub start: Module,
+    initial_state: BTreeMap<Name, Tensor>,
+    baseline: Option<Baseline>,
+    notes: Vec<String>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(original: &'a Model, options: &RewriteOptions, targets: &'a [Target]) -> Result<Job<'a>> {
+        let mut resolved = options.resolve(&original.module, original.dialect())?;
+        let mut notes = match targets.iter().find(|target| target.needs_static_shapes()) {
+            Some(target) => prepare::adopt_default_shapes(&original.module, &mut resolved, target.name())?,
+            None => Vec::new(),
+        };
+        let mut start = original.module.clone();
+        prepare::pin_inputs(&mut start, &resolved)?;
+        let initial_state =
+            resolved.with_settings(targets, |settings| prepare::convert_state(&mut start, &settings, options.state))?;
+        for (name, first) in &initial_state {
+            let is_zero = first.uniform_value() == Some(0.0);
+            let from = if is_zero {
+                format!("{} throughout", first.to_floats().unwrap_or_default()[0])
+            } else {
+                "the model's initial state".into()
+            };
+            notes.push(format!("input `{name}` carries state; in the first call it must hold {from}"));
+        }
+        let baseline =
+            (!options.unverified).then(|| Baseline::record(&original.module, resolved.dialect, &resolved.checking));
+        let baseline = baseline.transpose().unwrap_or_else(|reason| {
+            notes.push(format!(
+                "the whole model could not be run ({reason}), so each rewrite was only checked on its own"
+            ));
+            None
+        });
+        Ok(Job { original, resolved, targets, state: options.state, start, initial_state, baseline, notes })
+    }
+
+    pub fn with_settings<T>(&self, work: impl FnOnce(Settings<'_>) -> T) -> T {
+        self.resolved.with_settings(self.targets, work)
+    }
+
+    /// Runs `rewrite` on the model until its result passes. `rewrite` must be deterministic.
+    pub fn run(&self, rewrite: impl Fn(&mut Rewriter<'_>, &mut Module)) -> Result<(Model, Changes)> {
+        let (mut banned, mut exact_only, mut dropped) = (Vec::new(), Vec::new(), Vec::<Dropped>::new());
+        loop {
+            let attempt = |fuel: Option<usize>| {
+                self.with_settings(|settings| {
+                    let exactness = if dropped.len() < MAX_GUILTY { settings.exactness } else { Exactness::Exact };
+                    let fuel = fuel.or((dropped.len() >= 2 * MAX_GUILTY).then_some(0));
+                    let mut rewriter = Rewriter::new(Settings {
+                        banned: &banned,
+                        exact_only: &exact_only,
+                        exactness,
+                        fuel,
+                        ..settings
+                    });
+                    let mut module = self.start.clone();
+                    rewrite(&mut rewriter, &mut module);
+                    (self.original.with_module(module), rewriter.journal)
+                })
+            };
+            let (model, mut journal) = attempt(None);
+            let comparison = self.compare(&self.as_written(&model)?);
+            let Some(mismatch) = comparison.as_ref().and_then(|comparison| comparison.mismatch.as_ref()) else {
+                journal.dropped.splice(..0, dropped);
+                let changes = self.changes(&model, journal, comparison);
+                return Ok((model, changes));
+            };
+            let passes = |fuel| self.compare(&attempt(Some(fuel)).0).is_none_or(|comparison| comparison.is_same());
+            let count = first_failure(journal.applied.len(), passes).filter(|_| dropped.len() < 2 * MAX_GUILTY);
+            let Some(guilty) = count.and_then(|count| attempt(Some(count)).1.applied.pop()) else {
+                return Err(Error::unsupported(format!(
+                    "the outputs would change even without any rewrite, so nothing was written: {mismatch}"
+                )));
+            };
+            // A rewrite that is sound on its own shows that the model amplifies rounding. Those like it would only
+            // pass by luck.
+            let is_amplified = guilty.exactness > Exactness::Exact && guilty.check == Check::Passed;
+            let reason = match is_amplified {
+                true => format!("the model amplifies its rounding, so only its exact uses were kept: {mismatch}"),
+                false => format!("with it, {mismatch}"),
+            };
+            exact_only.extend(is_amplified.then(|| guilty.key.name.clone()));
+            dropped.push(Dropped { name: guilty.key.name.clone(), location: guilty.location, reason });
+            banned.push(guilty.key);
+        }
+    }
+
+    /// Fails if an op needs a later release of the runtime than the one that was named.
+    pub fn require_runtime_has(&self, module: &Module) -> Result<()> {
+        let mut nodes = module.graphs().flat_map(|(_, graph)| graph.nodes().map(move |(_, node)| (graph, node)));
+        let Some((graph, node)) =
+            self.with_settings(|settings| nodes.find(|(graph, node)| !settings.runtime_has(graph, node)))
+        else {
+            return Ok(());
+        };
+        let (place, version) = (&node.location, self.resolved.dialect.version(graph, node));
+        Err(Error::unsupported(format!(
+            "{place} needs version {version} of {}, which that runtime lacks, and no equal graph avoids it",
+            node.op
+        )))
+    }
+
+    /// So that the writer is checked too.
+    fn as_written(&self, model: &Model) -> Result<Model> {
+        model.module.validate().map_err(|invalid| {
+            Error::unsupported(format!("the rewritten model is malformed, so nothing was written: {invalid}"))
+        })?;
+        let values = model.module.graphs().flat_map(|(_, graph)| graph.values());
+        let size: usize = values.filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum();
+        if self.baseline.is_some() && size <= MAX_REREAD_BYTES {
+            Model::from_bytes(model.to_bytes()?)
+        } else {
+            Ok(model.clone())
+        }
+    }
+
+    fn compare(&self, candidate: &Model) -> Option<Comparison> {
+        let (baseline, dialect) = (self.baseline.as_ref()?, self.resolved.dialect);
+        Some(match self.state {
+            State::Explicit => baseline.compare_with_explicit_state(&candidate.module, dialect, &self.initial_state),
+            _ => baseline.compare(&candidate.module, dialect),
+        })
+    }
+
+    fn changes(&self, model: &Model, journal: Journal, comparison: Option<Comparison>) -> Changes {
+        let verification = self
+            .baseline
+            .as_ref()
+            .zip(comparison)
+            .map(|(baseline, comparison)| Verification::new(baseline, &comparison, &model.module));
+        let mut changes = Changes::new(&journal, verification);
+        changes.notes.splice(..0, self.notes.iter().cloned());
+        if let Some((target, baseline)) =
+            self.targets.iter().find(|target| target.precision() == Precision::Fp16).zip(self.baseline.as_ref())
+        {
+            // A model with explicit state cannot replay the recorded calls, but the original holds the same values.
+            let replayed = if self.state == State::Explicit { self.original } else { model };
+            let overflows = baseline.overflows_f16(&replayed.module, self.resolved.dialect);
+            changes.warnings.extend(overflows.first().map(|first| {
+                let others = if overflows.len() > 1 {
+                    format!(", as would {} more", overflows.len() - 1)
+                } else {
+                    String::new()
+                };
+                format!(
+                    "{} may compute in float16, and `{}` would overflow it at {:.3e}{others}",
+                    target.name(),
+                    first.tensor,
+                    first.peak
+                )
+            }));
+        }
+        changes
+    }
+}
+
+/// The least number of rewrites with which the model fails, given that it does with `all`. `None` if it always does.
+fn first_failure(all: usize, passes: impl Fn(usize) -> bool) -> Option<usize> {
+    let (mut good, mut bad) = ((all > 0 && passes(0)).then_some(0)?, all);
+    while bad - good > 1 {
+        let middle = good.midpoint(bad);
+        *(if passes(middle) { &mut good } else { &mut bad }) = middle;
+    }
+    Some(bad)
+}

@@ -1,0 +1,65 @@
+use std::fmt;
+
+use inseam_ir::Module;
+use inseam_rewrite::Rewriter;
+use serde::Serialize;
+
+use crate::placement::duration;
+use crate::table::table;
+use crate::{FitOptions, Model, Placement, Result, prepare};
+
+/// What the targets make of a model as it stands. Its `Display` is a summary for the user.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// What runs where, and why not.
+    #[serde(flatten)]
+    pub placement: Placement,
+    /// An estimated time that no placement beats, with or without the rewrites that are on offer for the refused ops.
+    pub lower_bound_microseconds: f64,
+    /// What the user could do.
+    pub suggestions: Vec<String>,
+}
+
+/// Says where each op would run. Of the options, only shapes, values and the treatment of state change the model that
+/// is looked at.
+pub fn explain(model: &Model, options: &FitOptions) -> Result<Explanation> {
+    let planner = options.planner(model)?;
+    let resolved = options.rewrite.resolve(&model.module, model.dialect())?;
+    let mut module = model.module.clone();
+    prepare::pin_inputs(&mut module, &resolved)?;
+    resolved.with_settings(planner.targets, |settings| {
+        prepare::convert_state(&mut module, &settings, options.rewrite.state)?;
+        let placement = Placement::of(&planner, &settings, &module);
+        let lower_bound_microseconds = planner.lower_bound(&Rewriter::new(settings), &module);
+        Ok(Explanation {
+            suggestions: suggest_state_flags(&module, &placement).into_iter().collect(),
+            placement,
+            lower_bound_microseconds,
+        })
+    })
+}
+
+/// If ops that touch state are among those on the CPU, or keep the model from loading.
+pub(crate) fn suggest_state_flags(module: &Module, placement: &Placement) -> Option<String> {
+    let nodes = module.graphs().flat_map(|(_, graph)| graph.nodes());
+    let mut stateful = nodes.filter(|(_, node)| node.has_effects).map(|(_, node)| node.location.to_string());
+    let is_in_the_way = |location: String| {
+        placement.on_cpu.iter().any(|finding| finding.location == location)
+            || placement.load_failure.as_ref().is_some_and(|failure| failure.starts_with(&format!("{location}:")))
+    };
+    (inseam_edit::has_state(module) && stateful.any(is_in_the_way)).then(|| {
+        "the model's state is in the way: --explicit-state turns it into inputs and outputs, and --stateless starts every call afresh".into()
+    })
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (time, bound) = (self.placement.estimated_microseconds, self.lower_bound_microseconds);
+        let distance =
+            if bound > 0.0 { format!(" (the estimate is {:.2} times that)", time / bound) } else { String::new() };
+        let figures = self.placement.figures().into_iter().chain([("Lower bound".into(), duration(bound) + &distance)]);
+        write!(f, "{}{}", table(figures.map(|(label, figure)| [label, figure])), self.placement)?;
+        self.suggestions.iter().try_for_each(|suggestion| write!(f, "\n\nNote: {suggestion}"))
+    }
+}

@@ -1,0 +1,116 @@
+use std::fmt;
+
+use inseam_plan::{Placer, Planner};
+use serde::Serialize;
+
+use crate::checked::Job;
+use crate::explain::suggest_state_flags;
+use crate::table::table;
+use crate::{Changes, Error, Model, Placement, Result, RewriteOptions, Target};
+
+/// What a plan minimises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Objective {
+    /// The estimated time of one call.
+    Latency,
+    /// The number of ops on the CPU, and then the time.
+    Placement,
+}
+
+/// The devices to fit a model to, and how.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FitOptions {
+    pub(crate) targets: Vec<inseam_targets::Target>,
+    objective: Option<Objective>,
+    pub(crate) rewrite: RewriteOptions,
+}
+
+impl FitOptions {
+    /// Fits to one target, with the CPU behind it.
+    pub fn new(target: Target) -> FitOptions {
+        FitOptions { targets: vec![target.0], objective: None, rewrite: RewriteOptions::new() }
+    }
+
+    /// Adds a device that gets what the earlier ones leave. The CPU is always last.
+    pub fn then(mut self, target: Target) -> FitOptions {
+        self.targets.push(target.0);
+        self
+    }
+
+    /// The default is that of the first target's file.
+    pub fn objective(self, objective: Objective) -> FitOptions {
+        FitOptions { objective: Some(objective), ..self }
+    }
+
+    /// What may be done to the model, and how that is checked.
+    pub fn rewrite(self, rewrite: RewriteOptions) -> FitOptions {
+        FitOptions { rewrite, ..self }
+    }
+
+    pub(crate) fn planner(&self, model: &Model) -> Result<Planner<'_>> {
+        for (position, target) in self.targets.iter().enumerate() {
+            if target.dialect() != model.dialect().name() {
+                return Err(Error::argument(format!(
+                    "{} runs {} models, and this one is {}",
+                    target.name(),
+                    target.dialect(),
+                    model.format()
+                )));
+            }
+            if self.targets[..position].iter().any(|earlier| earlier.name() == target.name()) {
+                return Err(Error::argument(format!("the target {} is given twice", target.name())));
+            }
+        }
+        let objective = match self.objective {
+            Some(Objective::Latency) => inseam_plan::Objective::Latency,
+            Some(Objective::Placement) => inseam_plan::Objective::Placement,
+            None => self.targets[0].objective(),
+        };
+        Ok(Planner { targets: &self.targets, objective, placer: Placer::Runtime })
+    }
+}
+
+/// A fitted model, and what changed. Its `Display` is a summary for the user.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Fitted {
+    /// The model to save.
+    #[serde(skip)]
+    pub model: Model,
+    /// Where the original's ops ran.
+    pub before: Placement,
+    /// Where the fitted model's ops run.
+    pub after: Placement,
+    /// The rewrites and their check.
+    #[serde(flatten)]
+    pub changes: Changes,
+}
+
+/// Rewrites what the targets refuse into what they accept, where that pays, and checks that the outputs are the same.
+///
+/// Ops that stay on the CPU are a result, not an error: see [`Placement::is_whole`].
+pub fn fit(model: &Model, options: &FitOptions) -> Result<Fitted> {
+    let planner = options.planner(model)?;
+    let job = Job::new(model, &options.rewrite, planner.targets)?;
+    let (fitted, mut changes) = job.run(|rewriter, module| planner.fit(rewriter, module))?;
+    let [before, after] =
+        job.with_settings(|settings| [model, &fitted].map(|model| Placement::of(&planner, &settings, &model.module)));
+    job.require_runtime_has(&fitted.module)?;
+    changes.notes.extend(suggest_state_flags(&fitted.module, &after));
+    Ok(Fitted { model: fitted, before, after, changes })
+}
+
+impl fmt::Display for Fitted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = self
+            .before
+            .figures()
+            .into_iter()
+            .zip(self.after.figures())
+            .map(|((label, before), (_, after))| [label, before, after]);
+        let heading = ["", "before", "after"].map(String::from);
+        write!(f, "{}\n\n{}{}", table([heading].into_iter().chain(rows)), self.changes, self.after)
+    }
+}

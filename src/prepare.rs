@@ -1,0 +1,86 @@
+//! The changes to a model's interface that the options ask for. They come before any rewriting.
+
+use std::collections::BTreeMap;
+
+use inseam_ir::{Def, Module, Name, Tensor};
+use inseam_rewrite::{Settings, expand_stateful, infer_shapes};
+use inseam_verify::entry_inputs;
+
+use crate::options::Resolved;
+use crate::{Error, Result, State};
+
+/// Gives each dynamic input that has no shape yet the one stored with it. Returns a note for each.
+pub(crate) fn adopt_default_shapes(module: &Module, resolved: &mut Resolved, target: &str) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    for input in module.entries().into_iter().flat_map(|id| entry_inputs(module, id)) {
+        let (label, checking) = (input.label(), &mut resolved.checking);
+        if input.ty.is_static() || checking.shapes.contains_key(label) || checking.values.contains_key(label) {
+            continue;
+        }
+        let given = checking.inputs.get(label).map(|data| (data.shape().to_vec(), "the shape of its data"));
+        let stored = module[input.graph][input.value].default_shape.clone().map(|shape| (shape, "its stored shape"));
+        let Some((shape, source)) = given.or(stored) else {
+            return Err(Error::argument(format!(
+                "{target} needs static shapes, but `{label}` is {}; add --shape {label}=…",
+                input.ty
+            )));
+        };
+        let text = shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
+        notes.push(format!(
+            "{target} needs static shapes, so `{label}` is pinned to {source}, {text}; --shape chooses another"
+        ));
+        checking.shapes.insert(label.into(), shape);
+    }
+    Ok(notes)
+}
+
+/// Writes the given shapes and values into the model. An input with a value is no longer an input.
+pub(crate) fn pin_inputs(module: &mut Module, resolved: &Resolved) -> Result<()> {
+    for id in module.entries() {
+        let (mut pinned, mut resized) = (Vec::new(), false);
+        let was_sound = infer_shapes(resolved.dialect, &mut module[id].clone(), false).is_ok();
+        for input in entry_inputs(module, id) {
+            let (label, graph) = (input.label(), &mut module[id]);
+            let constant = resolved.checking.values.get(label);
+            let Some(shape) =
+                constant.map(|tensor| tensor.shape()).or(resolved.checking.shapes.get(label).map(Vec::as_slice))
+            else {
+                continue;
+            };
+            let value = graph.value_mut(input.value);
+            (value.ty, value.default_shape) = (input.ty.with_dims(shape.iter().copied()), None);
+            resized |= !value.ty.shape_may_equal(&input.ty);
+            pinned.push(format!("`{label}` as {}", value.ty));
+            if let Some(tensor) = constant {
+                value.def = Def::Constant(tensor.into());
+                graph.set_inputs(graph.inputs().iter().copied().filter(|&other| other != input.value).collect());
+                for signature in module.signatures.iter_mut().filter(|signature| signature.graph == id) {
+                    signature.inputs.retain(|port| port.value != input.value);
+                }
+            }
+        }
+        if !pinned.is_empty()
+            && let Err(error) = infer_shapes(resolved.dialect, &mut module[id], resized)
+            && was_sound
+        {
+            return Err(Error::argument(format!("the model cannot take {}: {error}", pinned.join(" and "))));
+        }
+    }
+    Ok(())
+}
+
+/// Returns the first value of each input that now carries state.
+pub(crate) fn convert_state(
+    module: &mut Module,
+    settings: &Settings<'_>,
+    state: State,
+) -> Result<BTreeMap<Name, Tensor>> {
+    let expand = |graph: &inseam_ir::Graph, node| expand_stateful(settings, graph, node);
+    let ports = match state {
+        State::Kept => Ok(Vec::new()),
+        State::Explicit => inseam_edit::make_state_explicit(module, settings.dialect, &expand),
+        State::Reset => inseam_edit::make_stateless(module, settings.dialect, &expand).map(|()| Vec::new()),
+    };
+    let ports = ports.map_err(Error::unsupported)?;
+    Ok(ports.into_iter().map(|port| (module[port.graph][port.input].name.clone(), port.initial)).collect())
+}
