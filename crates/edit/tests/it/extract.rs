@@ -1,5 +1,5 @@
 use inseam_edit::{Cut, Error, extract};
-use inseam_ir::{Attrs, DType, Graph, GraphId, Module, Node, Tensor, TensorType};
+use inseam_ir::{Attr, Attrs, Bytes, DType, Graph, GraphId, Module, Node, Tensor, TensorType};
 
 use crate::models::*;
 
@@ -83,6 +83,16 @@ fn a_write_that_nothing_reads_stays_only_as_a_control_output() {
     let part = cut(&module, &[], &["y"], &[]).unwrap();
     assert_eq!((ops(part.main()), part.graph_count()), (vec!["NEG"], 1));
     assert_eq!(ops(cut(&module, &[], &[], &["#2"]).unwrap().main()), ["VAR_HANDLE", "ASSIGN_VARIABLE"]);
+}
+
+#[test]
+fn a_part_loses_the_metadata_of_the_whole_interface() {
+    let mut module = tree();
+    let entry = |name: &str| Attr::Dict(Attrs::new().with("name", name).with("data", Bytes::from("1")));
+    module.extra.set("metadata", vec![entry("TFLITE_METADATA"), entry("licence")]);
+    module.extra.set("trailer", Bytes::from("labels"));
+    let part = cut(&module, &[], &["neg"], &[]).unwrap();
+    assert_eq!(part.extra, Attrs::new().with("metadata", vec![entry("licence")]));
 }
 
 #[test]

@@ -107,6 +107,17 @@ fn small_and_infinite_weights_stay_float() {
 }
 
 #[test]
+fn prepared_weights_are_counted_as_left_but_activations_are_not() {
+    let mut graph = Graph::new("main");
+    let x = graph.add_input("x", TensorType::new(DType::F32, [2, 2]));
+    let halves = graph.add_constant(&Tensor::filled(DType::F16, vec![2, 2], 1.0));
+    let weights = graph.op("", "DEQUANTIZE", &[halves]);
+    let products = [weights, x].map(|right| graph.op("", "BATCH_MATMUL", &[x, right]));
+    graph.set_outputs(products.into());
+    assert_eq!(quantized(&Module::new(graph), any_size()).1.skipped, [(Skip::NotStored, 1)].into());
+}
+
+#[test]
 fn quantizing_twice_changes_nothing_more() {
     let (once, _) = quantized(&dense(&[1.0, 2.0]), any_size());
     assert_eq!(quantized(&once, any_size()).1, Quantized::default());

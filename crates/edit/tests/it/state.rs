@@ -1,5 +1,5 @@
 use inseam_edit::{StatePort, has_state, make_state_explicit, make_stateless};
-use inseam_ir::{DType, Graph, GraphId, Module, NodeId, Region, Tensor};
+use inseam_ir::{DType, Graph, GraphId, Module, NodeId, Region, Tensor, TensorType};
 
 use crate::models::*;
 
@@ -72,6 +72,20 @@ fn a_read_sees_the_last_assignment_and_every_output_has_its_own_tensor() {
 fn a_variable_without_an_initialiser_starts_as_zero() {
     let mut module = with_variables(|graph, _| vec![graph.read("other")]);
     assert_eq!(make_state_explicit(&mut module, &Tflite, &never).unwrap()[0].initial, floats(&[0.0, 0.0]));
+}
+
+#[test]
+fn a_variable_of_unknown_rank_takes_the_shape_that_it_starts_with() {
+    let mut module = accumulator();
+    let graph = &mut module[GraphId::MAIN];
+    for result in Vec::from_iter(graph.nodes().flat_map(|(_, node)| node.outputs.clone())) {
+        if graph[result].ty.dtype() == DType::F32 {
+            graph.value_mut(result).ty = TensorType::unranked(DType::F32);
+        }
+    }
+    let state = make_state_explicit(&mut module, &Tflite, &never).unwrap();
+    assert_eq!(module.main()[state[0].input].ty, pair());
+    assert_eq!(calls_with_feedback(&module, &state), calls(&accumulator()));
 }
 
 #[test]

@@ -89,10 +89,10 @@ fn integer_program(problem: &Problem) -> Option<f64> {
         objective += cost * paid;
         constraints.extend(conditions.into_iter().map(|condition| condition.leq(paid)));
     };
-    for device in 0..devices {
+    for (device, &launch) in problem.launch.iter().enumerate() {
         let at = |site: Option<usize>| site.map_or(Expression::from(0), |site| runs_on[site][device].clone());
         for site in 0..problem.sites.len() {
-            pay_if_any(problem.launch[device], vec![at(Some(site)) - at(site.checked_sub(1))]);
+            pay_if_any(launch, vec![at(Some(site)) - at(site.checked_sub(1))]);
         }
         for link in &problem.links {
             let arrives = link.consumers.iter().map(|&site| at(Some(site)) - at(link.producer));

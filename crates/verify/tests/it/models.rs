@@ -54,6 +54,23 @@ fn the_tolerance_decides() {
 }
 
 #[test]
+fn a_function_is_judged_like_a_model() {
+    let baseline = record(&scaled(floats(&[64]), 1.0));
+    assert!(baseline.compare_calls(|inputs| Ok(inputs.to_vec())).is_same());
+    let mut first = None;
+    let stuck = baseline.compare_calls(|inputs| Ok(first.get_or_insert_with(|| inputs.to_vec()).clone()));
+    assert!(matches!(stuck.mismatch, Some(Mismatch::Output { call: 2, .. })));
+}
+
+#[test]
+fn measuring_allows_any_difference_that_has_a_size() {
+    let baseline = record(&scaled(floats(&[64]), 1.0));
+    let far = baseline.measure(&scaled(floats(&[64]), 3.0), &Toy);
+    assert!(far.is_same() && (far.difference.share - 2.0).abs() < 1e-6);
+    assert!(!baseline.measure(&scaled(floats(&[64]), f64::NAN), &Toy).is_same());
+}
+
+#[test]
 fn floats_have_both_signs_unless_that_gives_nan() {
     let absolute = model(&[floats(&[8])], |b, x| b.unary(Unary::Abs, x[0]));
     assert!(!record(&absolute).compare(&scaled(floats(&[8]), 1.0), &Toy).is_same());
