@@ -10,6 +10,8 @@ pub(crate) struct Bindings<'a> {
     pub names: Vec<(&'a Name, Bound)>,
     /// Each before the nodes whose results it reads. The first is the root.
     pub nodes: Vec<(NodeId, &'a OpPattern)>,
+    /// How many of the rule's conditions hold so far.
+    pub held: usize,
 }
 
 #[derive(Clone, PartialEq)]

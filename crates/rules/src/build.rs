@@ -125,12 +125,14 @@ impl Builder<'_> {
             _ => None,
         }));
         let inputs = operands.into_iter().map(|operand| self.place(operand, element.as_ref()));
-        let inputs = inputs.collect::<Built<Vec<_>>>()?;
+        let mut inputs = inputs.collect::<Built<Vec<_>>>()?;
 
         let (op, mut elements) = match &new.head {
             Head::Op(op) => (op.clone(), expected.to_vec()),
             Head::Like(name) => {
                 let like = self.matched(name)?;
+                // Runtimes tell an operand that is not listed from one that is listed as absent.
+                while inputs.len() > like.inputs.len() && inputs.pop_if(|input| input.is_none()).is_some() {}
                 let own = like.outputs.iter().map(|&id| self.bindings.graph[id].ty.element.clone());
                 (like.op.clone(), if expected.is_empty() { own.collect() } else { expected.to_vec() })
             }

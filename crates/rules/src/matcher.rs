@@ -3,7 +3,7 @@
 //! Each step takes a continuation, which matches the rest of the pattern, and returns whether the search is over.
 
 use inseam_expr::Value;
-use inseam_ir::{Graph, Name, NodeId, Tensor, ValueId};
+use inseam_ir::{Def, Graph, Name, Node, NodeId, Tensor, ValueId};
 
 use crate::NoMatch;
 use crate::bindings::{Bindings, Bound};
@@ -24,7 +24,7 @@ pub(crate) fn search<'a, T>(
     root: NodeId,
     mut accept: impl FnMut(&mut Bindings<'a>) -> Result<T, NoMatch>,
 ) -> Result<T, NoMatch> {
-    let bindings = Bindings { graph, names: Vec::new(), nodes: Vec::new() };
+    let bindings = Bindings { graph, names: Vec::new(), nodes: Vec::new(), held: 0 };
     let mut matcher = Matcher { bindings, furthest: (0, NoMatch::Pattern(pattern.text.clone())), steps: 0 };
     let mut found = None;
     matcher.root(pattern, root, &mut |matcher| {
@@ -35,6 +35,7 @@ pub(crate) fn search<'a, T>(
             Err(reason) => matcher.furthest = (usize::MAX, reason),
         }
         matcher.bindings.names.truncate(bound);
+        matcher.bindings.held = 0;
         found.is_some()
     });
     found.ok_or(if matcher.steps > MAX_STEPS { NoMatch::Budget } else { matcher.furthest.1 })
@@ -49,7 +50,7 @@ struct Matcher<'a> {
 
 impl<'a> Matcher<'a> {
     fn fail(&mut self, reason: NoMatch) -> bool {
-        let progress = 1 + self.bindings.names.len() + self.bindings.nodes.len();
+        let progress = 1 + self.bindings.names.len() + self.bindings.nodes.len() + self.bindings.held;
         if progress > self.furthest.0 {
             self.furthest = (progress, reason);
         }
@@ -117,7 +118,7 @@ impl<'a> Matcher<'a> {
         self.bindings.names.extend(op.name.iter().map(|name| (name, Bound::Node(id, result.clone()))));
 
         let mut attrs = node.attrs.iter().chain(defaults.iter().filter(|(name, _)| node.attrs.get(name).is_none()));
-        let over = if node.has_effects || !node.regions.is_empty() || node.implicit_inputs > 0 {
+        let over = if !is_pure(self.bindings.graph, node) {
             self.fail(NoMatch::Effects(node.op.clone()))
         } else if let Some((name, _)) = attrs.find(|(name, value)| !op.allows(name, value, defaults)) {
             self.fail(NoMatch::Attribute { op: node.op.clone(), name: name.clone() })
@@ -158,6 +159,12 @@ impl<'a> Matcher<'a> {
             self.steps > MAX_STEPS || self.bind(first, name, taken, &mut |m| m.operands(whole, rest, others, next))
         })
     }
+}
+
+/// What a node reads from state depends on when it runs, so it can be neither moved nor bypassed.
+fn is_pure(graph: &Graph, node: &Node) -> bool {
+    let reads_state = node.reads().any(|id| matches!(graph[id].def, Def::State));
+    !(node.has_effects || reads_state) && node.regions.is_empty() && node.implicit_inputs == 0
 }
 
 /// Whether a constant is `number` everywhere. A float type holds a number if it holds its nearest value.

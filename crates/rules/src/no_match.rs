@@ -8,7 +8,7 @@ pub enum NoMatch {
     Pattern(Name),
     #[error("the rule does not allow this value of `{name}` on {op}")]
     Attribute { op: Name, name: Name },
-    #[error("{0} has effects or runs other graphs")]
+    #[error("{0} has effects, reads state or runs other graphs")]
     Effects(Name),
     #[error("`{0}` is false")]
     Guard(Name),

@@ -106,7 +106,7 @@ impl Rule {
         for step in &self.steps {
             match step {
                 Step::Let(name, expr) => bindings.names.push((name, Bound::Value(bindings.evaluate(expr)))),
-                Step::When(condition) if bindings.truth(condition)? => {}
+                Step::When(condition) if bindings.truth(condition)? => bindings.held += 1,
                 Step::When(condition) => return Err(NoMatch::Guard(condition.text().clone())),
             }
         }
