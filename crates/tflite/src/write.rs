@@ -179,3 +179,27 @@ impl Buffers {
         [Attrs::new()].into_iter().chain(self.list.into_iter().map(table)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use inseam_ir::{DType, Tensor};
+
+    use super::*;
+
+    #[test]
+    fn constants_over_the_limit_go_after_the_flatbuffer() {
+        let weights = Tensor::from_ints(DType::U8, vec![100], &[7; 100]);
+        let mut graph = Graph::new("");
+        let constant = graph.add_constant(&weights);
+        graph.set_outputs(vec![constant]);
+        let written = |limit| {
+            let mut bytes = Vec::new();
+            write_with_limit(&Module::new(graph.clone()), &mut bytes, limit).unwrap();
+            let module = crate::read(bytes.clone().into()).unwrap();
+            assert_eq!(module.main()[constant].tensor().as_ref(), Some(&weights));
+            let is_marked = bytes.windows(15).any(|text| text == b"buffer_location");
+            (module.main()[constant].extra.get(APPENDED).is_some(), is_marked)
+        };
+        assert_eq!([written(100), written(99)], [(false, false), (true, true)]);
+    }
+}

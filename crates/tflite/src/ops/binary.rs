@@ -127,6 +127,9 @@ fn binary(code: i64, name: &'static str, since: &'static str, core: Binary, type
 
 pub fn combine(cx: &mut Lowering<'_>, core: Binary) -> Result<Val> {
     let (a, b) = (cx.operand(0)?, cx.operand(1)?);
+    if core.is_comparison() && cx.ty(a).dtype() == I16 && cx.element(a) != cx.element(b) {
+        unsupported!("comparing int16 of different scales");
+    }
     let element = if core.is_comparison() { Bool.into() } else { cx.result_element(a) };
     let result = cx.emit_as(Op::Binary(core), &[a, b], element)?;
     cx.activate(result)
@@ -186,7 +189,14 @@ fn select(cx: &mut Lowering<'_>, condition: Val) -> Result<Val> {
     let (a, b) = (cx.operand(1)?, cx.operand(2)?);
     let element = cx.result_element(a);
     let (a, b) = (cx.relabel_as(a, &element)?, cx.relabel_as(b, &element)?);
-    cx.emit(Op::Select, &[condition, a, b])
+    let y = cx.emit(Op::Select, &[condition, a, b])?;
+    // The runtime leaves a single element in whatever shape the file declares.
+    match cx.declared().first() {
+        Some(ty) if ty.element_count() == Some(1) && cx.ty(y).element_count() == Some(1) => {
+            cx.reshape(y, ty.dims().to_vec())
+        }
+        _ => Ok(y),
+    }
 }
 
 /// A condition of rank 1 chooses along the first axis, not the last.

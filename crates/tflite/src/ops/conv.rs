@@ -6,7 +6,9 @@ use super::CUSTOM_OPTIONS;
 use super::def::custom;
 use super::meaning::{divided, fixed};
 use super::prelude::*;
-use super::weights::{BIAS_TYPE, activations, names_bias_type, reordered, runs, spelled_weights, weighted, with_bias};
+use super::weights::{
+    BIAS_TYPE, activations, has_narrow_bias, names_bias_type, reordered, runs, spelled_weights, weighted, with_bias,
+};
 use super::window::{self, DILATION_H, DILATION_W, PADDING, STRIDE_H, STRIDE_W};
 
 const DEPTHWISE_OPTIONS: Layout =
@@ -94,6 +96,11 @@ fn rounds_asymmetrically(filter: &Element, groups: usize) -> bool {
     groups > 1 || filter.quantization.as_ref().is_some_and(|q| q.scales.iter().any(|&scale| scale != q.scales[0]))
 }
 
+/// The kernels that give activations a zero point read a scale for each channel.
+fn has_needed_scales(filter: &TensorType, activations: Activations) -> bool {
+    activations != Activations::DynamicAsymmetric || filter.element.per_tensor().is_none() || filter.dims()[0].is(1)
+}
+
 fn kernel_sizes(filter: &TensorType, axes: usize) -> Result<&[Dim]> {
     require!(filter.rank() == axes + 2, "its filter cannot be {filter}");
     Ok(&filter.dims()[1..=axes])
@@ -104,6 +111,9 @@ fn convolve(cx: &mut Lowering<'_>, filter: Val, axes: usize, asymmetric: fn(&Ele
     let window = window::window(cx.node, cx.ty(x), kernel_sizes(cx.ty(filter), axes)?)?;
     let groups = fixed(&divided(&cx.dims(x)[axes + 1], &cx.dims(filter)[axes + 1])?)? as usize;
     let activations = activations(&cx.element(x), &cx.element(filter), asymmetric(&cx.element(filter), groups))?;
+    if !has_needed_scales(cx.ty(filter), activations) {
+        unsupported!("a filter with one scale in a kernel that reads one for each channel");
+    }
     weighted(cx, Op::Conv { window, groups, activations }, x, filter, 2)
 }
 
@@ -111,7 +121,8 @@ fn spell_conv_2d(r: &Request<'_>) -> Option<Form> {
     let Op::Conv { window, groups, activations } = r.op else { return None };
     let filter = &r.operands[1].ty.element;
     let native = super::weights::activations(&r.x().element, filter, rounds_asymmetrically(filter, *groups)).ok()?;
-    (window.len() == 2 && native == *activations && runs(r, native, 0)).then_some(())?;
+    (window.len() == 2 && native == *activations && has_needed_scales(r.operands[1].ty, native) && runs(r, native, 0))
+        .then_some(())?;
     window::spelled_over(with_bias(form().given(0).given(1), r)?, window, r.x())
 }
 
@@ -119,9 +130,11 @@ fn spell_depthwise(r: &Request<'_>) -> Option<Form> {
     let Op::Conv { window, groups, activations } = r.op else { return None };
     let filter = &r.operands[1];
     (window.len() == 2 && *groups > 1 && filter.ty.dims()[3].is(1) && runs(r, *activations, 0)).then_some(())?;
-    let has_scale_per_channel = filter.ty.element.per_tensor().is_none();
-    let hybrid_runs = *activations == Activations::DynamicAsymmetric && has_scale_per_channel;
-    (*activations == Activations::AsGiven || hybrid_runs).then_some(())?;
+
+    (*activations != Activations::DynamicSymmetric
+        && has_needed_scales(filter.ty, *activations)
+        && !has_narrow_bias(r))
+    .then_some(())?;
     let multiplier = filter.ty.dims()[0].fixed()? / *groups as i64;
     let form = form().given(0).operand(spelled_weights(filter, &DEPTHWISE_ORDER)?).with("depth_multiplier", multiplier);
     window::spelled_over(with_bias(form, r)?, window, r.x())
@@ -146,7 +159,7 @@ fn spell_transposed(r: &Request<'_>, filter_order: &[usize]) -> Option<Form> {
     let plain = window.len() + 2 == filter_order.len() && window.iter().all(|axis| axis.dilation == 1);
     (plain && runs(r, Activations::AsGiven, 0)).then_some(())?;
     let form = form().lengths(r.y().dims())?.operand(spelled_weights(&r.operands[1], filter_order)?).given(0);
-    window::spelled(if r.operands.len() > 2 { form.given(2) } else { form }, window, |padding, axis| {
+    window::spelled(if r.operands.len() > 2 { with_bias(form, r)? } else { form }, window, |padding, axis| {
         window::transposed(window[axis], padding, &r.x().dims()[axis + 1], &r.y().dims()[axis + 1]) == Ok(window[axis])
     })
 }

@@ -85,7 +85,7 @@ struct Precision {
     recurrent: Element,
     fraction: Element,
     hidden: Element,
-    activation: Option<Unary>,
+    activation: Unary,
 }
 
 /// What the gates of one step read.
@@ -136,8 +136,13 @@ impl Layer {
 
     fn precision(&self, cx: &Lowering<'_>, input: Val) -> Result<Precision> {
         if cx.ty(input).dtype() == F32 {
+            // Without an activation, the kernel reads a buffer that it has not filled.
+            let Some(activation) = recurrent::activation(cx)? else { unsupported!("an LSTM without an activation") };
+            if cx.node.flag(DIAGONAL.name) && cx.operand_element(self.recurrent_weights(Gate::Output))?.is_quantized() {
+                unsupported!("quantized diagonal weights");
+            }
             let [gate, recurrent, fraction, hidden] = [F32; 4].map(Element::from);
-            return Ok(Precision { gate, recurrent, fraction, hidden, activation: recurrent::activation(cx)? });
+            return Ok(Precision { gate, recurrent, fraction, hidden, activation });
         }
         let mut extras = self.peephole(Gate::Output).into_iter().chain([self.projection()]);
         let is_plain = self.norms.is_none() && !extras.any(|position| cx.has(position));
@@ -147,7 +152,7 @@ impl Layer {
         }
         let [gate, recurrent] = [GATE_SCALE, 2.0 * GATE_SCALE].map(|scale| Element::quantized(I16, scale, 0));
         let hidden = cx.operand_element(cx.node.inputs.len() - 1)?.clone();
-        Ok(Precision { gate, recurrent, fraction: fraction(I16), hidden, activation: Some(Unary::Tanh) })
+        Ok(Precision { gate, recurrent, fraction: fraction(I16), hidden, activation: Unary::Tanh })
     }
 
     fn next_cell(&self, cx: &mut Lowering<'_>, precision: &Precision, step: &Step, cell: Val) -> Result<Val> {
@@ -201,7 +206,7 @@ impl Layer {
             sum = normalized(cx, sum).and_then(|normal| scaled(cx, normal, first + gate as usize))?;
             sum = bias.map_or(Ok(sum), |bias| cx.binary(Binary::Add, sum, bias))?;
         }
-        squash(cx, precision, if gate == Gate::Cell { precision.activation } else { Some(Unary::Logistic) }, sum)
+        squash(cx, precision, if gate == Gate::Cell { precision.activation } else { Unary::Logistic }, sum)
     }
 }
 
@@ -210,8 +215,8 @@ fn widened(cx: &mut Lowering<'_>, x: Val) -> Result<Val> {
     cx.element(x).per_tensor().map_or(Ok(x), |(scale, _)| cx.convert(x, Element::quantized(I16, scale, 0)))
 }
 
-fn squash(cx: &mut Lowering<'_>, precision: &Precision, activation: Option<Unary>, x: Val) -> Result<Val> {
-    activation.map_or(Ok(x), |activation| cx.emit_as(Op::Unary(activation), &[x], precision.fraction.clone()))
+fn squash(cx: &mut Lowering<'_>, precision: &Precision, activation: Unary, x: Val) -> Result<Val> {
+    cx.emit_as(Op::Unary(activation), &[x], precision.fraction.clone())
 }
 
 /// `x` times the vector at `position`.

@@ -8,7 +8,7 @@ use inseam_ops::{
 use super::def::ACTIVATION;
 
 /// The most elements, results or steps that a meaning makes from a mere number in the file.
-pub const MAX_GENERATED: usize = 1 << 26;
+pub const MAX_GENERATED: usize = 1 << 24;
 
 /// A node's options, with defaults for those that it leaves out.
 pub trait Options {

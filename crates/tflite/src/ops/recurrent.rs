@@ -27,6 +27,12 @@ pub fn ops() -> Vec<OpDef> {
             .effects()
             .versions(hybrid())
             .means_all(|cx| {
+                // In these forms the runtime's kernels mix up their buffers.
+                let is_hybrid = cx.operand_element(1)?.is_quantized();
+                let is_unreliable = if cx.node.flag(TIME_MAJOR.name) { is_hybrid } else { cx.has(9) && !cx.has(10) };
+                if is_unreliable {
+                    unsupported!("this form of {}", cx.node.op);
+                }
                 let [forward, backward] = Pass::both(cx, 9, 10)?;
                 let outputs = [rnn(cx, 1, forward, Some(10))?, rnn(cx, 5, backward, Some(11))?];
                 merged(cx, outputs)

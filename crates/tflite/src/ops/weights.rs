@@ -62,6 +62,13 @@ pub fn summed_bias(cx: &mut Lowering<'_>, x: Val, weights: Val, position: usize)
 
 /// Applies a convolution or a matrix product with the bias at `position`, if there is one, and the fused activation.
 pub fn weighted(cx: &mut Lowering<'_>, op: Op, x: Val, weights: Val, position: usize) -> Result<Val> {
+    let channel_axis = match op {
+        Op::MatMul { transpose_rhs, .. } => cx.rank(weights).saturating_sub(1 + usize::from(transpose_rhs)),
+        _ => 0,
+    };
+    if matches!(cx.element(weights).granularity(), Some(Granularity::Axis(axis)) if axis != channel_axis) {
+        unsupported!("weights with scales along another axis than that of the channels");
+    }
     let operands: Vec<Val> = [x, weights].into_iter().chain(summed_bias(cx, x, weights, position)?).collect();
     let element = cx.result_element(x);
     let y = cx.emit_as(op, &operands, element)?;
@@ -105,10 +112,15 @@ pub fn runs(r: &Request<'_>, activations: Activations, channel_axis: usize) -> b
     weights_fit && Types(&[], &[I8, U8, I16]).admit_alike([r.x(), r.y()]) && bias.is_none_or(bias_fits)
 }
 
+/// The core op has an int32 bias on int16 data, where kernels expect int64 unless they are told.
+pub fn has_narrow_bias(r: &Request<'_>) -> bool {
+    r.x().dtype() == I16 && r.operands.get(2).is_some_and(|bias| bias.ty.dtype() == I32)
+}
+
 /// Appends the core op's bias, or zeros: some kernels and most delegates cannot do without.
 pub fn with_bias(form: Form, r: &Request<'_>) -> Option<Form> {
     if r.operands.len() > 2 {
-        return Some(form.given(2));
+        return Some(if has_narrow_bias(r) { form.with(BIAS_TYPE.name, "INT32") } else { form }.given(2));
     }
     let channels = r.y().dims().last()?.fixed()? as usize;
     let dtype = if r.x().dtype() == I16 { I64 } else { I32 };

@@ -1,0 +1,7 @@
+mod files;
+mod meanings;
+mod metadata;
+mod recurrent;
+mod spellings;
+mod support;
+mod versions;
