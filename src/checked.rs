@@ -81,6 +81,7 @@ impl<'a> Job<'a> {
                     });
                     let mut module = self.start.clone();
                     rewrite(&mut rewriter, &mut module);
+                    restore_declared_outputs(&self.start, &mut module);
                     (self.original.with_module(module), rewriter.journal)
                 })
             };
@@ -188,4 +189,16 @@ fn first_failure(all: usize, passes: impl Fn(usize) -> bool) -> Option<usize> {
         *(if passes(middle) { &mut good } else { &mut bad }) = middle;
     }
     Some(bad)
+}
+
+/// Old files declare shapes for their outputs that the runtime corrects on loading. They are left as they were.
+fn restore_declared_outputs(start: &Module, module: &mut Module) {
+    for (before, after) in start.entries().into_iter().zip(module.entries()) {
+        for (&old, new) in start[before].outputs().iter().zip(module[after].outputs().to_vec()) {
+            let (declared, value) = (&start[before][old].ty, module[after].value_mut(new));
+            if !declared.shape_may_equal(&value.ty) {
+                value.ty = declared.clone();
+            }
+        }
+    }
 }

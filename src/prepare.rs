@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use inseam_ir::{Def, Module, Name, Tensor};
-use inseam_rewrite::{Settings, expand_stateful, infer_shapes};
+use inseam_rewrite::{Settings, can_dequantize, expand_stateful, infer_shapes};
+use inseam_targets::{Precision, Target};
 use inseam_verify::entry_inputs;
 
 use crate::options::Resolved;
@@ -81,6 +82,14 @@ pub(crate) fn convert_state(
         State::Explicit => inseam_edit::make_state_explicit(module, settings.dialect, &expand),
         State::Reset => inseam_edit::make_stateless(module, settings.dialect, &expand).map(|()| Vec::new()),
     };
-    let ports = ports.map_err(Error::unsupported)?;
+    let mut ports = ports.map_err(Error::unsupported)?;
+    for port in ports.iter_mut().filter(|port| port.initial.element().per_tensor().is_some()) {
+        let is_lacking = |target: &Target| {
+            target.precision() != Precision::Integer && !can_dequantize(settings, target, &port.initial.ty())
+        };
+        if settings.targets.first().is_some_and(is_lacking) {
+            inseam_edit::carry_state_as_floats(module, settings.dialect, port).map_err(Error::unsupported)?;
+        }
+    }
     Ok(ports.into_iter().map(|port| (module[port.graph][port.input].name.clone(), port.initial)).collect())
 }

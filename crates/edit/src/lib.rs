@@ -23,4 +23,6 @@ pub use quantize::{QuantizeOptions, Quantized, Skip, quantize};
 pub use round_trips::{Preserve, remove_round_trips};
 pub use signatures::keep_signatures;
 pub use split::{Carried, Part, Split, split};
-pub use state::{Expand, StatePort, has_state, make_state_explicit, make_stateless};
+pub use state::{
+    Expand, StatePort, carry_state_as_floats, has_state, make_state_explicit, make_stateless, move_state_to_variables,
+};

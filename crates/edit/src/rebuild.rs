@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use inseam_ir::{Def, Graph, GraphId, Location, Module, Node, NodeId, TensorType, Value, ValueId};
-use inseam_ops::{Dialect, Fact, Op, Operand, SpelledOperand, lower};
+use inseam_ops::{Dialect, Fact, Op, add_spelled, lower};
 
 use crate::error::{Error, Result, fail};
 
@@ -92,21 +92,10 @@ pub(crate) fn add_unary(
     result: Value,
     location: Location,
 ) -> Result<ValueId> {
-    let (ty, constant) = (&graph[operand].ty, graph[operand].tensor());
-    let spellings = dialect.spell(op, &[Operand { ty, constant: constant.as_ref() }], &[&result.ty]);
-    let found = spellings.into_iter().find_map(|spelling| Some((dialect.schema(&spelling.op)?, spelling)));
-    let Some((schema, spelling)) = found else {
-        fail!("{} has no op that makes `{}`, {}, from {ty}", dialect.name(), result.name, result.ty);
-    };
-    let operands = spelling.operands.iter().map(|spelled| match spelled {
-        SpelledOperand::Given(_) => Some(operand),
-        SpelledOperand::Constant(tensor) => Some(graph.add_constant(tensor)),
-        SpelledOperand::Absent => None,
-    });
-    let node = Node::new(spelling.op, operands).with_attrs(spelling.attrs);
-    let node = schema.complete(node).map_err(|undefined| Error(undefined.to_string()))?;
     let result = graph.add_value(result);
-    graph.add_node(Node { outputs: vec![result], location, ..node });
+    let frame = Node { outputs: vec![result], location, ..Node::default() };
+    add_spelled(dialect, graph, op, &[operand], frame)
+        .map_err(|undefined| Error(format!("`{}`: {undefined}", graph[result].name)))?;
     Ok(result)
 }
 

@@ -1,6 +1,6 @@
-use inseam_ir::{Element, Graph, Node, TensorType, ValueId};
+use inseam_ir::{Element, Graph, Node, NodeId, TensorType, ValueId};
 
-use crate::{Dialect, Fact, OpSchema, Result, Undefined, lower, require};
+use crate::{Dialect, Fact, Op, OpSchema, Operand, Result, SpelledOperand, Spelling, Undefined, lower, require};
 
 /// Appends a new native node, with defaults for the attributes that it leaves out and result types from its meaning.
 ///
@@ -11,8 +11,7 @@ pub fn add_inferred(
     node: Node,
     elements: &[Element],
 ) -> Result<Vec<ValueId>> {
-    let schema = dialect.schema(&node.op).ok_or_else(|| Undefined::Unsupported(format!("the op {}", node.op)))?;
-    let node = schema.complete(node)?;
+    let node = completed(dialect, node)?;
     let facts: Vec<_> = node.inputs.iter().map(|input| input.map(|id| Fact::from(&graph[id]))).collect();
     let declared: Vec<_> = elements.iter().cloned().map(TensorType::unranked).collect();
     let program = lower(dialect, &node, &facts, &declared)?.program;
@@ -30,4 +29,49 @@ impl OpSchema {
         }
         Ok(Node { attrs, has_effects: self.has_effects, ..node })
     }
+}
+
+impl Spelling {
+    /// The native node, not yet added and without outputs. `given` supplies the core op's operands.
+    pub fn to_node(
+        &self,
+        dialect: &dyn Dialect,
+        graph: &mut Graph,
+        mut given: impl FnMut(&mut Graph, usize) -> ValueId,
+    ) -> Result<Node> {
+        let inputs = self.operands.iter().map(|operand| match operand {
+            SpelledOperand::Given(position) => Some(given(graph, *position)),
+            SpelledOperand::Constant(tensor) => Some(graph.add_constant(tensor)),
+            SpelledOperand::Absent => None,
+        });
+        completed(dialect, Node::new(self.op.clone(), inputs).with_attrs(self.attrs.clone()))
+    }
+}
+
+/// Appends the usual native op for a core op. `frame` supplies the node's outputs, regions and location.
+pub fn add_spelled(
+    dialect: &dyn Dialect,
+    graph: &mut Graph,
+    op: &Op,
+    operands: &[ValueId],
+    frame: Node,
+) -> Result<NodeId> {
+    let constants: Vec<_> = operands.iter().map(|&value| graph[value].tensor()).collect();
+    let described: Vec<_> = operands
+        .iter()
+        .zip(&constants)
+        .map(|(&value, constant)| Operand { ty: &graph[value].ty, constant: constant.as_ref() })
+        .collect();
+    let results: Vec<_> = frame.outputs.iter().map(|&value| &graph[value].ty).collect();
+    let Some(spelling) = dialect.spell(op, &described, &results).into_iter().next() else {
+        let types: Vec<String> =
+            described.iter().map(|operand| operand.ty).chain(results).map(TensorType::to_string).collect();
+        return Err(Undefined::Unsupported(format!("{} has no op for {op:?} on {}", dialect.name(), types.join(", "))));
+    };
+    let node = spelling.to_node(dialect, graph, |_, position| operands[position])?;
+    Ok(graph.add_node(Node { outputs: frame.outputs, regions: frame.regions, location: frame.location, ..node }))
+}
+
+fn completed(dialect: &dyn Dialect, node: Node) -> Result<Node> {
+    dialect.schema(&node.op).ok_or_else(|| Undefined::Unsupported(format!("the op {}", node.op)))?.complete(node)
 }

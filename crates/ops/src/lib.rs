@@ -13,7 +13,7 @@ mod program;
 mod symbolic;
 mod work;
 
-pub use build::add_inferred;
+pub use build::{add_inferred, add_spelled};
 pub use dialect::{Dialect, OpSchema, Operand, SpelledOperand, Spelling, WeightScales, Weights};
 pub use error::{Result, Undefined};
 pub use infer::{broadcast_dims, normalize_axis};

@@ -1,5 +1,5 @@
-use inseam_ir::{GraphId, Module};
-use inseam_rewrite::{Rewriter, simplify, unroll_loops};
+use inseam_ir::{Def, Graph, GraphId, Module, Node};
+use inseam_rewrite::{Rewriter, Runs, expand_stateful, simplify, unroll_loops};
 
 use crate::Planner;
 use crate::simulate::Score;
@@ -7,33 +7,104 @@ use crate::simulate::Score;
 /// Each round can rewrite what the last one made.
 const MAX_ROUNDS: usize = 4;
 
+/// A model in the making, with the record of how it came about.
+#[derive(Clone)]
+struct Draft<'a> {
+    rewriter: Rewriter<'a>,
+    module: Module,
+}
+
+/// A change of structure. What it gains shows only once the result has been simplified and fitted.
+#[derive(Clone, Copy, PartialEq)]
+enum Restructuring {
+    UnrollLoops,
+    /// Runtimes keep effects in order, so accesses to state that are spread out cut a graph into pieces.
+    GatherEffects,
+    /// It takes the state out of reach of the runtime's reset, so it is only for a model that would not load.
+    UnrollFusedState,
+}
+
+impl Restructuring {
+    /// `None` if there is nothing to change. Else how often the graphs that it dissolves used to run.
+    fn apply(self, Draft { rewriter, module }: &mut Draft<'_>) -> Option<Runs> {
+        let settings = rewriter.settings;
+        match self {
+            Restructuring::UnrollLoops => unroll_loops(rewriter, module),
+            Restructuring::GatherEffects => {
+                let changed =
+                    module.graph_ids().filter(|&id| inseam_edit::gather_effects(&mut module[id], settings.dialect));
+                (changed.count() > 0).then(Runs::new)
+            }
+            Restructuring::UnrollFusedState => {
+                let holds_state =
+                    |graph: &Graph, node: &Node| node.reads().any(|value| matches!(graph[value].def, Def::State));
+                let mut fused = module
+                    .graphs()
+                    .flat_map(|(_, graph)| graph.nodes().filter(move |(_, node)| holds_state(graph, node)))
+                    .peekable();
+                (fused.peek().is_some() && fused.all(|(_, node)| !(settings.keep)(node)) && settings.fuel != Some(0))
+                    .then_some(())?;
+                drop(fused);
+                inseam_edit::move_state_to_variables(module, settings.dialect, &|graph, node| {
+                    expand_stateful(&settings, graph, node)
+                })
+                .ok()?;
+                rewriter.forget_ranges();
+                rewriter.journal.notes.push(
+                    "fused recurrent ops were unrolled, and their state moved to resource variables: it lasts from call to call as before, but the runtime's call to reset variable tensors no longer clears it".into(),
+                );
+                Some(Runs::new())
+            }
+        }
+    }
+}
+
 impl Planner<'_> {
     /// Simplifies the model, and applies the rewrites that lower its cost.
     pub fn fit(&self, rewriter: &mut Rewriter<'_>, module: &mut Module) {
         simplify(rewriter, module);
-        let (mut other_rewriter, mut unrolled) = (rewriter.clone(), module.clone());
+        let mut start = Draft { rewriter: rewriter.clone(), module: module.clone() };
         self.refine(rewriter, module);
-        // What unrolling gains shows only once the copies have been simplified and fitted.
-        if unroll_loops(&mut other_rewriter, &mut unrolled) {
-            simplify(&mut other_rewriter, &mut unrolled);
-            self.refine(&mut other_rewriter, &mut unrolled);
-            if !self.score_module(rewriter, module).beats(self.score_module(rewriter, &unrolled)) {
-                (*rewriter, *module) = (other_rewriter, unrolled);
+        for restructuring in [Restructuring::UnrollLoops, Restructuring::GatherEffects, Restructuring::UnrollFusedState]
+        {
+            let needs_fault = restructuring == Restructuring::UnrollFusedState;
+            if needs_fault && self.score_module(rewriter, module).faults == 0 {
+                continue;
             }
-        } else {
-            rewriter.journal.notes.extend(other_rewriter.journal.notes);
+            let mut restructured = start.clone();
+            let Some(runs) = restructuring.apply(&mut restructured) else {
+                rewriter.journal.notes.extend(restructured.rewriter.journal.notes);
+                continue;
+            };
+            simplify(&mut restructured.rewriter, &mut restructured.module);
+            let mut fitted = restructured.clone();
+            self.refine(&mut fitted.rewriter, &mut fitted.module);
+            let (before, after) =
+                (self.score_runs(rewriter, module, &runs), self.score_module(rewriter, &fitted.module));
+            if if needs_fault { after.faults < before.faults } else { after.beats(before) } {
+                (*rewriter, *module, start) = (fitted.rewriter, fitted.module, restructured);
+            }
         }
     }
 
     fn score_module(&self, rewriter: &Rewriter<'_>, module: &Module) -> Score {
-        module.graphs().map(|(_, graph)| self.score_graph(&rewriter.settings, graph)).sum()
+        self.score_runs(rewriter, module, &Runs::new())
+    }
+
+    /// Graphs that `runs` does not name run once.
+    fn score_runs(&self, rewriter: &Rewriter<'_>, module: &Module, runs: &Runs) -> Score {
+        let score = |(id, graph)| {
+            let once = self.score_graph(&rewriter.settings, graph);
+            Score { microseconds: once.microseconds * runs.get(&id).map_or(1.0, |&runs| runs as f64), ..once }
+        };
+        module.graphs().map(score).sum()
     }
 
     fn refine(&self, rewriter: &mut Rewriter<'_>, module: &mut Module) {
         for _ in 0..MAX_ROUNDS {
             let mut changed = false;
             for id in module.graph_ids() {
-                changed |= self.reorder_effects(rewriter, module, id) | self.apply_best(rewriter, module, id);
+                changed |= self.apply_best(rewriter, module, id);
             }
             if !changed {
                 return;
@@ -45,17 +116,6 @@ impl Planner<'_> {
                 (*rewriter, *module) = tidied;
             }
         }
-    }
-
-    /// Runtimes keep effects in order, so accesses to state that are spread out cut the graph into pieces.
-    fn reorder_effects(&self, rewriter: &Rewriter<'_>, module: &mut Module, id: GraphId) -> bool {
-        let (settings, mut gathered) = (&rewriter.settings, module[id].clone());
-        let pays = inseam_edit::gather_effects(&mut gathered, settings.dialect)
-            && self.score_graph(settings, &gathered).beats(self.score_graph(settings, &module[id]));
-        if pays {
-            module[id] = gathered;
-        }
-        pays
     }
 
     fn apply_best(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, id: GraphId) -> bool {

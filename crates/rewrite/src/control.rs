@@ -1,5 +1,7 @@
 //! Control flow that is decided in advance.
 
+use std::collections::BTreeMap;
+
 use inseam_ir::{Exactness, GraphId, Module, NodeId, Patch, Region, ValueId};
 use inseam_ops::{Dialect, Op, lower_node};
 
@@ -47,13 +49,14 @@ pub(crate) fn inline_branch(dialect: &dyn Dialect, module: &Module, id: GraphId,
     })
 }
 
-fn unroll(rewriter: &mut Rewriter<'_>, module: &Module, id: GraphId, node: NodeId) -> Option<Patch> {
+fn unroll(rewriter: &mut Rewriter<'_>, module: &Module, id: GraphId, node: NodeId, runs: &mut Runs) -> Option<Patch> {
     let dialect = rewriter.settings.dialect;
     let Op::While { condition, body } = control_op(dialect, module, id, node)? else { return None };
     inlining(UNROLL_LOOP, dialect, module, (id, node), |inliner, mut state| {
-        for _ in 0..MAX_UNROLLED_OPS {
+        for trips in 0..MAX_UNROLLED_OPS {
             let verdict = *inliner.inline(condition, &state)?.first()?;
             if !inliner.truth(verdict)? {
+                runs.extend([(condition, trips + 1), (body, trips)]);
                 return Some(state);
             }
             state = inliner.inline(body, &state)?;
@@ -67,19 +70,22 @@ fn unroll(rewriter: &mut Rewriter<'_>, module: &Module, id: GraphId, node: NodeI
     })
 }
 
-/// Unrolls each loop whose count is known, within a budget. Returns whether there was one.
-pub fn unroll_loops(rewriter: &mut Rewriter<'_>, module: &mut Module) -> bool {
-    let mut changed = false;
+/// How often each graph of a loop runs, by the id that it had before unrolling.
+pub type Runs = BTreeMap<GraphId, usize>;
+
+/// Unrolls each loop whose count is known, within a budget. `None` if there was none.
+pub fn unroll_loops(rewriter: &mut Rewriter<'_>, module: &mut Module) -> Option<Runs> {
+    let (mut changed, mut runs) = (false, Runs::new());
     dropping_unused_bodies(rewriter, module, |rewriter, module| {
         // Bodies follow the graphs that run them, so this takes inner loops first.
         for id in module.graph_ids().rev() {
             for node in module[id].order() {
-                let patch = module[id].has_node(node).then(|| unroll(rewriter, module, id, node)).flatten();
+                let patch = module[id].has_node(node).then(|| unroll(rewriter, module, id, node, &mut runs)).flatten();
                 changed |= patch.and_then(|patch| rewriter.commit(module, id, &patch)).is_some();
             }
         }
     });
-    changed
+    changed.then_some(runs)
 }
 
 /// Runs `edit`, then removes the graphs that ops ran before it and that none runs now.

@@ -11,8 +11,8 @@ mod rewriter;
 mod shapes;
 mod simplify;
 
-pub use control::unroll_loops;
-pub use legalize::{alternatives, expand_stateful, restated_versions};
+pub use control::{Runs, unroll_loops};
+pub use legalize::{alternatives, can_dequantize, expand_stateful, restated_versions};
 pub use ranges::Interval;
 pub use rewriter::{Check, Dropped, Journal, Record, RewriteKey, Rewriter, Settings};
 pub use shapes::{ShapeError, infer_shapes};

@@ -15,7 +15,7 @@ pub struct Interval {
 }
 
 /// Larger constants are weights, whose bounds no rewrite needs.
-const MAX_SCANNED_ELEMENTS: usize = 1 << 16;
+const MAX_SCANNED_ELEMENTS: usize = 1 << 12;
 
 /// Covers the rounding of a float op, at half precision too.
 const FLOAT_SLACK: f64 = 1e-3;

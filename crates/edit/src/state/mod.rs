@@ -2,8 +2,10 @@
 
 mod initial;
 mod thread;
+mod variables;
+mod widen;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use inseam_ir::{DType, Def, Graph, GraphId, Module, Name, NodeId, Tensor, ValueId};
 use inseam_ops::Dialect;
@@ -15,6 +17,8 @@ use crate::names::Names;
 use initial::Variables;
 pub(crate) use initial::prune_initialiser;
 use thread::Threader;
+pub use variables::move_state_to_variables;
+pub use widen::carry_state_as_floats;
 
 /// Gives, for an op that updates state tensors in place, a graph of ops that do not.
 ///
@@ -63,16 +67,8 @@ pub fn make_state_explicit(module: &mut Module, dialect: &dyn Dialect, expand: E
 /// Makes every call start from the initial state. The interface stays as it is.
 pub fn make_stateless(module: &mut Module, dialect: &dyn Dialect, expand: Expand) -> Result<()> {
     let ports = make_state_explicit(module, dialect, expand)?;
-    for id in BTreeSet::from_iter(ports.iter().map(|port| port.graph)) {
-        let own: Vec<&StatePort> = ports.iter().filter(|port| port.graph == id).collect();
-        let without_ports = |all: usize| all - own.len();
-        for signature in module.signatures.iter_mut().filter(|signature| signature.graph == id) {
-            signature.inputs.truncate(without_ports(signature.inputs.len()));
-            signature.outputs.truncate(without_ports(signature.outputs.len()));
-        }
+    for (id, own) in remove_ports(module, &ports) {
         let graph = &mut module[id];
-        graph.set_inputs(graph.inputs()[..without_ports(graph.inputs().len())].to_vec());
-        graph.set_outputs(graph.outputs()[..without_ports(graph.outputs().len())].to_vec());
         for port in &own {
             let value = graph.value_mut(port.input);
             (value.ty, value.def, value.default_shape) =
@@ -82,6 +78,23 @@ pub fn make_stateless(module: &mut Module, dialect: &dyn Dialect, expand: Expand
         graph.remove_orphans();
     }
     Ok(())
+}
+
+/// Takes the ports off the ends of the interface again, and returns those of each entry point.
+fn remove_ports<'a>(module: &mut Module, ports: &'a [StatePort]) -> BTreeMap<GraphId, Vec<&'a StatePort>> {
+    let mut by_graph: BTreeMap<GraphId, Vec<&StatePort>> = BTreeMap::new();
+    ports.iter().for_each(|port| by_graph.entry(port.graph).or_default().push(port));
+    for (&id, own) in &by_graph {
+        let without_ports = |all: usize| all - own.len();
+        for signature in module.signatures.iter_mut().filter(|signature| signature.graph == id) {
+            signature.inputs.truncate(without_ports(signature.inputs.len()));
+            signature.outputs.truncate(without_ports(signature.outputs.len()));
+        }
+        let graph = &mut module[id];
+        graph.set_inputs(graph.inputs()[..without_ports(graph.inputs().len())].to_vec());
+        graph.set_outputs(graph.outputs()[..without_ports(graph.outputs().len())].to_vec());
+    }
+    by_graph
 }
 
 /// A module with its state made explicit.

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Add;
 
-use inseam_ir::{Graph, Node, NodeId, Region, TensorType, ValueId};
-use inseam_ops::{Binary, Dialect, Op, Operand, Program, SpelledOperand, Spelling, Unary, Val, Work};
-use inseam_targets::{Target, Verdict};
+use inseam_ir::{Graph, NodeId, Region, TensorType, ValueId};
+use inseam_ops::{Binary, Dialect, Op, Operand, Program, Spelling, Unary, Val, Work};
+use inseam_targets::{RefusalKind, Target, Verdict};
 
 use super::is_lossless;
 use crate::Settings;
@@ -28,10 +28,12 @@ pub(crate) struct Price {
     pub faults: usize,
     pub refused: usize,
     pub microseconds: f64,
+    /// The target lacks an op or its type, which no change of shape will mend.
+    pub is_absent: bool,
 }
 
 impl Price {
-    const IMPOSSIBLE: Price = Price { faults: 1, refused: 1, microseconds: 0.0 };
+    const IMPOSSIBLE: Price = Price { faults: 1, refused: 1, microseconds: 0.0, is_absent: false };
 
     pub fn is_accepted(self) -> bool {
         self.faults == 0 && self.refused == 0
@@ -43,7 +45,12 @@ impl Add for Price {
 
     fn add(self, other: Price) -> Price {
         let microseconds = self.microseconds + other.microseconds;
-        Price { faults: self.faults + other.faults, refused: self.refused + other.refused, microseconds }
+        Price {
+            faults: self.faults + other.faults,
+            refused: self.refused + other.refused,
+            microseconds,
+            is_absent: self.is_absent || other.is_absent,
+        }
     }
 }
 
@@ -167,7 +174,12 @@ impl<'a> Selector<'a> {
             Verdict::Accepted | Verdict::Absorbed => {
                 Price { microseconds: target.device_cost(op, dtype, work), ..Price::default() }
             }
-            Verdict::Refused(_) => Price { faults: 0, refused: 1, microseconds: target.host_cost(op, dtype, work) },
+            Verdict::Refused(refusal) => Price {
+                faults: 0,
+                refused: 1,
+                microseconds: target.host_cost(op, dtype, work),
+                is_absent: matches!(refusal.kind, RefusalKind::Op | RefusalKind::Type),
+            },
             Verdict::Miscomputed(_) | Verdict::Fatal(_) => Price::IMPOSSIBLE,
         }
     }
@@ -203,16 +215,11 @@ pub(crate) fn add_spelling(
     dialect: &dyn Dialect,
     graph: &mut Graph,
     spelling: &Spelling,
-    mut given: impl FnMut(&mut Graph, usize) -> ValueId,
+    given: impl FnMut(&mut Graph, usize) -> ValueId,
     results: Vec<TensorType>,
 ) -> Option<Vec<ValueId>> {
-    let inputs = spelling.operands.iter().map(|operand| match operand {
-        SpelledOperand::Given(position) => Some(given(graph, *position)),
-        SpelledOperand::Constant(tensor) => Some(graph.add_constant(tensor)),
-        SpelledOperand::Absent => None,
-    });
-    let node = Node::new(spelling.op.clone(), inputs).with_attrs(spelling.attrs.clone());
-    Some(graph.add_op(dialect.schema(&spelling.op)?.complete(node).ok()?, results))
+    let node = spelling.to_node(dialect, graph, given).ok()?;
+    Some(graph.add_op(node, results))
 }
 
 /// Sets a body's outputs, with a copy for each output of the host graph that would have no op of its own.

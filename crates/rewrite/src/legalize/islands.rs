@@ -17,6 +17,7 @@ const MAX_TABLE_ENTRIES: f64 = 8192.0;
 
 /// Replaces each island that the target refuses and that has an integer form within one step.
 pub(super) fn close(search: &Search<'_>, program: &Program, bounds: &[Interval]) -> Option<Outcome> {
+    let program = &with_moves_last(program)?;
     let known = ranges::of_program(program, bounds);
     let (mut exactness, mut mechanism) = (Exactness::Exact, RESPELL);
     let closed = rebuild(program, |out, instr, operands| {
@@ -68,9 +69,7 @@ fn island_ending_in(program: &Program, end: Val) -> Option<(Program, Vec<Val>)> 
 }
 
 fn best_form(search: &Search<'_>, island: &Program, bounds: &[Interval]) -> Option<Outcome> {
-    if search.price(island, false).is_accepted() {
-        return None;
-    }
+    let own = Some(search.price(island, false)).filter(|price| !price.is_accepted())?;
     let mut forms: Vec<(Program, Exactness)> = Vec::new();
     forms.extend(
         in_integers(island).and_then(|form| Some((fidelity(island, &form)??, form))).map(|(class, form)| (form, class)),
@@ -89,7 +88,9 @@ fn best_form(search: &Search<'_>, island: &Program, bounds: &[Interval]) -> Opti
         Some(Outcome { exactness: outcome.exactness.max(exactness), ..outcome })
     });
     let allowed = outcomes.filter(|outcome| {
-        outcome.price.is_accepted() && search.selector.settings.allows(CLOSE_ISLAND, outcome.exactness)
+        outcome.price.faults == 0
+            && outcome.price.refused < own.refused
+            && search.selector.settings.allows(CLOSE_ISLAND, outcome.exactness)
     });
     allowed.reduce(|best, other| if other.beats(&best) { other } else { best })
 }
@@ -139,4 +140,34 @@ fn by_position(island: &Program, bounds: &[Interval]) -> Option<Program> {
     }
     form.outputs = vec![form.emit(Op::Gather { axis: 0, batch_dims: 0 }, &[table, positions]).ok()?];
     Some(form)
+}
+
+/// Puts elementwise ops on one float tensor before the reshapes and transposes above them, so that those do not cut an
+/// island in two.
+fn with_moves_last(program: &Program) -> Option<Program> {
+    let quantizes = |instr: &inseam_ops::Instr| instr.op == Op::Convert && is_byte(program.ty(instr.results[0]));
+    if !program.instrs().iter().any(quantizes) {
+        return Some(program.clone());
+    }
+    let moved = rebuild(program, |out, instr, operands| {
+        let (Some((&x, others)), true) = (operands.split_first(), instr.op.is_elementwise()) else {
+            return out.emit_copy(program, instr, operands);
+        };
+        let is_alone = out.ty(x).dtype().is_float()
+            && others.iter().all(|&other| out.tensor(other).is_some() && out.rank(other) == 0);
+        let (mut source, mut moves) = (x, Vec::new());
+        while let Some(above) =
+            out.producer(source).filter(|above| is_alone && matches!(above.op, Op::Reshape(_) | Op::Transpose(_)))
+        {
+            moves.push(above.op.clone());
+            source = above.operands[0];
+        }
+        let starts_in_island = out.producer(source).is_some_and(|above| above.op.is_elementwise());
+        if !starts_in_island {
+            return out.emit_copy(program, instr, operands);
+        }
+        let result = out.emit_copy(program, instr, &[&[source], others].concat())?[0];
+        Ok(vec![moves.into_iter().rev().try_fold(result, |val, op| out.emit(op, &[val]))?])
+    });
+    prune(&moved.ok()?).ok()
 }

@@ -2,6 +2,7 @@
 
 mod decisive;
 mod expand;
+mod floating;
 mod islands;
 mod regions;
 mod search;
@@ -43,6 +44,11 @@ pub fn alternatives(rewriter: &Rewriter<'_>, module: &Module, id: GraphId, targe
     ];
     let searches = kinds.map(|(settings, carriers)| Search::new(Selector::new(settings, Some(target)), carriers));
     Legalizer { rewriter, target, searches: &searches }.alternatives(&module[id], &ranges, MAX_DEPTH)
+}
+
+/// Whether the target can turn tensors of this quantized type into floats.
+pub fn can_dequantize(settings: &Settings<'_>, target: &Target, ty: &inseam_ir::TensorType) -> bool {
+    Selector::new(*settings, Some(target)).can_dequantize(ty)
 }
 
 /// A patch for each op that is stored with a higher version than it needs.
@@ -104,6 +110,23 @@ impl Legalizer<'_> {
             let search =
                 &self.searches[2 * usize::from(is_decisive(&region)) + usize::from(carriers == Carriers::Floats)];
             patches.extend(self.legalize(search, graph, region, ranges));
+        }
+        for (dtype, nodes) in floating::unreadable_types(&plain.selector, graph, &refused) {
+            let stretches = regions::connected(graph, &nodes, |_| false)
+                .into_iter()
+                .map(|nodes| regions::around(settings, graph, &nodes));
+            let in_floats = stretches.filter_map(|region| {
+                let (program, bounds) = self.lifted(graph, &region, ranges)?;
+                let outcome = plain.legalize(&floating::without_type(&program, dtype)?, &bounds)?;
+                let body = plain.selector.emit(&outcome.program, graph, &region)?;
+                Some(Patch {
+                    name: DEQUANTIZE.into(),
+                    exactness: outcome.exactness.max(Exactness::Rounding),
+                    region,
+                    body,
+                })
+            });
+            patches.extend(in_floats);
         }
         for (id, node) in graph.nodes() {
             let offered = settings.rules.rooted_at(&node.op).filter(|rule| rule.role() == Role::Alternative);

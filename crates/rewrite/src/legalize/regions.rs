@@ -76,14 +76,18 @@ fn islands(settings: &Settings<'_>, graph: &Graph, open: &[NodeId]) -> Vec<Vec<N
         graph[*node].reads().chain(graph[*node].outputs.iter().copied()).any(|value| graph[value].ty.dtype().is_float())
     };
     let is_elementwise = |node: &NodeId| {
-        pure_meaning(settings.dialect, graph, *node)
-            .is_some_and(|program| program.instrs().iter().all(|instr| instr.op.is_elementwise()))
+        pure_meaning(settings.dialect, graph, *node).is_some_and(|program| {
+            program
+                .instrs()
+                .iter()
+                .all(|instr| instr.op.is_elementwise() || matches!(instr.op, Op::Reshape(_) | Op::Transpose(_)))
+        })
     };
     connected(graph, &open.iter().copied().filter(touches_floats).filter(is_elementwise).collect::<Vec<_>>(), |_| false)
 }
 
 /// Groups nodes that read each other's results, or that read the same value if `is_shared` says so of it.
-fn connected(graph: &Graph, nodes: &[NodeId], is_shared: impl Fn(ValueId) -> bool) -> Vec<Vec<NodeId>> {
+pub(super) fn connected(graph: &Graph, nodes: &[NodeId], is_shared: impl Fn(ValueId) -> bool) -> Vec<Vec<NodeId>> {
     let mut unvisited: BTreeMap<NodeId, usize> = nodes.iter().copied().zip(0..).collect();
     let (mut groups, mut spread) = (Vec::new(), HashSet::new());
     for &seed in nodes {

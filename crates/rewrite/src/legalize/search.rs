@@ -6,10 +6,10 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
 use inseam_ir::{DType, Exactness};
-use inseam_ops::{Op, Program, Unary, Val};
+use inseam_ops::{Instr, Op, Program, Unary, Val};
 use inseam_targets::{Precision, Target};
 
-use super::expand::{Expansion, Limits, Site, expansions};
+use super::expand::{Expansion, FLATTEN_GATHER, Limits, Site, expansions};
 use super::{MOVE_DATA, RESPELL, islands};
 use crate::core::{Price, Selector, Unit, canonicalize, folding_exactness, is_lossless, prune, rebuild, tidy, units};
 use crate::ranges::{self, Interval};
@@ -82,7 +82,8 @@ impl<'a> Search<'a> {
         let composed = canonicalize(program).ok()?;
         let moves_data = program.instrs().iter().any(|instr| instr.op.is_movement());
         let as_written = (moves_data && program.instrs().len() > 1).then(|| tidy(program).ok()).flatten();
-        let outcomes = [Some(composed), as_written].into_iter().flatten().filter_map(|start| {
+        let linear = self.with_flat_gathers(&composed, bounds);
+        let outcomes = [Some(composed), as_written, linear].into_iter().flatten().filter_map(|start| {
             let closed = islands::close(self, &start, bounds)?;
             let mut outcome = self.expand_all(&closed.program, bounds, MAX_DEPTH)?;
             outcome.program = self.hoist_casts(&outcome.program)?;
@@ -99,33 +100,49 @@ impl<'a> Search<'a> {
         outcomes.reduce(|best, other| if other.beats(&best) { other } else { best })
     }
 
-    /// Expands each unit that needs it, and cancels the glue between them.
-    pub fn expand_all(&self, program: &Program, bounds: &[Interval], depth: usize) -> Option<Outcome> {
-        let known = ranges::of_program(program, bounds);
-        let (mut exactness, mut mechanism) = (Exactness::Exact, RESPELL);
-        let mut out = Program::new();
+    /// Coordinates are usually joined just before a gather takes them apart, and only the whole region shows that.
+    fn with_flat_gathers(&self, program: &Program, bounds: &[Interval]) -> Option<Program> {
+        program.instrs().iter().find(|instr| instr.op == Op::GatherNd)?;
+        let flat = self
+            .replace_units(program, bounds, |site, _| site.expanded(&FLATTEN_GATHER, 0).map(|(program, _)| program))?;
+        canonicalize(&tidy(&flat).ok()?).ok()
+    }
+
+    /// Copies a program, with what `replace` gives for each unit.
+    fn replace_units(
+        &self,
+        program: &Program,
+        bounds: &[Interval],
+        mut replace: impl FnMut(&Site, &Unit) -> Option<Program>,
+    ) -> Option<Program> {
+        let (known, mut out) = (ranges::of_program(program, bounds), Program::new());
         let mut copies: HashMap<Val, Val> =
             program.inputs().iter().map(|&val| (val, out.input(program.ty(val).clone()))).collect();
         copies.extend(program.vals().filter_map(|val| Some((val, out.constant(program.tensor(val)?.clone())))));
         for unit in units(program) {
             let site = Site::of(program, &unit, &known, self.limits);
-            if self.open.borrow().is_empty() {
-                self.attempts_left.set(MAX_ATTEMPTS_PER_OP);
-            }
-            let replacement = match self.expand_unit(&site, program, &unit, depth) {
-                Some(outcome) => {
-                    if mechanism == RESPELL || outcome.exactness > exactness {
-                        (exactness, mechanism) = (outcome.exactness, outcome.mechanism);
-                    }
-                    outcome.program
-                }
-                None => site.unchanged()?,
-            };
+            let replacement = replace(&site, &unit).or_else(|| site.unchanged())?;
             let results =
                 out.inline(&replacement, &site.sources.iter().map(|val| copies[val]).collect::<Vec<_>>()).ok()?;
             copies.extend(unit.results.iter().copied().zip(results));
         }
         out.outputs = program.outputs.iter().map(|val| copies[val]).collect();
+        Some(out)
+    }
+
+    /// Expands each unit that needs it, and cancels the glue between them.
+    pub fn expand_all(&self, program: &Program, bounds: &[Interval], depth: usize) -> Option<Outcome> {
+        let (mut exactness, mut mechanism) = (Exactness::Exact, RESPELL);
+        let out = self.replace_units(program, bounds, |site, unit| {
+            if self.open.borrow().is_empty() {
+                self.attempts_left.set(MAX_ATTEMPTS_PER_OP);
+            }
+            let outcome = self.expand_unit(site, program, unit, depth)?;
+            if mechanism == RESPELL || outcome.exactness > exactness {
+                (exactness, mechanism) = (outcome.exactness, outcome.mechanism);
+            }
+            Some(outcome.program)
+        })?;
         let program = tidy(&out).ok()?;
         Some(Outcome { price: self.price(&program, true), program, exactness, mechanism })
     }
@@ -153,6 +170,8 @@ impl<'a> Search<'a> {
         let mut best: Option<(Way, Outcome)> = None;
         let drafts: Vec<(Way, Outcome)> =
             ways.into_iter().filter_map(|way| Some((way, self.draft(site, &expansions()[way.0], way.1)?))).collect();
+        let drafts: Vec<_> =
+            drafts.into_iter().filter(|(_, draft)| !(own.is_absent && repeats(site, &draft.program))).collect();
         for remaining in if remembered.is_some() { depth - 1 } else { 0 }..depth {
             for (way, draft) in &drafts {
                 let Some(outcome) = self.complete(draft, site, remaining, remembered.is_some()) else { continue };
@@ -168,8 +187,7 @@ impl<'a> Search<'a> {
         }
         self.open.borrow_mut().remove(&form);
         let best = best.filter(|(_, best)| (best.price.faults, best.price.refused) < (own.faults, own.refused));
-        // A failure below the top may be due to the forms that were open, so it is not final.
-        if remembered.is_none() && (best.is_some() || self.open.borrow().is_empty()) {
+        if remembered.is_none() && (best.is_some() || self.attempts_left.get() > 0 || self.open.borrow().is_empty()) {
             self.best.borrow_mut().insert(key, best.as_ref().map(|(way, _)| *way));
         }
         best.map(|(_, outcome)| outcome)
@@ -241,6 +259,28 @@ impl<'a> Search<'a> {
         let hoisted = tidy(&hoisted.ok()?).ok()?;
         Some(if self.price(&hoisted, false) < self.price(program, false) { hoisted } else { program.clone() })
     }
+}
+
+/// Whether a program holds the site's op again, on the same types, in a way that only its shapes can tell apart.
+fn repeats(site: &Site, program: &Program) -> bool {
+    let has_one_spelling = site.op.is_elementwise()
+        || matches!(
+            site.op,
+            Op::Gather { .. } | Op::Concat { .. } | Op::Transpose(_) | Op::Softmax { .. } | Op::ArgExtreme { .. }
+        );
+    let same_kind = |op: &Op| {
+        if op.is_elementwise() {
+            *op == site.op
+        } else {
+            std::mem::discriminant(op) == std::mem::discriminant(&site.op)
+        }
+    };
+    let same_types = |instr: &Instr| {
+        let own = site.args.iter().map(|&arg| site.ty(arg).dtype());
+        program.ty(instr.results[0]).dtype() == site.ty.dtype()
+            && instr.operands.iter().zip(own).all(|(&val, own)| program.ty(val).dtype() == own)
+    };
+    has_one_spelling && program.instrs().iter().any(|instr| same_kind(&instr.op) && same_types(instr))
 }
 
 /// The class of folding those instructions that have only constant operands.

@@ -47,7 +47,8 @@ fn control_flow() -> Vec<OpDef> {
             .options(103, const { &[int("init_subgraph_index")] })
             .regions(&["init_subgraph_index"])
             .effects()
-            .means_all(|cx| regions(cx).and_then(|[callee]| run(cx, Op::CallOnce(callee)))),
+            .means_all(|cx| regions(cx).and_then(|[callee]| run(cx, Op::CallOnce(callee))))
+            .spells(|r| matches!(r.op, Op::CallOnce(_)).then(form)),
     ]
 }
 

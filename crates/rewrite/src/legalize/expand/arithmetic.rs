@@ -9,7 +9,7 @@ use super::site::Site;
 
 super::table! {
     RESPELL: swap_operands;
-    EXPAND: signed_unary, clamp_as_bounds, bound_as_clamp, float_unary, rectifier_as_slope, gelu_by_tanh, float_binary, power,
+    EXPAND: signed_unary, clamp_as_bounds, clamp_apart, bound_as_clamp, float_unary, rectifier_as_slope, gelu_by_tanh, float_binary, power,
         integer_division, negated_comparison, logic_as_select, cast_as_choice, broadcast_operand * 3;
 }
 
@@ -53,8 +53,18 @@ fn clamp_as_bounds(s: &mut Site) -> Option<Val> {
     if x != s.x() {
         s.rounds();
     }
+    bounded(s, x, (low, high))
+}
+
+fn bounded(s: &mut Site, x: Val, (low, high): (f32, f32)) -> Option<Val> {
     let mut bounds = [(Binary::Max, low), (Binary::Min, high)].into_iter().filter(|(_, bound)| bound.is_finite());
     bounds.try_fold(x, |x, (op, bound)| s.with(op, x, bound.into()))
+}
+
+/// For a clamp that the op before it cannot fuse.
+fn clamp_apart(s: &mut Site) -> Option<Val> {
+    let clamp = s.clamp.take()?;
+    s.same_op(&s.args.clone()).and_then(|result| bounded(s, result, clamp))
 }
 
 fn bound_as_clamp(s: &mut Site) -> Option<Val> {

@@ -11,6 +11,13 @@ super::table! {
     EXPAND: gather_as_product;
 }
 
+pub(crate) const FLATTEN_GATHER: super::Expansion = super::Expansion {
+    name: "gather_nd_as_gather",
+    mechanism: crate::legalize::MOVE_DATA,
+    variants: 1,
+    build: gather_nd_as_gather,
+};
+
 /// Past this, a product with a one-hot vector is far more work than a look-up.
 const MAX_ONE_HOT_ROWS: usize = 64;
 

@@ -19,11 +19,12 @@ use std::sync::LazyLock;
 
 use inseam_ops::Val;
 
+pub(super) use self::indexing::FLATTEN_GATHER;
 pub(super) use self::site::{Limits, Site};
 pub(super) use self::tables::{TABLE_FORMS, with_table};
 
 #[derive(Clone, Copy)]
-pub(super) struct Expansion {
+pub(crate) struct Expansion {
     #[cfg_attr(not(test), expect(dead_code, reason = "tests name the expansions"))]
     pub name: &'static str,
     /// The built-in rewrite under which users know it.

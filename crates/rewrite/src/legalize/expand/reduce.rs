@@ -7,7 +7,7 @@ use super::site::{Site, count};
 
 super::table! {
     EXPAND: keep_axes, over_unit_axes, by_axis, mean_as_sum, extreme_by_negation, reduce_as_pool, softmax_by_parts,
-        softmax_without_beta, plain_scan;
+        softmax_without_beta, plain_scan, pad_candidates;
     MOVE_DATA: on_last_axis;
 }
 
@@ -159,4 +159,17 @@ fn on_last_axis(s: &mut Site) -> Option<Val> {
     let result = s.transpose(blocks, &[0, 1, 3, 2]).and_then(|rows| s.last(op, &[rows]))?;
     let result = if s.rank(result) == 4 { s.transpose(result, &[0, 1, 3, 2])? } else { result };
     s.restore(result)
+}
+
+/// Fills the last axis up to whole vectors of four with the least float, which only negative infinity would lose to.
+fn pad_candidates(s: &mut Site) -> Option<Val> {
+    let (shape, last) = (s.shape(*s.args.first()?), s.rank(s.x()).checked_sub(1)?);
+    let searches_last = matches!(s.op, Op::TopK { .. }) || s.op == Op::ArgExtreme { greatest: true, axis: last };
+    let missing = shape[last].next_multiple_of(4) - shape[last];
+    (searches_last && missing > 0 && s.ty(s.x()).dtype() == inseam_ir::DType::F32).then(|| s.rounds())?;
+    let mut amounts = vec![(0, 0); shape.len()];
+    amounts[last].1 = missing as i64;
+    let least = s.num(s.x(), f32::MIN.into())?;
+    s.op(Op::Pad { amounts, mode: inseam_ops::PadMode::Constant }, &[s.x(), least])
+        .and_then(|padded| s.same_op(&[padded]))
 }
