@@ -82,14 +82,16 @@ functions! {
     is_output(t: TENSOR) -> BOOL, "Whether it is an output of the graph", |a| a.graph.is_output(a.id(0)?);
     is_state(t: TENSOR) -> BOOL, "Whether it keeps its data from call to call",
         |a| matches!(a.graph[a.id(0)?].def, Def::State);
-    producer(t: TENSOR) -> Type::Op, "The op that computes it, or `\"\"`", |a| a.producer()?.map_or("", |node| &node.op);
+    producer(t: TENSOR) -> Type::Op, "The op that computes it, or `\"\"`",
+        |a| a.producer()?.map_or("", |node| &node.op);
     producer_inputs(t: TENSOR) -> Type::list(TENSOR), "That op's operands, or `[]`",
         |a| Value::from_iter(a.producer()?.into_iter().flat_map(Node::operands).copied());
     consumers(t: TENSOR) -> Type::list(Type::Op), "The ops that read it",
         |a| Value::from_iter(a.graph.users(a.id(0)?).map(|user| Value::Str(a.graph[user].op.clone())));
 
     len(list: Type::list(Type::Any)) -> NUMBER, "The number of items", |a| a.items()?.len();
-    all(list: Type::list(BOOL)) -> BOOL, "Whether each is true", |a| operators::all(a.items()?.iter().map(Value::truth));
+    all(list: Type::list(BOOL)) -> BOOL, "Whether each is true",
+        |a| operators::all(a.items()?.iter().map(Value::truth));
     any(list: Type::list(BOOL)) -> BOOL, "Whether one is true", |a| operators::any(a.items()?.iter().map(Value::truth));
     sum(list: NUMBERS) -> NUMBER, "The sum", |a| a.fold(0, Arithmetic::Add)?;
     product(list: NUMBERS) -> NUMBER, "The product", |a| a.fold(1, Arithmetic::Multiply)?;

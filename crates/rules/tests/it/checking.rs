@@ -38,7 +38,8 @@ fn the_class_sets_how_far_results_may_differ() {
 fn variations_of_an_example_find_a_missing_condition() {
     let rule = "simplify exact r \"\" match MUL(x, k) when uniform(k) >= 1 into x fires x: float32[n], k = 1";
     assert_problem(rule, "the results differ");
-    let rule = "alternative exact r \"\" match SOFTMAX(x){beta} into SOFTMAX(ADD(x, 0)){beta = 1} fires x: float32[n, c], beta = 1";
+    let rule = "alternative exact r \"\" match SOFTMAX(x){beta} into SOFTMAX(ADD(x, 0)){beta = 1}
+        fires x: float32[n, c], beta = 1";
     assert_problem(rule, "the results differ");
 }
 
