@@ -1,7 +1,7 @@
 //! Ops that move blocks of an image into its channels or its batch, and back.
 
 use super::meaning::divided;
-use super::pad::{amounts, padded};
+use super::pad::{Amounts, amounts, padded};
 use super::prelude::*;
 
 const BLOCK_SIZE: Layout = &[int("block_size")];
@@ -47,7 +47,7 @@ fn regroup(cx: &mut Lowering<'_>, x: Val, split: Vec<Dim>, order: &[usize], merg
 }
 
 /// The size of a block along each spatial axis, and the margins of all axes.
-fn blocks_and_margins(cx: &Lowering<'_>) -> Result<(Vec<Dim>, Vec<(i64, i64)>)> {
+fn blocks_and_margins(cx: &Lowering<'_>) -> Result<(Vec<Dim>, Amounts)> {
     let (blocks, margins) = (cx.operand_ints(1)?, amounts(cx, 2)?);
     let fits = blocks.len() + 2 == cx.operand_type(0)?.rank() && margins.len() == blocks.len();
     require!(fits && blocks.iter().all(|&size| size > 0), "it needs a block size and margins for each spatial axis");

@@ -41,6 +41,10 @@ pub fn ops() -> Vec<OpDef> {
             .effects()
             .versions([when(3, "1.14", |n| is_asymmetric_hybrid(n, 1)), when(2, "1.14", |n| is_hybrid(n, 1))])
             .means_all(|cx| {
+                // The runtime's results for this form vary from run to run.
+                if cx.node.flag(MERGE.name) && !cx.node.flag(TIME_MAJOR.name) {
+                    unsupported!("merged outputs with the batch first");
+                }
                 let [forward, backward] = Pass::both(cx, 39, 41)?;
                 let layer = |weights, states, auxiliary| Layer { weights, states, auxiliary, norms: None };
                 let outputs = [layer(1, 35, Some(40)).run(cx, forward)?, layer(18, 37, Some(44)).run(cx, backward)?];

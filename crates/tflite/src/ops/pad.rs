@@ -5,6 +5,9 @@ use inseam_ops::PadMode;
 use super::prelude::*;
 use super::reshape::COPIED;
 
+/// Before and after each axis.
+pub type Amounts = Vec<(i64, i64)>;
+
 pub fn ops() -> Vec<OpDef> {
     let constant = |def: OpDef| {
         let def = def.versions([
@@ -40,14 +43,14 @@ pub fn ops() -> Vec<OpDef> {
 }
 
 /// The contents of an operand that holds an amount before and after each axis.
-pub fn amounts(cx: &Lowering<'_>, position: usize) -> Result<Vec<(i64, i64)>> {
+pub fn amounts(cx: &Lowering<'_>, position: usize) -> Result<Amounts> {
     let values = cx.operand_ints(position)?;
     require!(values.len() % 2 == 0, "operand {position} must hold pairs");
     Ok(values.chunks(2).map(|pair| (pair[0], pair[1])).collect())
 }
 
 /// Pads with `value`, or else with zero. `x` itself if there is nothing to add.
-pub fn padded(cx: &mut Lowering<'_>, x: Val, amounts: Vec<(i64, i64)>, value: Option<Val>) -> Result<Val> {
+pub fn padded(cx: &mut Lowering<'_>, x: Val, amounts: Amounts, value: Option<Val>) -> Result<Val> {
     if amounts.len() == cx.rank(x) && amounts.iter().all(|&pair| pair == (0, 0)) {
         return Ok(x);
     }
