@@ -11,6 +11,8 @@ mod evaluate;
 mod interpreter;
 mod kernels;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 pub use error::{Error, ErrorKind};
 pub use evaluate::{evaluate, evaluate_op};

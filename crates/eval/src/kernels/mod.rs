@@ -15,7 +15,7 @@ mod quantized;
 mod reduce;
 mod resize;
 mod scan;
-mod simd;
+pub(crate) mod simd;
 mod unary;
 mod walk;
 mod window;
