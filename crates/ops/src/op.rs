@@ -57,6 +57,7 @@ pub enum Op {
         transpose_lhs: bool,
         transpose_rhs: bool,
         activations: Activations,
+        rescaling: Rescaling,
     },
     /// `(input [N, spatial…, C], filter [O, kernel…, C / groups], bias? [O])`.
     Conv {
@@ -229,6 +230,21 @@ pub enum Activations {
     DynamicSymmetric,
     /// The same, with a zero point too.
     DynamicAsymmetric,
+}
+
+/// How the integer sums of a quantized matrix product are brought to the scale of its result. Kernels differ in this
+/// by a step, now and then. Other types ignore it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Rescaling {
+    /// Sums of 32 bits are multiplied by a 31-bit fraction and rounded, and then shifted. Halves go up.
+    #[default]
+    HalvesUp,
+    /// The same, but the halves of the shift go away from zero.
+    HalvesAway,
+    /// Sums of 64 bits are multiplied by a 15-bit fraction and rounded once.
+    Short,
+    /// Sums of 64 bits go to the nearest step.
+    Nearest,
 }
 
 /// How a window slides along one spatial axis.

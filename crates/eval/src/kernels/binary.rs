@@ -1,3 +1,4 @@
+use bytemuck::Pod;
 use inseam_ir::DType;
 use inseam_ops::{Binary, Op};
 
@@ -13,11 +14,16 @@ pub fn prepare(op: Binary, site: &Site<'_>) -> Result<Kernel> {
     let dtype = site.operands[0].dtype();
     if site.operands.iter().any(Arg::is_quantized) {
         return match quantized::binary(op, site) {
-            Some(flat) => broadcasting(site, flat?),
+            Some(inner) => broadcasting(site, inner?),
             None => through(DType::F32, &Op::Binary(op), site),
         };
     }
     match op {
+        Binary::And if dtype == DType::Bool => broadcasting(site, flat(|a: u8, b| u8::from((a != 0) & (b != 0)))?),
+        Binary::Or if dtype == DType::Bool => broadcasting(site, flat(|a: u8, b| u8::from((a | b) != 0))?),
+        _ if op.is_comparison() && dtype == DType::F32 => {
+            broadcasting(site, flat(move |a: f32, b| u8::from(holds(op, a, b)))?)
+        }
         _ if op.is_comparison() => broadcasting(site, widened!(dtype, compare(op, dtype))?),
         _ if dtype == DType::F32 => float32(op, site),
         _ if dtype.is_float() => broadcasting(site, plain(dtype, dtype, move |a, b| real(op, a, b))?),
@@ -36,27 +42,35 @@ pub fn select(site: &Site<'_>) -> Result<Kernel> {
             Ok(())
         })
     }
-    let flat = match site.result.dtype().size() {
+    let inner = match site.result.dtype().size() {
         1 => sized::<1>(),
         2 => sized::<2>(),
         4 => sized::<4>(),
         _ => sized::<8>(),
     };
-    broadcasting(site, flat?)
+    broadcasting(site, inner?)
 }
 
-/// Gives `flat` all its operands in the shape of the result.
-fn broadcasting(site: &Site<'_>, mut flat: Kernel) -> Result<Kernel> {
+/// Gives `inner` all its operands in the shape of the result.
+fn broadcasting(site: &Site<'_>, mut inner: Kernel) -> Result<Kernel> {
     for (position, operand) in site.operands.iter().enumerate() {
         if operand.count() != site.result.count() {
             let whole = Arg::new(operand.dtype(), site.result.shape.clone());
-            flat = with_operand(position, movement::broadcast(operand, &whole.shape)?, whole, flat)?;
+            inner = with_operand(position, movement::broadcast(operand, &whole.shape)?, whole, inner)?;
         }
     }
-    Ok(flat)
+    Ok(inner)
 }
 
-/// A kernel for operands of one shape.
+/// A fast kernel for operands of one shape.
+fn flat<T: Pod, U: Pod>(f: impl Fn(T, T) -> U + Copy + Send + Sync + 'static) -> Result<Kernel> {
+    kernel(move |inputs, out| {
+        vectorized!(zip_inline(view(inputs[0]), view(inputs[1]), view_mut(out), f));
+        Ok(())
+    })
+}
+
+/// A plain kernel for operands of one shape.
 pub fn plain<W: Wide>(
     operands: DType,
     result: DType,
@@ -76,6 +90,7 @@ fn compare<W: Wide>(op: Binary, dtype: DType) -> Result<Kernel> {
     plain(dtype, DType::Bool, move |a: W, b: W| Ok(if holds(op, a, b) { W::ONE } else { W::ZERO }))
 }
 
+#[inline(always)]
 pub fn holds<T: PartialOrd>(comparison: Binary, a: T, b: T) -> bool {
     match comparison {
         Binary::Equal => a == b,
@@ -172,9 +187,7 @@ fn integer(op: Binary, dtype: DType, a: i128, b: i128) -> Result<i128> {
         Binary::Div => a / b,
         Binary::FloorDiv => floor_div(),
         Binary::FloorMod => a - floor_div() * b,
-        Binary::Pow => {
-            a.wrapping_pow(1 << 16).wrapping_pow(1 << 16).wrapping_pow((b >> 32) as u32).times(a.wrapping_pow(b as u32))
-        }
+        Binary::Pow => power(a, b),
         Binary::Max => a.max(b),
         Binary::Min => a.min(b),
         Binary::SquaredDifference => (a - b).wrapping_mul(a - b),
@@ -187,4 +200,9 @@ fn integer(op: Binary, dtype: DType, a: i128, b: i128) -> Result<i128> {
         Binary::ShiftRight => a >> shift(),
         _ => fail!(Unsupported, "{op:?} on {dtype}"),
     })
+}
+
+fn power(base: i128, exponent: i128) -> i128 {
+    let bits = (0..i128::BITS - exponent.leading_zeros()).rev();
+    bits.fold(1, |result: i128, bit| result.times(result).times(if exponent >> bit & 1 == 1 { base } else { 1 }))
 }

@@ -33,9 +33,9 @@ pub fn convert(from: &Arg, to: &Arg) -> Result<Kernel> {
     let is_plain = |arg: &Arg| !arg.is_quantized();
     match (Grid::of(from), Grid::of(to)) {
         _ if is_plain(from) && is_plain(to) => cast_between(from.dtype(), to.dtype()),
-        (Some(from), Some(to)) => quantized::requantize(from, to),
+        (Some(source), Some(target)) => quantized::requantize(source, target, to.count()),
         (Some(grid), None) if grid.is_byte() && to.is_f32() => elementwise(move |x| grid.real(grid.load(x))),
-        (None, Some(grid)) if grid.is_byte() && from.is_f32() => elementwise(move |x| grid.nearest(x) as u8),
+        (None, Some(grid)) if from.is_f32() => quantized::quantize(grid, to.count()),
         _ => {
             let (source, target) = (Scales::of(from)?, Scales::of(to)?);
             let (from, to) = (from.dtype(), to.dtype());

@@ -103,7 +103,7 @@ impl Pool {
         let Windows { staging, origins, taps } = &self.windows;
         let mut scratch = Scratch::of::<T>(staging.len + WIDTH)?;
         let staged = view_mut::<T>(&mut scratch);
-        staging.run(x, staged, identity, load);
+        staging.run(x, 0, staged, identity, load);
         for (position, (origin, out)) in origins.iter().zip(out.chunks_exact_mut(self.channels)).enumerate() {
             let count = self.counts.get(position).copied().unwrap_or(1);
             for (index, out) in out.chunks_mut(WIDTH).enumerate() {

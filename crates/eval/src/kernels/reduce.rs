@@ -72,7 +72,7 @@ fn quantized(total: Total, extent: Extent) -> Result<Kernel> {
         vectorized!({
             total.from.read(inputs[0], values);
             fold(values, sums, extent, 0, i32::wrapping_add);
-            sums.iter_mut().for_each(|sum| *sum = total.finish(*sum));
+            sums.iter_mut().enumerate().for_each(|(position, sum)| *sum = total.finish(position, *sum));
             total.to.write(sums, out);
         });
         Ok(())

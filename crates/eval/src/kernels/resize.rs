@@ -37,11 +37,11 @@ impl Stretch {
         (picked as usize).min(self.from - 1)
     }
 
-    /// The two neighbours, and the weight of the second.
+    /// The two neighbours, and the weight of the second. At an edge they are one element, and the weight means nothing.
     pub fn neighbours(self, position: usize) -> (usize, usize, f32) {
-        let at = ((position as f32 + self.offset()) * self.scale() - self.offset()).max(0.0);
+        let at = (position as f32 + self.offset()) * self.scale() - self.offset();
         let (low, high) = ((at as usize).min(self.from - 1), (at.ceil() as usize).min(self.from - 1));
-        (low, high, if low == high { 0.0 } else { at - low as f32 })
+        (low, high, at - low as f32)
     }
 }
 
@@ -106,6 +106,7 @@ fn interpolate<T: Float>(passes: &[Pass], x: &[T], out: &mut [T]) -> Result<()> 
         let neighbours: Vec<_> = (0..stretch.to).map(|position| stretch.neighbours(position)).collect();
         for (source, target) in source.chunks(stretch.from * inner).zip(target.chunks_mut(stretch.to * inner)) {
             for (&(low, high, weight), target) in neighbours.iter().zip(target.chunks_exact_mut(inner)) {
+                let weight = if low == high { 0.0 } else { weight };
                 let (first, second) = (T::from(1.0 - weight), T::from(weight));
                 zip_inline(&source[low * inner..], &source[high * inner..], target, |a, b| a * first + b * second);
             }

@@ -3,20 +3,59 @@
 
 use bytemuck::{Pod, cast};
 
-/// The 32-bit lanes in a [`Vector`].
+/// The 32-bit lanes in a vector.
 pub const LANES: usize = 8;
 
+/// Passes each operation on two vectors of int32 to `$each`: its name, its meaning for one lane, and its AVX2 form.
+macro_rules! integer_operations {
+    ($each:ident) => {
+        $each!(add, i32::wrapping_add, _mm256_add_epi32);
+        $each!(sub, i32::wrapping_sub, _mm256_sub_epi32);
+        $each!(mul, i32::wrapping_mul, _mm256_mullo_epi32);
+        $each!(and, std::ops::BitAnd::bitand, _mm256_and_si256);
+        $each!(min, i32::min, _mm256_min_epi32);
+        $each!(max, i32::max, _mm256_max_epi32);
+        $each!(shift_left, |a: i32, bits| a.wrapping_shl(bits as u32), _mm256_sllv_epi32);
+        $each!(shift_right, |a: i32, bits| a.wrapping_shr(bits as u32), _mm256_srav_epi32);
+        $each!(high_product, super::quantized::high_product, high_product);
+        $each!(pair_products, pair_products, _mm256_madd_epi16);
+    };
+}
+
+/// The sum of the products of the two int16 in `a` and `b`.
+#[inline(always)]
+fn pair_products(a: i32, b: i32) -> i32 {
+    (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16))
+}
+
+macro_rules! lane_by_lane {
+    ($name:ident, $lane:expr, $avx2:ident) => {
+        #[inline(always)]
+        fn $name(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+            let [a, b]: [[i32; LANES]; 2] = [cast(a), cast(b)];
+            cast::<[i32; LANES], _>(std::array::from_fn(|i| $lane(a[i], b[i])))
+        }
+    };
+}
+
 /// The operations that compilers do not reliably find by themselves. A value proves that the CPU has them.
+/// Shifts are by under 32 bits.
 pub trait Isa: Copy {
     type Vector: Pod;
 
-    fn splat(self, bits: u32) -> Self::Vector;
+    #[inline(always)]
+    fn splat(self, bits: i32) -> Self::Vector {
+        cast([bits; LANES])
+    }
 
     /// `sum + a × b` on floats, rounded once.
-    fn add_product(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    #[inline(always)]
+    fn add_product(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        let [sum, a, b]: [[f32; LANES]; 3] = cast([sum, a, b]);
+        cast::<[f32; LANES], _>(std::array::from_fn(|i| a[i].mul_add(b[i], sum[i])))
+    }
 
-    /// Adds to each int32 the products of the two int16 in that lane of `a` and `b`.
-    fn add_pair_products(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    integer_operations!(lane_by_lane);
 }
 
 /// Plain loops, which become the baseline vector instructions of the architecture, such as Neon.
@@ -24,25 +63,7 @@ pub trait Isa: Copy {
 pub struct Portable;
 
 impl Isa for Portable {
-    type Vector = [u32; LANES];
-
-    #[inline(always)]
-    fn splat(self, bits: u32) -> Self::Vector {
-        [bits; LANES]
-    }
-
-    #[inline(always)]
-    fn add_product(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
-        let [sum, a, b]: [[f32; LANES]; 3] = cast([sum, a, b]);
-        std::array::from_fn(|i| a[i].mul_add(b[i], sum[i]).to_bits())
-    }
-
-    #[inline(always)]
-    fn add_pair_products(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
-        let [a, b]: [[[i16; 2]; LANES]; 2] = cast([a, b]);
-        let product = |i: usize, half: usize| (i32::from(a[i][half]) * i32::from(b[i][half])) as u32;
-        std::array::from_fn(|i| sum[i].wrapping_add(product(i, 0)).wrapping_add(product(i, 1)))
-    }
+    type Vector = [i32; LANES];
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -76,26 +97,42 @@ mod x86 {
         }
     }
 
+    macro_rules! intrinsic {
+        ($name:ident, $lane:expr, $avx2:ident) => {
+            #[inline(always)]
+            fn $name(self, a: __m256i, b: __m256i) -> __m256i {
+                // SAFETY: `self` proves that the CPU has the instructions.
+                unsafe { $avx2(a, b) }
+            }
+        };
+    }
+
     impl Isa for Avx2 {
-        type Vector = __m256;
+        type Vector = __m256i;
 
         #[inline(always)]
-        fn splat(self, bits: u32) -> __m256 {
+        fn splat(self, bits: i32) -> __m256i {
             // SAFETY: `self` proves that the CPU has the instruction.
-            unsafe { _mm256_set1_ps(f32::from_bits(bits)) }
+            unsafe { _mm256_set1_epi32(bits) }
         }
 
         #[inline(always)]
-        fn add_product(self, sum: __m256, a: __m256, b: __m256) -> __m256 {
+        fn add_product(self, sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
             // SAFETY: `self` proves that the CPU has the instruction.
-            unsafe { _mm256_fmadd_ps(a, b, sum) }
+            cast(unsafe { _mm256_fmadd_ps(cast(a), cast(b), cast(sum)) })
         }
 
-        #[inline(always)]
-        fn add_pair_products(self, sum: __m256, a: __m256, b: __m256) -> __m256 {
-            // SAFETY: `self` proves that the CPU has the instructions.
-            cast(unsafe { _mm256_add_epi32(cast(sum), _mm256_madd_epi16(cast(a), cast(b))) })
-        }
+        integer_operations!(intrinsic);
+    }
+
+    /// Even and odd lanes take a 64-bit multiplication each.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn high_product(a: __m256i, b: __m256i) -> __m256i {
+        let half = _mm256_set1_epi64x(1 << 30);
+        let even = _mm256_add_epi64(_mm256_mul_epi32(a, b), half);
+        let odd = _mm256_add_epi64(_mm256_mul_epi32(_mm256_srli_epi64(a, 32), _mm256_srli_epi64(b, 32)), half);
+        _mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0b1010_1010)
     }
 }
 

@@ -18,18 +18,36 @@ impl Staging {
         Staging { walk, len }
     }
 
+    /// How many elements go before an offset of the destination.
+    fn placed_before(&self, offset: usize) -> usize {
+        let (mut low, mut high) = (0, if offset == 0 { 0 } else { self.walk.count() });
+        while low < high && offset < self.len {
+            let middle = low.midpoint(high);
+            self.walk.runs(middle..middle + 1, |[_, to], _| if to < offset { low = middle + 1 } else { high = middle });
+        }
+        high
+    }
+
     pub fn is_identity(&self) -> bool {
         self.walk.run.length == self.len && self.walk.run.strides == [1, 1]
     }
 
-    /// What the source does not cover of `out`, which may be longer than `len`, gets `padding`.
+    /// Fills `out` with the destination from the offset `start` on. What the source does not cover gets `padding`.
     #[inline(always)]
-    pub fn run<S: Copy, T: Copy>(&self, source: &[S], out: &mut [T], padding: T, convert: impl Fn(S) -> T) {
+    pub fn run<S: Copy, T: Copy>(
+        &self,
+        source: &[S],
+        start: usize,
+        out: &mut [T],
+        padding: T,
+        convert: impl Fn(S) -> T,
+    ) {
         let (mut filled, [from_step, to_step]) = (0, self.walk.run.strides.map(|stride| stride as usize));
         self.walk.runs(
-            0..self.walk.count(),
+            self.placed_before(start)..self.placed_before(start + out.len()),
             #[inline(always)]
             |[from, to], length| {
+                let to = to - start;
                 if from_step == 1 && to_step == 1 {
                     out[filled..to].fill(padding);
                     super::simd::map_inline(&source[from..][..length], &mut out[to..], &convert);

@@ -1,7 +1,7 @@
 //! Matrix products and convolutions against their definitions.
 
 use inseam_ir::{Granularity, Quantization};
-use inseam_ops::{Activations, WindowAxis};
+use inseam_ops::{Activations, Rescaling, WindowAxis};
 
 use super::*;
 
@@ -12,8 +12,8 @@ struct Case {
     column_axis: usize,
 }
 
-fn matmul(transpose_lhs: bool, transpose_rhs: bool, activations: Activations) -> Op {
-    Op::MatMul { transpose_lhs, transpose_rhs, activations }
+pub fn matmul(transpose_lhs: bool, transpose_rhs: bool, activations: Activations) -> Op {
+    Op::MatMul { transpose_lhs, transpose_rhs, activations, rescaling: Rescaling::default() }
 }
 
 fn random_product(rng: &mut Rng) -> Case {

@@ -30,9 +30,7 @@ impl Dialect for Toy {
             "div" => (Op::Binary(Binary::Div), &x[..]),
             "less" => (Op::Binary(Binary::Less), &x[..]),
             "relu" => (Op::Unary(Unary::Clamp { low: 0.0, high: f32::INFINITY }), &x[..]),
-            "matmul" => {
-                (Op::MatMul { transpose_lhs: false, transpose_rhs: false, activations: Activations::AsGiven }, &x[..])
-            }
+            "matmul" => (super::contractions::matmul(false, false, Activations::AsGiven), &x[..]),
             "concat" => (Op::Concat { axis: 0 }, &x[..]),
             "shape" => (Op::Dims(cx.dims(x[0])), &[][..]),
             "reshape" => (Op::Reshape(cx.operand_dims(1)?), &x[..1]),

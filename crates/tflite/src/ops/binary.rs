@@ -126,9 +126,19 @@ fn binary(code: i64, name: &'static str, since: &'static str, core: Binary, type
 }
 
 pub fn combine(cx: &mut Lowering<'_>, core: Binary) -> Result<Val> {
-    let (a, b) = (cx.operand(0)?, cx.operand(1)?);
-    if core.is_comparison() && cx.ty(a).dtype() == I16 && cx.element(a) != cx.element(b) {
-        unsupported!("comparing int16 of different scales");
+    let (mut a, mut b) = (cx.operand(0)?, cx.operand(1)?);
+    if cx.ty(a).dtype() == I16 && cx.element(a).is_quantized() {
+        match (core, cx.element(b).per_tensor()) {
+            // These kernels order the stored numbers.
+            (Binary::Less | Binary::LessEqual | Binary::Greater | Binary::GreaterEqual, _) => {
+                (a, b) = (cx.cast(a, I16)?, cx.cast(b, I16)?);
+            }
+            // The slopes are int8.
+            (Binary::Prelu, Some((scale, zero_point))) => {
+                b = cx.convert(b, Element::quantized(I16, scale, zero_point))?
+            }
+            _ => {}
+        }
     }
     let element = if core.is_comparison() { Bool.into() } else { cx.result_element(a) };
     let result = cx.emit_as(Op::Binary(core), &[a, b], element)?;

@@ -44,14 +44,18 @@ fn parts(cx: &mut Lowering<'_>, adapt: fn(&mut Lowering<'_>, Val, &Element) -> R
     parts.into_iter().map(|part| adapt(cx, part, &element)).collect()
 }
 
-/// Only the uint8 kernel rescales. The int8 one refuses unequal scales, and the others copy.
+/// Only the uint8 kernel rescales, and does so in floats. The int8 one refuses unequal scales, and the others copy.
 fn concatenate(cx: &mut Lowering<'_>) -> Result<Val> {
     if cx.node.word(ACTIVATION.name) != "NONE" {
         unsupported!("a fused activation on a concatenation");
     }
     let parts = parts(cx, |cx, part, element| {
         let rescales = matches!(element.dtype, U8 | I8) && element.is_quantized() && cx.ty(part).element.is_quantized();
-        if rescales { cx.convert(part, element.clone()) } else { cx.relabel_as(part, element) }
+        if !rescales || cx.ty(part).element == *element {
+            return cx.relabel_as(part, element);
+        }
+        let real = cx.convert(part, F32)?;
+        cx.convert(real, element.clone())
     })?;
     if cx.rank(parts[0]) == 0 {
         return cx.stack(&parts, 0);

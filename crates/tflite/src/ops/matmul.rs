@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use inseam_ops::{Activations, SpelledOperand};
+use inseam_ops::{Activations, Rescaling, SpelledOperand};
 
 use super::meaning::divided;
 use super::prelude::*;
@@ -68,7 +68,11 @@ fn fully_connected(cx: &mut Lowering<'_>) -> Result<Val> {
     let is_4_bit = cx.ty(weights).dtype() == I4
         && cx.tensor(weights).is_some_and(|w| w.shape()[0] >= 4 && w.shape()[1] >= 32 && w.shape()[1] % 2 == 0);
     let activations = activations(&cx.element(x), &cx.element(weights), node.flag(ASYMMETRIC.name) && !is_4_bit)?;
-    let y = weighted(cx, Op::MatMul { transpose_lhs: false, transpose_rhs: true, activations }, x, weights, 2)?;
+    let has_wide_bias = cx.has(2) && cx.operand_type(2)?.dtype() == I64 || node.word(BIAS_TYPE.name) == "INT64";
+    let is_wide = cx.ty(x).dtype() == I16 && (has_wide_bias || cx.ty(weights).dtype() == I16);
+    let rescaling = if is_wide { Rescaling::Nearest } else { Rescaling::HalvesUp };
+    let y =
+        weighted(cx, Op::MatMul { transpose_lhs: false, transpose_rhs: true, activations, rescaling }, x, weights, 2)?;
     if keeps_rank && dims.len() < 2 {
         require!(dims.pop().is_some_and(|last| last.may_equal(depth)), "its input must end in an axis of {depth}");
         return cx.reshape(y, [units.clone()]);
@@ -77,7 +81,7 @@ fn fully_connected(cx: &mut Lowering<'_>) -> Result<Val> {
 }
 
 fn spell_fully_connected(r: &Request<'_>) -> Option<Form> {
-    let &Op::MatMul { transpose_lhs: false, transpose_rhs, activations } = r.op else { return None };
+    let &Op::MatMul { transpose_lhs: false, transpose_rhs, activations, .. } = r.op else { return None };
     let order = if transpose_rhs { [0, 1] } else { [1, 0] };
     (r.operands[1].ty.rank() == 2 && runs(r, activations, order[0])).then_some(())?;
     let bias = if r.operands.len() > 2 { SpelledOperand::Given(2) } else { SpelledOperand::Absent };
@@ -94,12 +98,20 @@ fn batch_matmul(cx: &mut Lowering<'_>) -> Result<Val> {
         unsupported!("a product of quantized matrices that is not rescaled");
     }
     let activations = activations(&cx.element(lhs), &cx.element(rhs), node.flag(ASYMMETRIC.name))?;
-    let op = Op::MatMul { transpose_lhs: node.flag("adj_x"), transpose_rhs: node.flag("adj_y"), activations };
+    let rescaling = match cx.ty(lhs).dtype() {
+        I8 => Rescaling::HalvesAway,
+        I16 => Rescaling::Short,
+        _ => Rescaling::default(),
+    };
+    let op =
+        Op::MatMul { transpose_lhs: node.flag("adj_x"), transpose_rhs: node.flag("adj_y"), activations, rescaling };
     weighted(cx, op, lhs, rhs, 2)
 }
 
 fn spell_batch_matmul(r: &Request<'_>) -> Option<Form> {
-    let (&Op::MatMul { transpose_lhs, transpose_rhs, activations }, [_, rhs]) = (r.op, r.operands) else { return None };
+    let (&Op::MatMul { transpose_lhs, transpose_rhs, activations, .. }, [_, rhs]) = (r.op, r.operands) else {
+        return None;
+    };
     let types_fit = match activations {
         Activations::AsGiven => Types(&[F32], &[I8, I16]).admit_alike(r.types()),
         _ => rhs.ty.element.per_tensor().is_some() && r.x().dtype() == F32 && runs(r, activations, 0),

@@ -147,7 +147,8 @@ pub fn linear(cx: &mut Lowering<'_>, x: Val, position: usize, bias: Option<Val>,
     require!(cx.rank(weights) == 2, "its weights cannot be {}", cx.ty(weights));
     let activations = activations(&cx.element(x), &cx.element(weights), cx.node.flag(ASYMMETRIC.name))?;
     let operands: Vec<Val> = [x, weights].into_iter().chain(bias).collect();
-    cx.emit_as(Op::MatMul { transpose_lhs: false, transpose_rhs: true, activations }, &operands, element)
+    let rescaling = inseam_ops::Rescaling::default();
+    cx.emit_as(Op::MatMul { transpose_lhs: false, transpose_rhs: true, activations, rescaling }, &operands, element)
 }
 
 /// Unlike other ops, recurrent ones honour every activation.

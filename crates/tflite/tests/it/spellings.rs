@@ -203,7 +203,12 @@ fn with_scales(dtype: DType, scales: Vec<f64>) -> Element {
 fn weighted(e: &Element, weights: &Element, activations: Activations) -> Vec<Case> {
     let conv = |window, groups| Op::Conv { window, groups, activations };
     let transposed = |window| Op::ConvTranspose { window, groups: 1, activations };
-    let matmul = |transpose_lhs, transpose_rhs| Op::MatMul { transpose_lhs, transpose_rhs, activations };
+    let matmul = |transpose_lhs, transpose_rhs| Op::MatMul {
+        transpose_lhs,
+        transpose_rhs,
+        activations,
+        rescaling: Default::default(),
+    };
     let forms: [(Op, &[usize], &[usize]); 12] = [
         (conv(window(&[3, 3], 2, 1, 0, 1), 1), &[2, 4, 6, 2], &[4, 3, 3, 2]),
         (conv(window(&[2, 1], 1, 2, 0, 0), 2), &[1, 4, 6, 4], &[4, 2, 1, 2]),
@@ -273,7 +278,12 @@ fn the_most_usual_spelling_comes_first() {
         (ramp(&[4]), |start: i64, step| vec![SliceAxis { start: start.into(), step, length: Dim::Fixed(2) }]);
     assert_eq!(case(Op::Slice(range(1, 1)), [x.clone()]).names(), ["SLICE", "STRIDED_SLICE"]);
     assert_eq!(case(Op::Slice(range(1, 2)), [x]).names(), ["STRIDED_SLICE"]);
-    let product = Op::MatMul { transpose_lhs: false, transpose_rhs: false, activations: Activations::AsGiven };
+    let product = Op::MatMul {
+        transpose_lhs: false,
+        transpose_rhs: false,
+        activations: Activations::AsGiven,
+        rescaling: Default::default(),
+    };
     let product = || case(product.clone(), [ramp(&[2, 3]), ramp(&[3, 4])]);
     assert_eq!(product().variable(1).names(), ["FULLY_CONNECTED", "BATCH_MATMUL"]);
     assert_eq!(product().names(), ["BATCH_MATMUL"]);

@@ -49,7 +49,15 @@ impl Original {
 fn dense(b: &mut Builder, x: ValueId, scale: f64, bias: Option<f64>) -> ValueId {
     let operands: Vec<_> =
         [x, b.weights(&[256, 8], scale)].into_iter().chain(bias.map(|s| b.weights(&[8], s))).collect();
-    b.op(Op::MatMul { transpose_lhs: false, transpose_rhs: false, activations: Activations::AsGiven }, &operands)
+    b.op(
+        Op::MatMul {
+            transpose_lhs: false,
+            transpose_rhs: false,
+            activations: Activations::AsGiven,
+            rescaling: Default::default(),
+        },
+        &operands,
+    )
 }
 
 #[test]

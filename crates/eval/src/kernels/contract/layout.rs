@@ -1,5 +1,7 @@
 //! States matrix products and convolutions alike: as sums over runs of a staged input.
 
+use std::ops::Range;
+
 use inseam_ops::{Op, WindowAxis};
 
 use crate::error::Result;
@@ -13,6 +15,8 @@ pub struct Layout {
     pub origins: Vec<usize>,
     pub taps: Vec<usize>,
     pub run: usize,
+    /// How far a row reads from its origin on.
+    pub span: usize,
     pub columns: usize,
     /// The columns form this many groups.
     pub groups: usize,
@@ -37,6 +41,11 @@ impl Layout {
 
     pub fn depth(&self) -> usize {
         self.taps.len() * self.run
+    }
+
+    /// The least and the greatest origin of some rows.
+    pub fn extremes(&self, rows: Range<usize>) -> (usize, usize) {
+        self.origins[rows].iter().fold((usize::MAX, 0), |(least, most), &origin| (least.min(origin), most.max(origin)))
     }
 
     /// Each column reads its own channel.
@@ -66,6 +75,7 @@ impl Layout {
             staging,
             origins,
             taps: vec![0],
+            span: run,
             run,
             columns,
             groups: 1,
@@ -94,11 +104,13 @@ impl Layout {
             run *= adjacent;
         }
         let (groups, matrices) = (groups * copies, vec![0]);
+        let span = taps[0].max(taps[taps.len() - 1]) + groups * run;
         Ok(Layout {
             staging,
             origins,
             taps,
             run,
+            span,
             columns,
             groups,
             matrices,

@@ -1,10 +1,13 @@
 //! The inner loops of matrix products and convolutions. Sums are 32-bit words: float32, or int32 from int16.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 
 use super::layout::Layout;
-use crate::buffer::{view, view_mut};
+use crate::buffer::{Buffer, view, view_mut};
+use crate::error::Result;
 use crate::kernels::simd::{Isa, LANES, vectorized};
 
 const WORD: usize = size_of::<u32>();
@@ -14,10 +17,17 @@ const VECTOR: usize = LANES * WORD;
 pub trait Factor: Pod + Send + Sync {
     const PER_WORD: usize = WORD / size_of::<Self>();
 
+    fn from_int(value: i32) -> Self;
+
     fn accumulate<I: Isa>(isa: I, sum: I::Vector, a: I::Vector, b: I::Vector) -> I::Vector;
 }
 
 impl Factor for f32 {
+    #[inline(always)]
+    fn from_int(value: i32) -> f32 {
+        value as f32
+    }
+
     #[inline(always)]
     fn accumulate<I: Isa>(isa: I, sum: I::Vector, a: I::Vector, b: I::Vector) -> I::Vector {
         isa.add_product(sum, a, b)
@@ -26,8 +36,13 @@ impl Factor for f32 {
 
 impl Factor for i16 {
     #[inline(always)]
+    fn from_int(value: i32) -> i16 {
+        value as i16
+    }
+
+    #[inline(always)]
     fn accumulate<I: Isa>(isa: I, sum: I::Vector, a: I::Vector, b: I::Vector) -> I::Vector {
-        isa.add_pair_products(sum, a, b)
+        isa.add(sum, isa.pair_products(a, b))
     }
 }
 
@@ -54,34 +69,39 @@ impl Panels {
     pub fn matrix_size(self) -> usize {
         self.groups * self.per_group * self.size
     }
+}
 
-    /// `out` holds zeros, which stay where a panel or a word is not full.
-    pub fn pack<T: Factor>(self, layout: &Layout, weights: &[T], out: &mut [u8]) {
-        let matrices =
-            weights.chunks_exact(layout.columns * layout.depth()).zip(out.chunks_exact_mut(self.matrix_size()));
-        for (weights, out) in matrices {
-            for column in 0..layout.columns {
-                let (group, own) = (column / self.group_columns, column % self.group_columns);
-                let panel = view_mut::<T>(&mut out[(group * self.per_group + own / LANES) * self.size..][..self.size]);
-                let mut from = column * layout.column_stride;
-                for run in panel.chunks_exact_mut(self.run_words * LANES * T::PER_WORD) {
-                    for i in 0..layout.run {
-                        run[(i / T::PER_WORD * LANES + own % LANES) * T::PER_WORD + i % T::PER_WORD] = weights[from];
-                        from += layout.depth_stride;
-                    }
+/// Zeros fill the panels and the words that the weights do not.
+pub fn pack<S: Copy, T: Factor>(layout: &Layout, weights: &[S], convert: impl Fn(S) -> T) -> Result<Buffer> {
+    let (panels, matrix) = (Panels::new::<T>(layout), layout.columns * layout.depth());
+    let mut packed = Buffer::zeroed(weights.len() / matrix * panels.matrix_size())?;
+    for (index, panel) in packed.chunks_exact_mut(panels.size).enumerate() {
+        let (group, first) = (index / panels.per_group, index % panels.per_group * LANES);
+        let lanes = LANES.min(panels.group_columns - first);
+        let column = group % panels.groups * panels.group_columns + first;
+        let mut from = group / panels.groups * matrix + column * layout.column_stride;
+        for run in view_mut::<T>(panel).chunks_exact_mut(panels.run_words * LANES * T::PER_WORD) {
+            for i in 0..layout.run {
+                let vector = &mut run[i / T::PER_WORD * LANES * T::PER_WORD..][..LANES * T::PER_WORD];
+                for lane in 0..lanes {
+                    vector[lane * T::PER_WORD + i % T::PER_WORD] = convert(weights[from + lane * layout.column_stride]);
                 }
+                from += layout.depth_stride;
             }
         }
     }
+    Ok(packed)
 }
 
 /// Some rows of a result that share a matrix of weights.
 pub struct Rows<'a, T> {
     pub layout: &'a Layout,
     pub panels: Panels,
+    /// The staged input from the offset `start` on.
     pub staged: &'a [T],
+    pub start: usize,
     pub packed: &'a [u8],
-    pub origins: &'a [usize],
+    pub range: Range<usize>,
 }
 
 impl<T: Factor> Rows<'_, T> {
@@ -93,8 +113,9 @@ impl<T: Factor> Rows<'_, T> {
         } else {
             (layout.groups - 1) * layout.run + panels.run_words * T::PER_WORD
         };
-        let farthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
-        assert!(farthest(self.origins) + farthest(&layout.taps) + reach <= self.staged.len());
+        let (first, last) = layout.extremes(self.range.clone());
+        let last_tap = layout.taps.iter().fold(0, |last, &tap| tap.max(last));
+        assert!(self.start <= first && last - self.start + last_tap + reach <= self.staged.len());
         assert!(panels.matrix_size() <= self.packed.len() && (T::PER_WORD == 1 || !layout.is_depthwise()));
         if T::PER_WORD == 1 && layout.is_depthwise() {
             vectorized!(isa => self.depthwise(isa, sums));
@@ -103,10 +124,17 @@ impl<T: Factor> Rows<'_, T> {
         }
     }
 
+    /// Where `R` rows start in `staged`.
+    #[inline(always)]
+    fn origins<const R: usize>(&self, row: usize) -> [usize; R] {
+        let origins = &self.layout.origins[self.range.clone()][row..][..R];
+        std::array::from_fn(|r| origins[r] - self.start)
+    }
+
     /// Tiles have about twelve sums, which fill the registers and hide the latency of each addition.
     #[inline(always)]
     fn dense<I: Isa>(&self, isa: I, sums: &mut [u8]) {
-        let rows = self.origins.len();
+        let rows = self.range.len();
         for group in 0..self.panels.groups {
             let rest = self.band::<I, 6, 2>(isa, group, 0..rows, sums);
             let rest = self.band::<I, 2, 4>(isa, group, rest..rows, sums);
@@ -120,7 +148,7 @@ impl<T: Factor> Rows<'_, T> {
         &self,
         isa: I,
         group: usize,
-        rows: std::ops::Range<usize>,
+        rows: Range<usize>,
         sums: &mut [u8],
     ) -> usize {
         let (end, mut panel) = (rows.end - rows.len() % R, 0);
@@ -148,7 +176,7 @@ impl<T: Factor> Rows<'_, T> {
         out: &mut [u8],
     ) {
         let Rows { layout, panels, .. } = self;
-        let origins = &self.origins[row..][..R];
+        let origins = self.origins::<R>(row);
         let mut weights = self.packed[(group * panels.per_group + panel) * panels.size..][..P * panels.size].as_ptr();
         let mut sums = [[isa.splat(0); P]; R];
         for tap in &layout.taps {
@@ -161,7 +189,7 @@ impl<T: Factor> Rows<'_, T> {
                 }
                 for r in 0..R {
                     // SAFETY: `multiply` checked that the farthest word of the farthest tap and origin is staged.
-                    let x = isa.splat(unsafe { start.add(origins[r]).cast::<u32>().add(word).read_unaligned() });
+                    let x = isa.splat(unsafe { start.add(origins[r]).cast::<i32>().add(word).read_unaligned() });
                     for p in 0..P {
                         sums[r][p] = T::accumulate(isa, sums[r][p], x, columns[p]);
                     }
@@ -174,7 +202,7 @@ impl<T: Factor> Rows<'_, T> {
 
     #[inline(always)]
     fn depthwise<I: Isa>(&self, isa: I, sums: &mut [u8]) {
-        let (rows, count) = (self.origins.len(), self.panels.per_group);
+        let (rows, count) = (self.range.len(), self.panels.per_group);
         let whole = rows - rows % 4;
         for row in (0..whole).step_by(4) {
             for panel in (0..count - count % 2).step_by(2) {
@@ -193,7 +221,7 @@ impl<T: Factor> Rows<'_, T> {
 
     #[inline(always)]
     fn depthwise_tile<I: Isa, const R: usize, const P: usize>(&self, isa: I, row: usize, panel: usize, out: &mut [u8]) {
-        let (origins, size) = (&self.origins[row..][..R], self.panels.size);
+        let (origins, size) = (self.origins::<R>(row), self.panels.size);
         let mut weights = self.packed[panel * size..][..P * size].as_ptr();
         let mut sums = [[isa.splat(0); P]; R];
         for tap in &self.layout.taps {

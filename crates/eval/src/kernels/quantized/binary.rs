@@ -1,12 +1,13 @@
+use bytemuck::cast;
 use inseam_ir::DType;
 use inseam_ops::Binary;
 
 use super::curves::Long;
-use super::fixed::{Grid, Multiplier, high_product};
+use super::fixed::{Grid, Multiplier, Rescaler, high_product};
 use crate::error::{Result, fail};
 use crate::kernels::binary::{holds, plain};
 use crate::kernels::parallel::{ELEMENT_COST, split};
-use crate::kernels::simd::vectorized;
+use crate::kernels::simd::{Isa, LANES, vectorized};
 use crate::kernels::{Kernel, Site, kernel};
 
 /// A kernel for operands of one shape.
@@ -16,46 +17,24 @@ pub fn binary(op: Binary, site: &Site<'_>) -> Option<Result<Kernel>> {
         let level = |grid: Grid, x: i128| Multiplier::new(grid.scale.into()).apply((x as i32 - grid.zero_point) << 8);
         return Some(plain(a.dtype, DType::Bool, move |x, y| Ok(holds(op, level(a, x), level(b, y)).into())));
     }
-    let grids @ [_, _, to] = [a, b, Grid::of(site.result)?];
+    let to = Grid::of(site.result)?;
+    let rescaler = |real: f64, shift: u32| {
+        let multiplier = Multiplier::new(real);
+        Rescaler::new([(Multiplier { left: (multiplier.left + shift).min(31), ..multiplier }, true); LANES])
+    };
+    // Sums are taken at a common scale, with `shift` more bits.
     let common = 2.0 * f64::from(a.scale.max(b.scale));
-    let [first, second] = [a, b].map(|grid| Multiplier::new(f64::from(grid.scale) / common));
-    let product = Multiplier::new((a.scale * b.scale / to.scale).into());
+    let aligning = |shift: u32, power: u32| {
+        let last = common.powi(power as i32) / f64::from((1 << (power * shift)) as f32 * to.scale);
+        let [first, second] = [a, b].map(|grid| rescaler(f64::from(grid.scale) / common, shift));
+        Arithmetic { op, first, second, last: rescaler(last, 0) }
+    };
     Some(match op {
-        Binary::Add | Binary::Sub => {
-            let (shift, sign) = (if a.is_byte() { 20 } else { 15 }, if op == Binary::Add { 1 } else { -1 });
-            let last = Multiplier::new(common / f64::from((1 << shift) as f32 * to.scale));
-            pointwise(
-                grids,
-                #[inline(always)]
-                move |x, y| {
-                    last.apply(first.apply(x << shift).wrapping_add(second.apply(y << shift).wrapping_mul(sign)))
-                },
-            )
-        }
-        Binary::SquaredDifference => {
-            let shift = if a.is_byte() { 7 } else { 0 };
-            let last = Multiplier::new(common * common / f64::from((1 << (2 * shift)) as f32 * to.scale));
-            pointwise(
-                grids,
-                #[inline(always)]
-                move |x, y| {
-                    let difference = first.apply(x << shift).wrapping_sub(second.apply(y << shift));
-                    last.apply(difference.wrapping_mul(difference))
-                },
-            )
-        }
-        Binary::Mul => pointwise(
-            grids,
-            #[inline(always)]
-            move |x, y| product.apply(x.wrapping_mul(y)),
-        ),
-        Binary::Prelu => {
-            let rescale = Multiplier::new((a.scale / to.scale).into());
-            pointwise(
-                grids,
-                #[inline(always)]
-                move |x, y| if x >= 0 { rescale.apply(x) } else { product.apply(x.wrapping_mul(y)) },
-            )
+        Binary::Add | Binary::Sub => aligning(if a.is_byte() { 20 } else { 15 }, 1).kernel([a, b, to]),
+        Binary::SquaredDifference => aligning(if a.is_byte() { 7 } else { 0 }, 2).kernel([a, b, to]),
+        Binary::Mul | Binary::Prelu => {
+            let [first, last] = [a.scale, a.scale * b.scale].map(|scale| rescaler((scale / to.scale).into(), 0));
+            Arithmetic { op, first, second: first, last }.kernel([a, b, to])
         }
         Binary::Div => {
             let scale = Multiplier::new((a.scale / (b.scale * to.scale)).into());
@@ -79,23 +58,55 @@ fn quotient(x: i32, y: i32, scale: Multiplier) -> Result<i32> {
     Ok(scale.apply(high_product(x << headroom, inverse)))
 }
 
-/// `f` takes and gives steps from zero. Numbers are widened a block at a time.
-fn pointwise([a, b, to]: [Grid; 3], f: impl Fn(i32, i32) -> i32 + Copy + Send + Sync + 'static) -> Result<Kernel> {
-    const BLOCK: usize = 256;
-    let (from_size, to_size) = (a.dtype.size(), to.dtype.size());
-    kernel(move |inputs, out| {
-        split(out, to_size, 4 * ELEMENT_COST, &|start, out| {
-            let (mut xs, mut ys) = ([0; BLOCK], [0; BLOCK]);
-            vectorized!(for (block, out) in out.chunks_mut(BLOCK * to_size).enumerate() {
-                let (at, xs) = ((start + block * BLOCK) * from_size, &mut xs[..out.len() / to_size]);
-                a.read(&inputs[0][at..], xs);
-                b.read(&inputs[1][at..], &mut ys);
-                for (x, y) in xs.iter_mut().zip(&ys) {
-                    *x = to.store(f(x.wrapping_sub(a.zero_point), y.wrapping_sub(b.zero_point)));
-                }
-                to.write(xs, out);
-            });
-            Ok(())
+/// An op with the multipliers for its operands and for its result.
+struct Arithmetic {
+    op: Binary,
+    first: Rescaler,
+    second: Rescaler,
+    last: Rescaler,
+}
+
+impl Arithmetic {
+    /// Widens a block of numbers at a time.
+    fn kernel(self, [a, b, to]: [Grid; 3]) -> Result<Kernel> {
+        const BLOCK: usize = 256;
+        let (from_size, to_size) = (a.dtype.size(), to.dtype.size());
+        kernel(move |inputs, out| {
+            split(out, to_size, 4 * ELEMENT_COST, &|start, out| {
+                let (mut xs, mut ys) = ([0; BLOCK], [0; BLOCK]);
+                vectorized!(isa => for (block, out) in out.chunks_mut(BLOCK * to_size).enumerate() {
+                    let (at, count) = ((start + block * BLOCK) * from_size, out.len() / to_size);
+                    let xs = &mut xs[..count.next_multiple_of(LANES)];
+                    a.read(&inputs[0][at..], xs);
+                    b.read(&inputs[1][at..], &mut ys);
+                    for (x, y) in xs.as_chunks_mut::<LANES>().0.iter_mut().zip(ys.as_chunks::<LANES>().0) {
+                        let first = isa.sub(cast(*x), isa.splat(a.zero_point));
+                        let second = isa.sub(cast(*y), isa.splat(b.zero_point));
+                        *x = cast(to.store_lanes(isa, self.apply(isa, first, second)));
+                    }
+                    to.write(xs, out);
+                });
+                Ok(())
+            })
         })
-    })
+    }
+
+    /// Takes and gives steps from zero.
+    #[inline(always)]
+    fn apply<I: Isa>(&self, isa: I, x: I::Vector, y: I::Vector) -> I::Vector {
+        if self.op == Binary::Mul {
+            return self.last.apply(isa, isa.mul(x, y));
+        }
+        if self.op == Binary::Prelu {
+            let (positive, negative) = (isa.max(x, isa.splat(0)), isa.min(x, isa.splat(0)));
+            return isa.add(self.first.apply(isa, positive), self.last.apply(isa, isa.mul(negative, y)));
+        }
+        let (x, y) = (self.first.apply(isa, x), self.second.apply(isa, y));
+        let combined = match self.op {
+            Binary::Add => isa.add(x, y),
+            Binary::Sub => isa.sub(x, y),
+            _ => isa.mul(isa.sub(x, y), isa.sub(x, y)),
+        };
+        self.last.apply(isa, combined)
+    }
 }

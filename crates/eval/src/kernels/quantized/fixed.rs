@@ -1,8 +1,10 @@
 //! Fixed-point arithmetic, with the roundings of LiteRT's kernels. Overflow wraps, as it does there.
 
+use bytemuck::cast;
 use inseam_ir::DType;
 
 use crate::kernels::math::nearest_int;
+use crate::kernels::simd::{Isa, LANES};
 use crate::kernels::{Arg, Bounds};
 
 /// Per-tensor quantization to 8 or 16 bits.
@@ -54,12 +56,12 @@ impl Grid {
     /// Stores a number of steps from zero.
     #[inline(always)]
     pub fn store(self, steps: i32) -> i32 {
-        self.clamp(steps.wrapping_add(self.zero_point))
+        steps.wrapping_add(self.zero_point).max(self.low).min(self.high)
     }
 
     #[inline(always)]
-    pub fn clamp(self, stored: i32) -> i32 {
-        stored.max(self.low).min(self.high)
+    pub fn store_lanes<I: Isa>(self, isa: I, steps: I::Vector) -> I::Vector {
+        isa.min(isa.max(isa.add(steps, isa.splat(self.zero_point)), isa.splat(self.low)), isa.splat(self.high))
     }
 
     /// The same grid, cut to a clamp. It no longer serves to load.
@@ -117,10 +119,50 @@ impl Multiplier {
         rounding_shift(high_product(x.wrapping_shl(self.left), self.mantissa), self.right)
     }
 
+    /// The same, but the halves of the shift go up, as in the runtime's vector kernels.
+    pub fn apply_upward(self, x: i32) -> i32 {
+        high_product(x.wrapping_shl(self.left), self.mantissa).wrapping_add(self.half()) >> self.right
+    }
+
+    fn half(self) -> i32 {
+        (1u32 << self.right >> 1) as i32
+    }
+
     /// For sums of up to 48 bits. Keeps 16 bits of the mantissa, and rounds once.
-    pub fn apply_wide(self, x: i64) -> i32 {
+    pub fn apply_short(self, x: i64) -> i32 {
         let (mantissa, shift) = (((i64::from(self.mantissa) + (1 << 15)) >> 16).min(0x7fff), 15 - self.exponent());
         let rounded = ((i128::from(x) * i128::from(mantissa)) << 16 >> (shift + 15)) + 1;
         (rounded >> 1).clamp((i32::MIN / 2).into(), (i32::MAX / 2).into()) as i32
+    }
+}
+
+/// A [`Multiplier`] for each lane of a vector.
+#[derive(Clone, Copy)]
+pub struct Rescaler {
+    left: [i32; LANES],
+    mantissa: [i32; LANES],
+    half: [i32; LANES],
+    /// Minus one where negative halves go down.
+    away: [i32; LANES],
+    right: [i32; LANES],
+}
+
+impl Rescaler {
+    /// Each multiplier comes with whether its halves go away from zero, and not up.
+    pub fn new(lanes: [(Multiplier, bool); LANES]) -> Rescaler {
+        Rescaler {
+            left: lanes.map(|(multiplier, _)| multiplier.left as i32),
+            mantissa: lanes.map(|(multiplier, _)| multiplier.mantissa),
+            half: lanes.map(|(multiplier, _)| multiplier.half()),
+            away: lanes.map(|(multiplier, away)| -i32::from(away && multiplier.right > 0)),
+            right: lanes.map(|(multiplier, _)| multiplier.right as i32),
+        }
+    }
+
+    #[inline(always)]
+    pub fn apply<I: Isa>(&self, isa: I, x: I::Vector) -> I::Vector {
+        let product = isa.high_product(isa.shift_left(x, cast(self.left)), cast(self.mantissa));
+        let nudge = isa.add(cast(self.half), isa.and(isa.shift_right(product, isa.splat(31)), cast(self.away)));
+        isa.shift_right(isa.add(product, nudge), cast(self.right))
     }
 }

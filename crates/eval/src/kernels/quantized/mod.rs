@@ -11,11 +11,11 @@ mod softmax;
 mod unary;
 
 pub use binary::binary;
-pub use fixed::{Grid, Multiplier};
+pub use fixed::{Grid, Multiplier, Rescaler, high_product};
 pub use reduce::Total;
 pub use resize::bilinear;
 pub use softmax::softmax;
-pub use unary::{requantize, unary};
+pub use unary::{quantize, requantize, unary};
 
 use crate::buffer::{view, view_mut};
 

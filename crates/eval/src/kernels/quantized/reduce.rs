@@ -13,8 +13,20 @@ pub struct Total {
 
 #[derive(Clone, Copy)]
 enum Method {
-    Sum { scale: f32, bias: f32 },
-    Mean { before: i32, multiplier: Multiplier, after: i32 },
+    Sum {
+        scale: f32,
+        bias: f32,
+    },
+    Mean {
+        multiplier: Multiplier,
+        offset: i32,
+    },
+    /// Over the height and width of an image. Whole groups of 16 channels round their halves up.
+    ImageMean {
+        multiplier: Multiplier,
+        offset: i32,
+        channels: usize,
+    },
 }
 
 impl Total {
@@ -31,26 +43,34 @@ impl Total {
             Reduction::Mean if is_image => {
                 let offset = from.zero_point as f32 * from.scale / to.scale;
                 let multiplier = Multiplier::new((from.scale / (count as f32 * to.scale)).into());
-                Method::Mean { before: 0, multiplier, after: (offset + 0.5f32.copysign(offset)) as i32 }
+                Method::ImageMean {
+                    multiplier,
+                    offset: (offset + 0.5f32.copysign(offset)) as i32,
+                    channels: x.shape[3],
+                }
             }
             Reduction::Mean => {
                 let scale = Multiplier::new(f64::from(from.scale) / f64::from(to.scale));
                 let shift = (count.ilog2() as i32).min(31 + scale.exponent());
                 let mantissa = ((i64::from(scale.mantissa) << shift) / count as i64) as i32;
                 let multiplier = Multiplier::from_parts(mantissa, scale.exponent() - shift);
-                Method::Mean { before: from.zero_point.wrapping_mul(count as i32), multiplier, after: 0 }
+                Method::Mean { multiplier, offset: from.zero_point.wrapping_mul(count as i32) }
             }
             _ => return None,
         };
         Some(Total { from, to, method })
     }
 
+    /// The stored number at a position of the result.
     #[inline(always)]
-    pub fn finish(self, total: i32) -> i32 {
+    pub fn finish(self, position: usize, total: i32) -> i32 {
         match self.method {
             Method::Sum { scale, bias } => self.to.nearest_steps((total as f32 * scale + bias).round()),
-            Method::Mean { before, multiplier, after } => {
-                self.to.store(multiplier.apply(total.wrapping_sub(before)).wrapping_sub(after))
+            Method::Mean { multiplier, offset } => self.to.store(multiplier.apply(total.wrapping_sub(offset))),
+            Method::ImageMean { multiplier, offset, channels } => {
+                let is_grouped = position % channels < channels - channels % 16;
+                let mean = if is_grouped { multiplier.apply_upward(total) } else { multiplier.apply(total) };
+                self.to.store(mean.wrapping_sub(offset))
             }
         }
     }

@@ -65,10 +65,8 @@ fn of_bytes(from: Grid, to: Grid, length: usize, beta: Option<f32>) -> Result<Ke
 }
 
 fn of_shorts(from: Grid, to: Grid, length: usize, beta: f32) -> Result<Kernel> {
-    let [ten, one, two] = [10.0, 1.0, 2.0].map(|range: f64| (range / 65535.0) as f32);
-    let span = two * 32767.0 + two * 32768.0;
-    let exp = Pieces::new(ten * -65535.0, 0.0, span, |x| libm::exp(x.into()) as f32);
-    let reciprocal = Pieces::new(0.0, one * 65535.0, span, |x| (1.0 / (1.0 + f64::from(x))) as f32);
+    let exp = Pieces::new(-10.0, 0.0, 2.0, libm::exp);
+    let reciprocal = Pieces::new(0.0, 1.0, 2.0, |x: f64| 1.0 / (1.0 + x));
     let scale = Multiplier::new(f64::from(from.scale * beta) / (10.0 / 65535.0));
     by_row(from, to, length, move |row, peak, _| {
         row.iter_mut().for_each(|x| *x = exp.at(Short::saturate(i64::from(scale.apply(*x - peak)) + 32767)));

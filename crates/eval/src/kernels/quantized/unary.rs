@@ -4,6 +4,7 @@ use super::curves::{Pieces, Short, Sigmoid, inverse_sqrt};
 use super::fixed::{Grid, Multiplier, rounding_shift};
 use crate::buffer::{Scratch, view_mut};
 use crate::error::{Result, fail};
+use crate::kernels::parallel::elementwise;
 use crate::kernels::unary::real;
 use crate::kernels::{Bounds, Kernel, Site, kernel};
 
@@ -32,9 +33,34 @@ fn tabulate(from: Grid, to: Grid, f: Map) -> Result<Kernel> {
     })
 }
 
-pub fn requantize(from: Grid, to: Grid) -> Result<Kernel> {
+/// The runtime rounds whole groups of elements with vector instructions, and the last few in another way.
+fn with_tail(count: usize, group: usize, sizes: [usize; 2], body: Kernel, tail: Kernel) -> Result<Kernel> {
+    let [from, to] = sizes.map(|size| (count - count % group) * size);
+    kernel(move |inputs, out| {
+        body(&[&inputs[0][..from]], &mut out[..to])?;
+        tail(&[&inputs[0][from..]], &mut out[to..])
+    })
+}
+
+pub fn requantize(from: Grid, to: Grid, count: usize) -> Result<Kernel> {
     let multiplier = Multiplier::new(f64::from(from.scale) / f64::from(to.scale));
-    tabulate(from, to, Box::new(move |x| to.store(multiplier.apply(x))))
+    let plain = tabulate(from, to, Box::new(move |x| to.store(multiplier.apply(x))))?;
+    if !(from.is_byte() && to.is_byte()) {
+        return Ok(plain);
+    }
+    with_tail(count, 16, [1, 1], tabulate(from, to, Box::new(move |x| to.store(multiplier.apply_upward(x))))?, plain)
+}
+
+/// From float32.
+pub fn quantize(to: Grid, count: usize) -> Result<Kernel> {
+    let inverse = (1.0 / f64::from(to.scale)) as f32;
+    let quick = move |x: f32| to.nearest_steps(x * inverse);
+    let exact = move |x: f32| to.nearest_steps((f64::from(x) / f64::from(to.scale)).round() as f32);
+    let (body, tail) = match to.is_byte() {
+        true => (elementwise(move |x| quick(x) as u8)?, elementwise(move |x| exact(x) as u8)?),
+        false => (elementwise(move |x| quick(x) as i16)?, elementwise(move |x| exact(x) as i16)?),
+    };
+    with_tail(count, 8, [size_of::<f32>(), to.dtype.size()], body, tail)
 }
 
 pub fn unary(op: Unary, site: &Site<'_>) -> Option<Result<Kernel>> {
@@ -69,8 +95,10 @@ fn map(op: Unary, from: Grid, to: Grid) -> Option<Map> {
         }
         Unary::Abs => Box::new(move |x| to.store(rescale.apply(x.abs()))),
         Unary::LeakyRelu { alpha } => {
-            let leak = Multiplier::new((from.scale * alpha / to.scale).into());
-            Box::new(move |x| to.store(if x >= 0 { rescale } else { leak }.apply(x)))
+            // The kernel for bytes applies the sign after it has rounded.
+            let sign = if from.is_byte() && alpha < 0.0 { -1 } else { 1 };
+            let leak = Multiplier::new((from.scale * alpha * sign as f32 / to.scale).into());
+            Box::new(move |x| to.store(if x >= 0 { rescale.apply(x) } else { leak.apply(x).wrapping_mul(sign) }))
         }
         Unary::Sqrt => Box::new(move |x| to.store(((x as f32 * from.scale).sqrt() / to.scale).min(1e6) as i32)),
         Unary::Rsqrt if from.is_byte() => rsqrt(from, to),

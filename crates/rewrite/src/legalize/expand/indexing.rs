@@ -132,7 +132,12 @@ fn gather_as_product(s: &mut Site) -> Option<Val> {
     let one_hot = s.un(Unary::Clamp { low: 0.0, high: f32::INFINITY }, peak)?;
     let table = s.reshape(s.x(), &[shape[0], count(&shape[1..])])?;
     let product = s.op(
-        Op::MatMul { transpose_lhs: false, transpose_rhs: false, activations: Activations::AsGiven },
+        Op::MatMul {
+            transpose_lhs: false,
+            transpose_rhs: false,
+            activations: Activations::AsGiven,
+            rescaling: Default::default(),
+        },
         &[one_hot, table],
     )?;
     s.restore(product)

@@ -17,7 +17,7 @@ fn flipped(s: &mut Site, matrix: Val) -> Option<Val> {
 
 /// Transposes an operand and toggles its flag.
 fn flip_operand(s: &mut Site) -> Option<Val> {
-    let Op::MatMul { transpose_lhs, transpose_rhs, activations } = s.op else { return None };
+    let Op::MatMul { transpose_lhs, transpose_rhs, activations, rescaling } = s.op else { return None };
     if s.variant == 0 && !transpose_lhs {
         return None;
     }
@@ -25,7 +25,7 @@ fn flip_operand(s: &mut Site) -> Option<Val> {
     operands[s.variant] = flipped(s, operands[s.variant])?;
     let (transpose_lhs, transpose_rhs) =
         if s.variant == 0 { (false, transpose_rhs) } else { (transpose_lhs, !transpose_rhs) };
-    s.last(Op::MatMul { transpose_lhs, transpose_rhs, activations }, &operands)
+    s.last(Op::MatMul { transpose_lhs, transpose_rhs, activations, rescaling }, &operands)
 }
 
 fn equal_batches(s: &mut Site) -> Option<Val> {
@@ -44,12 +44,15 @@ fn equal_batches(s: &mut Site) -> Option<Val> {
 
 /// `A × B = (Bᵀ × Aᵀ)ᵀ`, which puts a constant left side where devices want weights.
 fn transposed_product(s: &mut Site) -> Option<Val> {
-    let Op::MatMul { transpose_lhs, transpose_rhs, activations: activations @ Activations::AsGiven } = s.op else {
+    let Op::MatMul { transpose_lhs, transpose_rhs, activations: activations @ Activations::AsGiven, rescaling } = s.op
+    else {
         return None;
     };
     let (&[lhs, rhs], Some(_)) = (&s.args[..], s.tensor(s.x())) else { return None };
-    let product =
-        s.last(Op::MatMul { transpose_lhs: !transpose_rhs, transpose_rhs: !transpose_lhs, activations }, &[rhs, lhs])?;
+    let product = s.last(
+        Op::MatMul { transpose_lhs: !transpose_rhs, transpose_rhs: !transpose_lhs, activations, rescaling },
+        &[rhs, lhs],
+    )?;
     flipped(s, product)
 }
 
@@ -80,7 +83,7 @@ fn separate_bias(s: &mut Site) -> Option<Val> {
 }
 
 fn product_as_convolution(s: &mut Site) -> Option<Val> {
-    let Op::MatMul { transpose_lhs: false, transpose_rhs, activations: activations @ Activations::AsGiven } = s.op
+    let Op::MatMul { transpose_lhs: false, transpose_rhs, activations: activations @ Activations::AsGiven, .. } = s.op
     else {
         return None;
     };

@@ -78,7 +78,12 @@ fn sum_of_ramps(p: &mut Program, x: Val, element: &Element, table: &[i64]) -> Op
             let biases =
                 p.constant(Tensor::from_ints(Element::quantized(DType::I32, bias_scale, 0), vec![shape[0]], &biases));
             let rows = p.reshape(x, [p.ty(x).element_count()? / shape[1], shape[1]]).ok()?;
-            let product = Op::MatMul { transpose_lhs: false, transpose_rhs: true, activations: Activations::AsGiven };
+            let product = Op::MatMul {
+                transpose_lhs: false,
+                transpose_rhs: true,
+                activations: Activations::AsGiven,
+                rescaling: Default::default(),
+            };
             p.emit_as(product, &[rows, weights, biases], result).ok()
         };
     let starts = ramps.iter().map(|&(at, _)| zero_point + 128 - at as i64).collect();
