@@ -1,9 +1,10 @@
 //! Rewriting under verification: a rewrite that changes the outputs is found, dropped and reported.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use inseam_ir::{Exactness, Module, Name, Tensor};
-use inseam_rewrite::{Check, Dropped, Journal, Rewriter, Settings};
+use inseam_rewrite::{Check, Dropped, FLOAT_STRETCH, Journal, Rewriter, Settings};
 use inseam_targets::{Precision, Target};
 use inseam_verify::{Baseline, Comparison};
 
@@ -13,19 +14,24 @@ use crate::{Changes, Error, Model, Result, RewriteOptions, State, Verification, 
 /// After this many guilty rewrites, only exact ones are tried; after twice as many, none.
 const MAX_GUILTY: usize = 8;
 
+/// A quantization step that a model amplifies shows on some inputs only, so such rewrites face this many more calls.
+const EXTRA_CALLS: usize = 21;
+
 /// Larger models are compared as they are in memory, not as they come back from their bytes.
 const MAX_REREAD_BYTES: usize = 1 << 29;
 
 /// A model that is ready to be rewritten.
 pub(crate) struct Job<'a> {
     original: &'a Model,
-    resolved: Resolved,
+    pub resolved: Resolved,
     targets: &'a [Target],
     state: State,
     /// With the changes to its interface that were asked for.
-    pub start: Module,
+    start: Module,
     initial_state: BTreeMap<Name, Tensor>,
     baseline: Option<Baseline>,
+    /// Recorded when it is first needed.
+    thorough_baseline: OnceCell<Option<Baseline>>,
     notes: Vec<String>,
 }
 
@@ -57,7 +63,17 @@ impl<'a> Job<'a> {
             ));
             None
         });
-        Ok(Job { original, resolved, targets, state: options.state, start, initial_state, baseline, notes })
+        Ok(Job {
+            original,
+            resolved,
+            targets,
+            state: options.state,
+            start,
+            initial_state,
+            baseline,
+            thorough_baseline: OnceCell::new(),
+            notes,
+        })
     }
 
     pub fn with_settings<T>(&self, work: impl FnOnce(Settings<'_>) -> T) -> T {
@@ -67,6 +83,7 @@ impl<'a> Job<'a> {
     /// Runs `rewrite` on the model until its result passes. `rewrite` must be deterministic.
     pub fn run(&self, rewrite: impl Fn(&mut Rewriter<'_>, &mut Module)) -> Result<(Model, Changes)> {
         let (mut banned, mut exact_only, mut dropped) = (Vec::new(), Vec::new(), Vec::<Dropped>::new());
+        exact_only.extend(self.baseline.is_none().then(|| FLOAT_STRETCH.into()));
         loop {
             let attempt = |fuel: Option<usize>| {
                 self.with_settings(|settings| {
@@ -86,13 +103,15 @@ impl<'a> Job<'a> {
                 })
             };
             let (model, mut journal) = attempt(None);
-            let comparison = self.compare(&self.as_written(&model)?);
+            let baseline = self.baseline_for(&journal);
+            let comparison = self.compare(baseline, &self.as_written(&model)?);
             let Some(mismatch) = comparison.as_ref().and_then(|comparison| comparison.mismatch.as_ref()) else {
                 journal.dropped.splice(..0, dropped);
-                let changes = self.changes(&model, journal, comparison);
+                let changes = self.changes(&model, journal, baseline.zip(comparison));
                 return Ok((model, changes));
             };
-            let passes = |fuel| self.compare(&attempt(Some(fuel)).0).is_none_or(|comparison| comparison.is_same());
+            let passes =
+                |fuel| self.compare(baseline, &attempt(Some(fuel)).0).is_none_or(|comparison| comparison.is_same());
             let count = first_failure(journal.applied.len(), passes).filter(|_| dropped.len() < 2 * MAX_GUILTY);
             let Some(guilty) = count.and_then(|count| attempt(Some(count)).1.applied.pop()) else {
                 return Err(Error::unsupported(format!(
@@ -141,20 +160,27 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn compare(&self, candidate: &Model) -> Option<Comparison> {
-        let (baseline, dialect) = (self.baseline.as_ref()?, self.resolved.dialect);
+    fn baseline_for(&self, journal: &Journal) -> Option<&Baseline> {
+        let usual = self.baseline.as_ref()?;
+        if !journal.applied.iter().any(|record| record.rounds_steps) {
+            return Some(usual);
+        }
+        let settings = inseam_verify::Settings { extra_calls: EXTRA_CALLS, ..self.resolved.checking.clone() };
+        let record = || Baseline::record(&self.original.module, self.resolved.dialect, &settings).ok();
+        self.thorough_baseline.get_or_init(record).as_ref().or(Some(usual))
+    }
+
+    fn compare(&self, baseline: Option<&Baseline>, candidate: &Model) -> Option<Comparison> {
+        let (baseline, dialect) = (baseline?, self.resolved.dialect);
         Some(match self.state {
             State::Explicit => baseline.compare_with_explicit_state(&candidate.module, dialect, &self.initial_state),
             _ => baseline.compare(&candidate.module, dialect),
         })
     }
 
-    fn changes(&self, model: &Model, journal: Journal, comparison: Option<Comparison>) -> Changes {
-        let verification = self
-            .baseline
-            .as_ref()
-            .zip(comparison)
-            .map(|(baseline, comparison)| Verification::new(baseline, &comparison, &model.module));
+    fn changes(&self, model: &Model, journal: Journal, comparison: Option<(&Baseline, Comparison)>) -> Changes {
+        let verification =
+            comparison.map(|(baseline, comparison)| Verification::new(baseline, &comparison, &model.module));
         let mut changes = Changes::new(&journal, verification);
         changes.notes.splice(..0, self.notes.iter().cloned());
         if let Some((target, baseline)) =

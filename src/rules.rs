@@ -2,6 +2,7 @@ use std::path::Path;
 
 use inseam_ir::did_you_mean;
 use inseam_ops::Dialect;
+use inseam_rewrite::BUILT_IN_REWRITES;
 use inseam_rules::{Rule, RuleSet};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -32,7 +33,7 @@ pub struct RuleSummary {
     pub format: &'static str,
     /// When it is used.
     pub role: &'static str,
-    /// How far it may move a result: `exact`, `rounding` or `approximate`.
+    /// How far it may move a result: `exact`, `rounding` or `approximate`. For a built-in rewrite it `varies`.
     pub exactness: &'static str,
     /// Its file and line.
     pub place: String,
@@ -84,6 +85,14 @@ impl Rules {
                 place: rule.place(),
             }));
         }
+        summaries.extend(BUILT_IN_REWRITES.iter().map(|&(name, description)| RuleSummary {
+            name: name.into(),
+            description: description.into(),
+            format: "any",
+            role: "built-in",
+            exactness: "varies",
+            place: String::new(),
+        }));
         Ok(summaries)
     }
 

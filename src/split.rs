@@ -1,13 +1,16 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use inseam_ir::{Module, NodeId};
+use inseam_ir::{GraphId, Module, Node, NodeId, did_you_mean};
+use inseam_plan::{Device, Placer, Planner};
 use inseam_verify::{Baseline, Settings, Unchecked};
 use serde::Serialize;
 
 use crate::chain::Runner;
+use crate::checked::Job;
 use crate::error::cannot_run;
-use crate::{Chain, Error, Model, Result, Target, Verification, VerifyOptions};
+use crate::options::OpPattern;
+use crate::{Chain, Changes, Error, FitOptions, Model, Result, Verification};
 
 /// The device after the last target, which runs what no target does.
 const HOST: &str = "cpu";
@@ -16,15 +19,15 @@ const HOST: &str = "cpu";
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SplitOptions {
-    targets: Vec<Target>,
+    fit: FitOptions,
     signature: Option<String>,
-    verify: Option<VerifyOptions>,
+    pins: Vec<(String, String)>,
 }
 
 impl SplitOptions {
-    /// Between these targets and the CPU.
-    pub fn new(targets: impl IntoIterator<Item = Target>) -> SplitOptions {
-        SplitOptions { targets: targets.into_iter().collect(), signature: None, verify: Some(VerifyOptions::new()) }
+    /// Fits the model as these options say, but with the planner free to put each op on any device that accepts it.
+    pub fn new(fit: FitOptions) -> SplitOptions {
+        SplitOptions { fit, signature: None, pins: Vec::new() }
     }
 
     /// Splits the graph of this signature, and leaves out the others. A model with several needs it.
@@ -32,9 +35,32 @@ impl SplitOptions {
         SplitOptions { signature: Some(key.into()), ..self }
     }
 
-    /// How the parts are checked against the model. With `None` they are not.
-    pub fn verify(self, verify: Option<VerifyOptions>) -> SplitOptions {
-        SplitOptions { verify, ..self }
+    /// Puts the ops whose type or name matches on a target, or on `cpu`. Of several pins that match, the last counts.
+    pub fn pin(mut self, pattern: impl Into<String>, device: impl Into<String>) -> SplitOptions {
+        self.pins.push((pattern.into(), device.into()));
+        self
+    }
+
+    /// Like [`SplitOptions::pin`], from `PATTERN=DEVICE`.
+    pub fn parse_pin(self, text: &str) -> Result<SplitOptions> {
+        let parts = text
+            .rsplit_once('=')
+            .ok_or_else(|| Error::argument(format!("`{text}` is not a pin; write it like CONV_2D=cpu")));
+        parts.map(|(pattern, device)| self.pin(pattern, device.trim()))
+    }
+
+    fn resolve_pins(&self, module: &Module, names: &[&str]) -> Result<Vec<(OpPattern, Device)>> {
+        let resolve = |(pattern, device): &(String, String)| {
+            let Some(position) = names.iter().position(|name| name.eq_ignore_ascii_case(device)) else {
+                let suggestion = did_you_mean(device, names.iter().copied());
+                return Err(Error::argument(format!(
+                    "`{device}` is not among the devices, {}{suggestion}",
+                    names.join(", ")
+                )));
+            };
+            Ok((OpPattern::new(pattern, module)?, (position + 1 < names.len()).then_some(position)))
+        };
+        self.pins.iter().map(resolve).collect()
     }
 }
 
@@ -45,7 +71,11 @@ pub struct Split {
     /// The parts. It is serialized as its manifest.
     #[serde(rename = "manifest")]
     pub chain: Chain,
-    /// The check of the parts against the model, which they have passed.
+    /// How many ops the parts on the CPU have.
+    pub cpu_ops: usize,
+    /// The rewrites that were made before the model was cut, and their check.
+    pub changes: Changes,
+    /// The check of the parts against the rewritten model, which they have passed.
     pub verification: Option<Verification>,
     /// Why there was no check, if one was wanted.
     pub unchecked: Option<String>,
@@ -55,34 +85,57 @@ impl Model {
     /// Makes one model of each partition. Parts that do not give the model's outputs are an error.
     pub fn split(&self, options: &SplitOptions) -> Result<Split> {
         let whole = self.with_only_signature(options.signature.as_deref())?;
-        let settings = options.verify.as_ref().map(|verify| verify.settings(&whole.module)).transpose()?;
-        let (module, devices) = assign_devices(&whole, &options.targets)?;
-        let parts = inseam_edit::split(&module, self.dialect(), &devices).map_err(Error::unsupported)?;
-        let names: Vec<&str> = options.targets.iter().map(|target| target.0.name()).chain([HOST]).collect();
-        let chain = Chain::new(&whole.with_module(module), parts, &names)?;
+        let planner = options.fit.planner(&whole)?;
+        let names: Vec<&str> = planner.targets.iter().map(|target| target.name()).chain([HOST]).collect();
+        let pins = options.resolve_pins(&whole.module, &names)?;
+        let pin_of = |node: &Node| pins.iter().rfind(|(pattern, _)| pattern.matches(node)).map(|(_, device)| *device);
+        let planner = Planner { placer: Placer::Planner(&pin_of), ..planner };
+
+        let job = Job::new(&whole, &options.fit.rewrite, planner.targets)?;
+        let (whole, changes) = job.run(|rewriter, module| planner.fit(rewriter, module))?;
+        job.require_runtime_has(&whole.module)?;
+        let devices = job.with_settings(|settings| assign_devices(&planner, &settings, &whole.module, pin_of))?;
+        let cpu_ops = devices.values().filter(|&&device| names[device] == HOST).count();
+        let parts = inseam_edit::split(&whole.module, self.dialect(), &devices).map_err(Error::unsupported)?;
+        let chain = Chain::new(&whole, parts, &names)?;
+        let settings =
+            (!options.fit.rewrite.unverified).then(|| Settings { stateless: false, ..job.resolved.checking.clone() });
         match settings.map(|settings| check(&whole, &chain, &settings)).transpose() {
             Ok(Some(Verification { mismatch: Some(mismatch), .. })) => {
                 Err(Error::unsupported(format!("the parts do not compute what the model does: {mismatch}")))
             }
-            Ok(verification) => Ok(Split { chain, verification, unchecked: None }),
-            Err(Unchecked::Unsupported(reason)) => Ok(Split { chain, verification: None, unchecked: Some(reason) }),
+            Ok(verification) => Ok(Split { chain, cpu_ops, changes, verification, unchecked: None }),
+            Err(Unchecked::Unsupported(reason)) => {
+                Ok(Split { chain, cpu_ops, changes, verification: None, unchecked: Some(reason) })
+            }
             Err(reason) => Err(cannot_run("the model", reason)),
         }
     }
 }
 
-/// The module to split, and for each node of its main graph a position among the targets. One past them is the host.
-fn assign_devices(model: &Model, targets: &[Target]) -> Result<(Module, HashMap<NodeId, usize>)> {
-    let graph = model.module.main();
-    let mut devices: HashMap<NodeId, usize> = graph.nodes().map(|(id, _)| (id, targets.len())).collect();
-    for (device, Target(target)) in targets.iter().enumerate().rev() {
-        if target.dialect() != model.dialect().name() {
-            return Err(Error::argument(format!("`{}` does not run .{} models", target.name(), model.format())));
+/// For each node of the main graph, a position among the targets. One past them is the host.
+fn assign_devices(
+    planner: &Planner<'_>,
+    settings: &inseam_rewrite::Settings<'_>,
+    module: &Module,
+    pin_of: impl Fn(&Node) -> Option<Device>,
+) -> Result<HashMap<NodeId, usize>> {
+    let placed = planner.assess(settings, module).ops.into_iter().filter(|placed| placed.graph == GraphId::MAIN);
+    let device = |placed: inseam_plan::PlacedOp| {
+        let node = &module.main()[placed.node];
+        if let Some(Some(target)) = pin_of(node)
+            && let Some(refusal) = placed.verdicts[target].refusal()
+        {
+            return Err(Error::argument(format!(
+                "{} cannot be pinned to {}: {}",
+                node.location,
+                planner.targets[target].name(),
+                refusal.message
+            )));
         }
-        let accepted = target.place(model.dialect(), graph).ops.into_iter().filter(|op| op.verdict.is_good());
-        devices.extend(accepted.map(|op| (op.node, device)));
-    }
-    Ok((model.module.clone(), devices))
+        Ok((placed.node, placed.device.unwrap_or(planner.targets.len())))
+    };
+    placed.map(device).collect()
 }
 
 fn check(whole: &Model, chain: &Chain, settings: &Settings) -> Result<Verification, Unchecked> {
@@ -96,7 +149,7 @@ fn check(whole: &Model, chain: &Chain, settings: &Settings) -> Result<Verificati
 
 impl fmt::Display for Split {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.chain)?;
+        write!(f, "{}\n\n{}", self.changes, self.chain)?;
         match (&self.verification, &self.unchecked) {
             (Some(verification), _) => write!(f, "\n{verification}"),
             (None, Some(reason)) => write!(f, "\nNot verified, since the model cannot be evaluated: {reason}"),

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use inseam_ir::{Dim, GraphId, Name, Tensor, TensorType};
 
-use crate::Result;
+use crate::{Program, Result, Val};
 
 /// A core op. Axes are never negative, and images have their channels last.
 ///
@@ -307,6 +307,11 @@ pub trait Routine: Debug + Send + Sync {
     fn result_types(&self, operands: &[&TensorType]) -> Result<Vec<TensorType>>;
 
     fn run(&self, operands: &[Tensor]) -> Result<Vec<Tensor>>;
+
+    /// Appends core ops that give the routine's one result up to rounding, however slowly, if there are any.
+    fn expand(&self, _program: &mut Program, _operands: &[Val]) -> Option<Val> {
+        None
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -67,7 +67,7 @@ impl Planner<'_> {
     pub(crate) fn outline(&self, rewriter: &Rewriter<'_>, module: &Module, id: GraphId) -> Outline {
         let patches = self.targets.iter().flat_map(|target| alternatives(rewriter, module, id, target)).collect();
         let mut outline = Outline::new(self, &rewriter.settings, &module[id], patches);
-        choose::drop_wasteful(&mut outline);
+        choose::drop_wasteful(&mut outline, &module[id]);
         outline
     }
 

@@ -1,5 +1,7 @@
 //! Chooses among the alternatives of one graph.
 
+use inseam_ir::Graph;
+
 use crate::outline::{Alternative, Op, Outline};
 use crate::simulate::Score;
 use crate::{Placer, Planner, problem};
@@ -8,8 +10,9 @@ use crate::{Placer, Planner, problem};
 const SIMULATION_BUDGET: usize = 20_000_000;
 const MAX_PASSES: usize = 4;
 
-/// Work that is small in any model.
+/// Work and weights that are small in any model.
 const NEGLIGIBLE_WORK: f64 = 1e6;
+const NEGLIGIBLE_BYTES: usize = 256 << 10;
 
 impl Planner<'_> {
     /// Alternatives that do not overlap and that together beat the graph as it is. Empty if there are none.
@@ -31,8 +34,15 @@ impl Planner<'_> {
     }
 }
 
-/// Drops the alternatives that would more than double the graph's work, whatever they gain.
-pub(crate) fn drop_wasteful(outline: &mut Outline) {
+/// Drops the alternatives that would more than double the graph's work or swell its weights, whatever they gain.
+pub(crate) fn drop_wasteful(outline: &mut Outline, graph: &Graph) {
+    let weights =
+        |graph: &Graph| graph.values().filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum::<usize>();
+    let room = weights(graph).max(NEGLIGIBLE_BYTES);
+    outline
+        .alternatives
+        .retain(|Alternative { patch, .. }| weights(&patch.body) <= room + weights(&patch.region.to_graph(graph)));
+
     let work = |ops: &mut dyn Iterator<Item = &Op>| ops.map(|op| op.work).sum::<f64>();
     let allowance = work(&mut outline.ops.iter()).max(NEGLIGIBLE_WORK);
     outline.alternatives.retain(|alternative| {

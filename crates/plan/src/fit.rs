@@ -1,5 +1,5 @@
 use inseam_ir::{Def, Graph, GraphId, Module, Node};
-use inseam_rewrite::{Rewriter, Runs, expand_stateful, simplify, unroll_loops};
+use inseam_rewrite::{Rewriter, Runs, expand_stateful, flatten_branches, inline_calls, simplify, unroll_loops};
 
 use crate::Planner;
 use crate::simulate::Score;
@@ -17,7 +17,9 @@ struct Draft<'a> {
 /// A change of structure. What it gains shows only once the result has been simplified and fitted.
 #[derive(Clone, Copy, PartialEq)]
 enum Restructuring {
+    InlineCalls,
     UnrollLoops,
+    FlattenBranches,
     /// Runtimes keep effects in order, so accesses to state that are spread out cut a graph into pieces.
     GatherEffects,
     /// It takes the state out of reach of the runtime's reset, so it is only for a model that would not load.
@@ -25,10 +27,15 @@ enum Restructuring {
 }
 
 impl Restructuring {
+    const ALL: [Restructuring; 5] =
+        [Self::InlineCalls, Self::UnrollLoops, Self::FlattenBranches, Self::GatherEffects, Self::UnrollFusedState];
+
     /// `None` if there is nothing to change. Else how often the graphs that it dissolves used to run.
     fn apply(self, Draft { rewriter, module }: &mut Draft<'_>) -> Option<Runs> {
         let settings = rewriter.settings;
         match self {
+            Restructuring::InlineCalls => inline_calls(rewriter, module).then(Runs::new),
+            Restructuring::FlattenBranches => flatten_branches(rewriter, module).then(Runs::new),
             Restructuring::UnrollLoops => unroll_loops(rewriter, module),
             Restructuring::GatherEffects => {
                 let changed =
@@ -65,8 +72,7 @@ impl Planner<'_> {
         simplify(rewriter, module);
         let mut start = Draft { rewriter: rewriter.clone(), module: module.clone() };
         self.refine(rewriter, module);
-        for restructuring in [Restructuring::UnrollLoops, Restructuring::GatherEffects, Restructuring::UnrollFusedState]
-        {
+        for restructuring in Restructuring::ALL {
             let needs_fault = restructuring == Restructuring::UnrollFusedState;
             if needs_fault && self.score_module(rewriter, module).faults == 0 {
                 continue;

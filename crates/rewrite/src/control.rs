@@ -1,15 +1,17 @@
-//! Control flow that is decided in advance.
+//! Control flow turned into straight-line ops.
 
 use std::collections::BTreeMap;
 
-use inseam_ir::{Exactness, GraphId, Module, NodeId, Patch, Region, ValueId};
-use inseam_ops::{Dialect, Op, lower_node};
+use inseam_ir::{Def, Dim, Exactness, Graph, GraphId, Module, Node, NodeId, Patch, Region, Value, ValueId};
+use inseam_ops::{Binary, Dialect, Op, Unary, add_spelled, lower_node};
 
-use crate::Rewriter;
-use crate::core::finish_body;
+use crate::core::{finish_body, pure_meaning};
 use crate::inline::Inliner;
+use crate::{Rewriter, Settings, simplify};
 
 pub(crate) const INLINE_BRANCH: &str = "inline-branch";
+pub(crate) const FLATTEN_BRANCH: &str = "flatten-branch";
+pub(crate) const INLINE_CALL: &str = "inline-call";
 pub(crate) const UNROLL_LOOP: &str = "unroll-loop";
 
 /// The most ops that one loop may become.
@@ -75,17 +77,88 @@ pub type Runs = BTreeMap<GraphId, usize>;
 
 /// Unrolls each loop whose count is known, within a budget. `None` if there was none.
 pub fn unroll_loops(rewriter: &mut Rewriter<'_>, module: &mut Module) -> Option<Runs> {
-    let (mut changed, mut runs) = (false, Runs::new());
+    let mut runs = Runs::new();
+    let changed =
+        dissolve(rewriter, module, |rewriter, module, id, node| unroll(rewriter, module, id, node, &mut runs));
+    // Simplifying the copies may show the count of another loop.
+    let mut again = changed;
+    while again {
+        simplify(rewriter, module);
+        again = dissolve(rewriter, module, |rewriter, module, id, node| {
+            unroll(rewriter, module, id, node, &mut Runs::new())
+        });
+    }
+    changed.then_some(runs)
+}
+
+/// Computes both sides of each branch and selects between the results. Returns whether there was such a branch.
+pub fn flatten_branches(rewriter: &mut Rewriter<'_>, module: &mut Module) -> bool {
+    dissolve(rewriter, module, |rewriter, module, id, node| flatten(rewriter.settings.dialect, module, id, node))
+}
+
+fn flatten(dialect: &dyn Dialect, module: &Module, id: GraphId, node: NodeId) -> Option<Patch> {
+    let Op::If { then_branch, else_branch } = control_op(dialect, module, id, node)? else { return None };
+    inlining(FLATTEN_BRANCH, dialect, module, (id, node), |inliner, arguments| {
+        let (&condition, arguments) = arguments.split_first()?;
+        let sides = inliner.inline(then_branch, arguments)?.into_iter().zip(inliner.inline(else_branch, arguments)?);
+        let body = &mut inliner.body;
+        body.nodes().all(|(node, _)| cannot_fail(dialect, body, node)).then_some(())?;
+        let mut add = |op: Op, operands: &[ValueId], like: ValueId, dims: Option<Vec<Dim>>| {
+            let ty = dims.map_or_else(|| body[like].ty.clone(), |dims| body[like].ty.with_dims(dims));
+            let same_types = operands[1..].iter().all(|&side| body[side].ty == ty);
+            let result = same_types.then(|| body.add_value(Value::new("", ty, Def::Unbound)))?;
+            add_spelled(dialect, body, &op, operands, Node { outputs: vec![result], ..Node::default() })
+                .ok()
+                .map(|_| result)
+        };
+        let condition = add(Op::Reshape(Vec::new()), &[condition], condition, Some(Vec::new()))?;
+        sides.map(|(yes, no)| add(Op::Select, &[condition, yes, no], yes, None)).collect()
+    })
+}
+
+/// A branch may be there to keep an index in range or a divisor from zero.
+fn cannot_fail(dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> bool {
+    pure_meaning(dialect, graph, node).is_some_and(|program| {
+        program.instrs().iter().all(|instr| match instr.op {
+            Op::Gather { .. } | Op::GatherNd | Op::ScatterNd { .. } => program.tensor(instr.operands[1]).is_some(),
+            Op::Binary(Binary::Div | Binary::FloorDiv | Binary::FloorMod | Binary::Pow)
+            | Op::Unary(Unary::Rsqrt | Unary::Sqrt | Unary::Log) => program.ty(instr.results[0]).dtype().is_float(),
+            Op::Routine(_) => false,
+            _ => true,
+        })
+    })
+}
+
+/// Commits the patch that `replace` gives for each node. Returns whether there was any.
+fn dissolve(
+    rewriter: &mut Rewriter<'_>,
+    module: &mut Module,
+    mut replace: impl FnMut(&mut Rewriter<'_>, &Module, GraphId, NodeId) -> Option<Patch>,
+) -> bool {
+    let mut changed = false;
     dropping_unused_bodies(rewriter, module, |rewriter, module| {
-        // Bodies follow the graphs that run them, so this takes inner loops first.
+        // Bodies follow the graphs that run them, so this takes the inner ones first.
         for id in module.graph_ids().rev() {
             for node in module[id].order() {
-                let patch = module[id].has_node(node).then(|| unroll(rewriter, module, id, node, &mut runs)).flatten();
+                let patch = module[id].has_node(node).then(|| replace(rewriter, module, id, node)).flatten();
                 changed |= patch.and_then(|patch| rewriter.commit(module, id, &patch)).is_some();
             }
         }
     });
-    changed.then_some(runs)
+    changed
+}
+
+/// Replaces each call of another graph, such as a composite op, with that graph. Returns whether there was one.
+pub fn inline_calls(rewriter: &mut Rewriter<'_>, module: &mut Module) -> bool {
+    dissolve(rewriter, module, |rewriter, module, id, node| {
+        let Settings { dialect, targets, .. } = rewriter.settings;
+        let Op::Call(callee) = control_op(dialect, module, id, node)? else { return None };
+        // A device that knows the composite by name runs it better than its parts.
+        let is_known = targets.iter().any(|target| target.check(dialect, &module[id], node).is_good());
+        (!is_known).then(|| {
+            inlining(INLINE_CALL, dialect, module, (id, node), |inliner, arguments| inliner.inline(callee, &arguments))
+        })?
+    })
 }
 
 /// Runs `edit`, then removes the graphs that ops ran before it and that none runs now.

@@ -11,8 +11,8 @@ mod rewriter;
 mod shapes;
 mod simplify;
 
-pub use control::{Runs, unroll_loops};
-pub use legalize::{alternatives, can_dequantize, expand_stateful, restated_versions};
+pub use control::{Runs, flatten_branches, inline_calls, unroll_loops};
+pub use legalize::{FLOAT_STRETCH, alternatives, can_dequantize, expand_stateful, restated_versions};
 pub use ranges::Interval;
 pub use rewriter::{Check, Dropped, Journal, Record, RewriteKey, Rewriter, Settings};
 pub use shapes::{ShapeError, infer_shapes};
@@ -27,6 +27,8 @@ pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
     (simplify::COMPOSE_MOVEMENT, "Turns a chain of reshapes, transposes, slices and joins into a shorter one"),
     (simplify::PUSH_TRANSPOSES, "Changes the layout of the ops between transposes so that those cancel"),
     (control::INLINE_BRANCH, "Replaces a branch on a known condition with the side that is taken"),
+    (control::FLATTEN_BRANCH, "Computes both sides of a branch, and selects between their results"),
+    (control::INLINE_CALL, "Replaces a composite op that no target knows with its decomposition"),
     (control::UNROLL_LOOP, "Replaces a loop of known count with copies of its body"),
     (legalize::RESTATE_VERSION, "Gives an op the lowest version that expresses it"),
     (legalize::RESPELL, "Uses another op of the same meaning"),
@@ -36,5 +38,6 @@ pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
     (legalize::EXPAND, "Writes an op in terms of simpler ones"),
     (legalize::SPLIT, "Cuts an op that exceeds a limit into parts that fit"),
     (legalize::CLOSE_ISLAND, "Computes a float stretch of a quantized graph in integers"),
+    (FLOAT_STRETCH, "Computes a whole stretch of a quantized type that the target lacks in floats"),
     (legalize::DEQUANTIZE, "Computes a quantized op in floats"),
 ];

@@ -6,6 +6,7 @@ use inseam_rules::RuleSet;
 use inseam_targets::{Target, Verdict};
 use inseam_verify::{PatchCheck, check_patch};
 
+use crate::FLOAT_STRETCH;
 use crate::ranges::{Interval, Ranges};
 
 /// What may be rewritten, and how.
@@ -55,6 +56,8 @@ pub struct Journal {
 pub struct Record {
     pub key: RewriteKey,
     pub exactness: Exactness,
+    /// It is inexact, and computes quantized values.
+    pub rounds_steps: bool,
     pub location: Location,
     pub check: Check,
 }
@@ -162,8 +165,16 @@ impl<'a> Rewriter<'a> {
                 return None;
             }
         };
+        let graph = &module[id];
+        let rounds_steps = patch.exactness > Exactness::Exact
+            && patch
+                .region
+                .nodes
+                .iter()
+                .flat_map(|&node| &graph[node].outputs)
+                .any(|&value| graph[value].ty.element.is_quantized());
         let applied = module[id].apply(patch).ok()?;
-        self.journal.applied.push(Record { key, exactness: patch.exactness, location, check });
+        self.journal.applied.push(Record { key, exactness: patch.exactness, rounds_steps, location, check });
         Some(applied)
     }
 
@@ -199,7 +210,9 @@ impl<'a> Rewriter<'a> {
         self.ranges.take_if(|(cached, _)| *cached != id);
         let (_, ranges) = self.ranges.get_or_insert_with(|| (id, Ranges::of_graph(module, id, &self.settings)));
         let bounds: Vec<_> = patch.region.inputs.iter().map(|&input| ranges.for_sampling(&module[id], input)).collect();
-        check_patch(module, id, patch, self.settings.dialect, &bounds)
+        let loosened =
+            (&*patch.name == FLOAT_STRETCH).then(|| Patch { exactness: Exactness::Approximate, ..patch.clone() });
+        check_patch(module, id, loosened.as_ref().unwrap_or(patch), self.settings.dialect, &bounds)
     }
 }
 

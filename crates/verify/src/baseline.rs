@@ -92,7 +92,8 @@ impl Baseline {
             return Err(reason.clone());
         }
         // Entry points take turns, since one may read the state that another leaves.
-        for spread in [Spread::Positive, Spread::Wide] {
+        let extra = [Spread::Usual, Spread::Positive].into_iter().cycle().take(settings.extra_calls);
+        for spread in [Spread::Positive, Spread::Wide].into_iter().chain(extra) {
             callers.iter_mut().for_each(|caller| recorder.follow_up(caller, spread));
         }
         for caller in &mut callers {

@@ -11,6 +11,8 @@ pub struct Settings {
     pub exact: bool,
     /// Each call of the original starts from the initial state, as a candidate without state does.
     pub stateless: bool,
+    /// How many calls to make of each entry graph beyond the usual ones.
+    pub extra_calls: usize,
     /// The user's own data, in place of seeded data.
     pub inputs: BTreeMap<String, Tensor>,
     /// The shapes of dynamic inputs. A candidate may have these pinned.

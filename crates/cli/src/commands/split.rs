@@ -1,14 +1,15 @@
 use std::path::PathBuf;
 
-use inseam::{Chain, Model, Preserve, Result, SplitOptions, Target, VerifyOptions};
+use inseam::{Chain, Model, Preserve, Result, SplitOptions};
 
-use crate::flags::InputFlags;
+use crate::flags::{RewriteFlags, TargetFlags};
 use crate::report::Report;
 
 const EXAMPLES: &str = "\
 Examples:
   inseam split model.tflite --target litert-gpu -o parts
   inseam split model.tflite --target my-npu.toml,litert-gpu -o parts --preserve '*-cpu.tflite'
+  inseam split model.tflite --target litert-gpu --pin SOFTMAX=cpu -o parts
   inseam run parts";
 
 /// Write one model for each partition, and a manifest of how they fit together
@@ -17,10 +18,6 @@ Examples:
 pub struct Args {
     /// The model to split
     model: PathBuf,
-
-    /// The devices, by name or by file. The CPU runs what none of them does
-    #[arg(long, value_name = "TARGETS", value_delimiter = ',', required = true)]
-    target: Vec<String>,
 
     /// The folder to write. The parts of an earlier split are removed, and other files stay
     #[arg(short, long, value_name = "DIR")]
@@ -34,27 +31,28 @@ pub struct Args {
     #[arg(long, value_name = "KEY")]
     signature: Option<String>,
 
-    /// The largest difference allowed, as a share of an output's peak [default: 1e-4]
-    #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
-    tolerance: Option<f64>,
+    /// Put the ops of this type or name on a target, or on cpu; * and ? are wildcards
+    #[arg(long = "pin", value_name = "PATTERN=DEVICE")]
+    pins: Vec<String>,
 
-    /// Do not check the parts against the model
-    #[arg(long, conflicts_with = "tolerance")]
-    no_verify: bool,
+    /// Exit with 1 if a part runs on the CPU. The parts are written all the same
+    #[arg(long)]
+    require_whole: bool,
 
     #[command(flatten)]
-    inputs: InputFlags,
+    targets: TargetFlags,
+
+    #[command(flatten)]
+    rewrite: RewriteFlags,
 }
 
 pub fn run(args: Args) -> Result<Report> {
-    Chain::check_folder(&args.output, [&*args.model].into_iter().chain(args.inputs.file()))?;
+    Chain::check_folder(&args.output, args.rewrite.files().chain([&*args.model]))?;
     let preserve = Preserve::new(args.preserve)?;
-    let targets = args.target.iter().map(|name| Target::open(name)).collect::<Result<Vec<_>>>()?;
-    let verify =
-        args.tolerance.into_iter().fold(VerifyOptions::new().inputs(args.inputs.load()?), VerifyOptions::tolerance);
-    let options = SplitOptions::new(targets).verify((!args.no_verify).then_some(verify));
+    let options = SplitOptions::new(args.targets.load()?.rewrite(args.rewrite.load()?));
+    let options = args.pins.iter().try_fold(options, |options, pin| options.parse_pin(pin))?;
     let options = args.signature.into_iter().fold(options, SplitOptions::signature);
     let mut split = Model::open(args.model)?.split(&options)?;
     split.chain.save(args.output, &preserve)?;
-    Ok(Report::new(&split, &split))
+    Ok(Report::new(&split, &split).passed(!args.require_whole || split.cpu_ops == 0))
 }

@@ -17,7 +17,7 @@ pub(crate) struct Unit {
     pub operands: Vec<Val>,
     pub results: Vec<Val>,
     pub clamp: Option<(f32, f32)>,
-    /// A reshape or a lossless cast, which a neighbour's may cancel.
+    /// A reshape, a bitcast or a lossless cast, which a neighbour's may cancel.
     pub is_glue: bool,
 }
 
@@ -79,7 +79,7 @@ pub(crate) fn units(program: &Program) -> Vec<Unit> {
         if can_fuse && reads.get(&instr.results[0]) == Some(&1) {
             open.insert(instr.results[0], units.len());
         }
-        let is_glue = matches!(instr.op, Op::Reshape(_)) || is_lossless(program, instr);
+        let is_glue = matches!(instr.op, Op::Reshape(_) | Op::Bitcast(_)) || is_lossless(program, instr);
         units.push(Unit {
             op: instr.op.clone(),
             operands: instr.operands.clone(),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use inseam_ir::{Element, Tensor, TensorType};
+use inseam_ir::{DType, Element, Tensor, TensorType};
 use inseam_ops::{Instr, Op, Program, Result, Unary, Val};
 
 use super::{prune, rebuild};
@@ -69,12 +69,19 @@ impl Tidier {
             {
                 self.emit(out, op.clone(), &inner.operands, ty).map(Some)
             }
-            // Going above a reshape brings a clamp to the op that can fuse it, and a cast to the one that it undoes.
-            (Op::Unary(Unary::Clamp { .. }) | Op::Convert | Op::Cast, Op::Reshape(_))
-                if out
-                    .producer(inner.operands[0])
-                    .is_some_and(|above| is_lossless(out, above) != matches!(op, Op::Unary(_))) =>
+            (Op::Bitcast(_), Op::Reshape(_) | Op::Bitcast(_)) => {
+                let is_undone = out.ty(inner.operands[0]).element == ty.element;
+                let op = if is_undone { Op::Reshape(ty.dims().to_vec()) } else { op.clone() };
+                self.emit(out, op, &inner.operands, ty).map(Some)
+            }
+            (Op::Reshape(_), Op::Convert)
+                if is_lossless(out, &inner) && leaves_carrier(out.ty(inner.operands[0]), ty) =>
             {
+                let reshaped =
+                    self.emit(out, op.clone(), &inner.operands, &ty.with_element(out.element(inner.operands[0])))?;
+                self.emit(out, Op::Convert, &[reshaped], ty).map(Some)
+            }
+            (_, Op::Reshape(_)) if goes_above_reshape(out, op, inner.operands[0], ty) => {
                 let above = out.ty(inner.operands[0]).with_element(ty.element.clone());
                 let result = self.emit(out, op.clone(), &inner.operands, &above)?;
                 self.emit(out, inner.op, &[result], ty).map(Some)
@@ -84,9 +91,24 @@ impl Tidier {
     }
 }
 
+/// Whether a lossless conversion goes from the type that stands in to the one that it stands for.
+fn leaves_carrier(from: &TensorType, to: &TensorType) -> bool {
+    from.dtype() == DType::F32 || (from.dtype() == DType::I32 && to.dtype() != DType::F32)
+}
+
+/// A clamp goes to the op that can fuse it, and a conversion to a carrier leaves the reshape to that.
+fn goes_above_reshape(out: &Program, op: &Op, source: Val, ty: &TensorType) -> bool {
+    let from = out.ty(source);
+    match op {
+        Op::Unary(Unary::Clamp { .. }) => out.producer(source).is_some(),
+        Op::Convert => !from.element.is_quantized() && !ty.element.is_quantized() && !leaves_carrier(from, ty),
+        _ => false,
+    }
+}
+
 /// Only floats are quantized.
 fn can_convert(out: &Program, x: Val, to: &Element) -> bool {
-    !to.is_quantized() || out.ty(x).dtype() == inseam_ir::DType::F32
+    !to.is_quantized() || out.ty(x).dtype() == DType::F32
 }
 
 /// Given that the result has the type of the first operand.

@@ -27,6 +27,8 @@ pub(crate) const NARROW_TYPES: &str = "narrow-types";
 pub(crate) const EXPAND: &str = "expand-op";
 pub(crate) const SPLIT: &str = "split-op";
 pub(crate) const CLOSE_ISLAND: &str = "close-float-island";
+/// Rounding steps add up along such a stretch, so only a comparison of the whole model can vouch for it.
+pub const FLOAT_STRETCH: &str = "compute-stretch-in-float";
 pub(crate) const DEQUANTIZE: &str = "compute-in-float";
 
 /// How many times the result of a rewrite is itself rewritten by rules and legalizers.
@@ -120,7 +122,7 @@ impl Legalizer<'_> {
                 let outcome = plain.legalize(&floating::without_type(&program, dtype)?, &bounds)?;
                 let body = plain.selector.emit(&outcome.program, graph, &region)?;
                 Some(Patch {
-                    name: DEQUANTIZE.into(),
+                    name: FLOAT_STRETCH.into(),
                     exactness: outcome.exactness.max(Exactness::Rounding),
                     region,
                     body,

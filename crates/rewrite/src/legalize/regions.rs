@@ -19,12 +19,19 @@ pub(super) fn candidates(
     refused: &[NodeId],
     is_curable: impl Fn(NodeId) -> bool,
 ) -> Vec<(Region, Carriers)> {
-    let is_open = |&node: &NodeId| {
-        pure_meaning(settings.dialect, graph, node)
-            .is_some_and(|program| program.instrs().iter().all(|instr| !matches!(instr.op, Op::Routine(_))))
-    };
-    let open: Vec<NodeId> = refused.iter().copied().filter(is_open).collect();
-    let (curable, stubborn): (Vec<NodeId>, Vec<NodeId>) = open.iter().partition(|&&node| is_curable(node));
+    // A routine that stays as it is could not be written again.
+    let is_routine =
+        |program: &inseam_ops::Program| program.instrs().iter().any(|instr| matches!(instr.op, Op::Routine(_)));
+    let (mut open, mut curable, mut stubborn) = (Vec::new(), Vec::new(), HashSet::new());
+    for (node, meaning) in refused.iter().filter_map(|&node| Some((node, pure_meaning(settings.dialect, graph, node)?)))
+    {
+        match is_curable(node) {
+            true => curable.push(node),
+            false if is_routine(&meaning) => continue,
+            false => drop(stubborn.insert(node)),
+        }
+        open.push(node);
+    }
 
     let mut groups: Vec<(Vec<NodeId>, Carriers)> =
         curable.iter().map(|&node| (vec![node], Carriers::Integers)).collect();
@@ -36,7 +43,6 @@ pub(super) fn candidates(
     );
 
     // Readers of one integer tensor can share its conversion.
-    let stubborn: HashSet<NodeId> = stubborn.into_iter().collect();
     let is_shared = |value: ValueId| !graph[value].ty.dtype().is_float() && !graph[value].ty.element.is_quantized();
     let whole = connected(graph, &open, is_shared).into_iter().chain(islands(settings, graph, &open));
     for group in whole.filter(|group| group.iter().any(|node| stubborn.contains(node))) {

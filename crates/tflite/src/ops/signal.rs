@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use super::convert::complex_part;
 use super::meaning::MAX_GENERATED;
 use super::prelude::*;
-use super::routine::routine;
+use super::routine::expandable_routine;
 
 pub fn ops() -> Vec<OpDef> {
     let part = |cx: &mut Lowering<'_>, part| cx.operand(0).and_then(|x| complex_part(cx, x, part));
@@ -40,7 +40,29 @@ fn real_fft(cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
         }
         Ok(vec![TensorType::new(C64, [leading, &[height.into(), (width / 2 + 1).into()]].concat())])
     };
-    routine(cx, &[x], types, move |operands| Ok(vec![spectra(&operands[0], height, width)]))
+    expandable_routine(cx, &[x], types, move |operands| Ok(vec![spectra(&operands[0], height, width)]), as_product)
+}
+
+/// Past this, the matrix of a transform is over 4 MB.
+const MAX_PRODUCT_WIDTH: usize = 1024;
+
+/// A transform of single rows is their product with a matrix of cosines and sines.
+fn as_product(program: &mut inseam_ops::Program, operands: &[Val], result: &TensorType) -> Option<Val> {
+    let (&[.., 1, samples], &[.., 1, kept]) = (&program.shape(operands[0]).ok()?[..], &result.shape()?[..]) else {
+        return None;
+    };
+    let width = Some(2 * (kept - 1)).filter(|width| (samples.max(2)..=MAX_PRODUCT_WIDTH).contains(width))?;
+    let entry = |at: usize| {
+        let (frequency, is_imaginary, sample) = (at / samples / 2, at / samples % 2 == 1, at % samples);
+        let angle = -2.0 * PI * (frequency * sample % width) as f64 / width as f64;
+        (if is_imaginary { angle.sin() } else { angle.cos() }) as f32
+    };
+    let matrix =
+        program.constant(Tensor::from_vec(F32, vec![2 * kept, samples], (0..2 * kept * samples).map(entry).collect()));
+    let rows = program.reshape(operands[0], [result.element_count()? / kept, samples]).ok()?;
+    let product = Op::MatMul { transpose_lhs: false, transpose_rhs: true, activations: Default::default() };
+    let pairs = program.emit(product, &[rows, matrix]).ok()?;
+    program.emit_as(Op::Bitcast(result.dims().to_vec()), &[pairs], C64).ok()
 }
 
 fn spectra(x: &Tensor, height: usize, width: usize) -> Tensor {

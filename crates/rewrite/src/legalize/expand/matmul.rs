@@ -6,7 +6,7 @@ use super::site::{Site, count};
 
 super::table! {
     MOVE_DATA: flip_operand * 2, equal_batches, transposed_product, product_per_batch;
-    EXPAND: separate_bias, product_as_convolution, dequantize_weights;
+    EXPAND: separate_bias, product_as_convolution, dequantize_weights, open_routine;
 }
 
 fn flipped(s: &mut Site, matrix: Val) -> Option<Val> {
@@ -115,4 +115,11 @@ fn dequantize_weights(s: &mut Site) -> Option<Val> {
     let mut operands = s.args.clone();
     operands[1] = s.convert(operands[1], s.ty.dtype())?;
     s.last(op, &operands)
+}
+
+/// A format's own kernel, such as a Fourier transform, as the products that it stands for.
+fn open_routine(s: &mut Site) -> Option<Val> {
+    let (Op::Routine(routine), operands) = (s.op.clone(), s.args.clone()) else { return None };
+    s.rounds();
+    routine.0.expand(s, &operands)
 }
