@@ -12,10 +12,10 @@ use crate::plan::{Host, with_element};
 
 const DEFAULT_LOOP_LIMIT: u64 = 1_000_000;
 const MAX_CALL_DEPTH: usize = 64;
-/// How many plans are kept for one place in a graph. Those that met other shapes least recently go first.
-const MAX_VARIANTS: usize = 4;
-/// The same for a single node, whose plans are small and may differ in each iteration of a loop.
-const MAX_NODE_VARIANTS: usize = 64;
+/// How many plans are kept for one place in a graph, whose shapes may differ in each iteration of a loop, and how many
+/// bytes they may hold beside the latest. The least recently used go first.
+const MAX_VARIANTS: usize = 256;
+const MAX_VARIANT_BYTES: usize = 1 << 26;
 
 type Observer<'o> = dyn FnMut(GraphId, ValueId, &Tensor) + 'o;
 
@@ -34,7 +34,7 @@ struct GraphState {
     sequence: Arc<Sequence>,
     states: BTreeMap<ValueId, Tensor>,
     /// By the position of their first node and by whether they are traced, the most recently used last.
-    blocks: BTreeMap<(usize, bool), Vec<Box<Block>>>,
+    blocks: BTreeMap<(usize, bool), Vec<Block>>,
 }
 
 /// One call from outside.
@@ -146,7 +146,7 @@ impl Call<'_, '_, '_> {
         // The block is out of the cache while it runs, since it may call its own graph.
         let mut block = match variants.iter().rposition(|block| block.accepts(frame)) {
             Some(position) => variants.remove(position),
-            None => Box::new(Compiler::new(dialect, graph, frame).compile(sequence, start, traced)?),
+            None => Compiler::new(dialect, graph, frame).compile(sequence, start, traced)?,
         };
         let stored_before = self.stored.len();
         let results = block.plan.run(block.inputs.iter().map(|input| frame[input].tensor.clone()), graph, self)?;
@@ -161,7 +161,8 @@ impl Call<'_, '_, '_> {
             frame.remove(value);
         }
         let (end, variants) = (block.end, self.interpreter.state(id)?.blocks.entry((start, traced)).or_default());
-        if variants.len() >= if end == start + 1 && !traced { MAX_NODE_VARIANTS } else { MAX_VARIANTS } {
+        let bytes = |variants: &[Block]| variants.iter().map(|block| block.plan.footprint).sum::<usize>();
+        while variants.len() >= MAX_VARIANTS || bytes(variants) > MAX_VARIANT_BYTES {
             variants.remove(0);
         }
         variants.push(block);

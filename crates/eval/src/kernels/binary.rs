@@ -118,11 +118,16 @@ fn float32(op: Binary, site: &Site<'_>) -> Result<Kernel> {
     }
 }
 
-/// Reads broadcast operands in place, unless that leaves runs too short for vectors.
-fn strided(site: &Site<'_>, f: impl Fn(f32, f32) -> f32 + Copy + Send + Sync + 'static) -> Result<Kernel> {
+/// Steps through both operands in the order of the result.
+pub fn broadcast_walk(site: &Site<'_>) -> Walk<2> {
     let shape = &site.result.shape;
     let [a, b] = [0, 1].map(|position| broadcast_strides(&site.operands[position].shape, shape.len()));
-    let walk = Walk::new(shape, [&a, &b], [0, 0]);
+    Walk::new(shape, [&a, &b], [0, 0])
+}
+
+/// Reads broadcast operands in place, unless that leaves runs too short for vectors.
+fn strided(site: &Site<'_>, f: impl Fn(f32, f32) -> f32 + Copy + Send + Sync + 'static) -> Result<Kernel> {
+    let walk = broadcast_walk(site);
     let is_choppy = walk.run.length < LANES.min(walk.count());
     let walk = if is_choppy { Walk::new(&[walk.count()], [&[1], &[1]], [0, 0]) } else { walk };
     let run = kernel(move |inputs, out| {

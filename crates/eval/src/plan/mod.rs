@@ -29,6 +29,8 @@ pub struct Plan {
     memory: Memory,
     /// The buffers that leave as tensors and so are allocated in each run, with their sizes.
     fresh: Vec<(usize, usize)>,
+    /// Roughly the bytes that its buffers and its copies of weights take.
+    pub footprint: usize,
 }
 
 enum Step {

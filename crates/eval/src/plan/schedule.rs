@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use inseam_ir::Graph;
+use inseam_ir::{Graph, NodeId};
 use inseam_ops::{Op, Unary};
 
 use super::build::{Builder, Slot, SlotInfo, Task, TaskKind};
@@ -25,7 +25,10 @@ impl Builder {
             scheduler.schedule(task, &mut steps).map_err(|error| error.at(&graph[task.node]))?;
         }
         let outputs = outputs.iter().map(|&slot| scheduler.export_output(slot)).collect();
-        Ok(Plan { steps, outputs, memory: scheduler.memory, fresh: scheduler.fresh })
+        let Scheduler { memory, fresh, .. } = scheduler;
+        let constants = memory.constants.iter().map(|constant| constant.bytes().len());
+        let footprint = constants.chain(memory.buffers.iter().map(|buffer| buffer.len())).sum();
+        Ok(Plan { steps, outputs, memory, fresh, footprint })
     }
 
     fn fuse_clamps(&mut self, reads: &[usize]) -> Vec<Task> {
@@ -78,7 +81,7 @@ impl<'a> Scheduler<'a> {
         Scheduler { slots, reads, places, is_output, tensor_count: inputs.len(), memory, free, fresh, kernels }
     }
 
-    fn schedule(&mut self, task: &Task, steps: &mut Vec<(inseam_ir::NodeId, Step)>) -> Result<()> {
+    fn schedule(&mut self, task: &Task, steps: &mut Vec<(NodeId, Step)>) -> Result<()> {
         match &task.kind {
             TaskKind::Static(bounds) if kernels::takes_bounds(&task.op) => {
                 // The last result is that of the fused clamp, if there is one.

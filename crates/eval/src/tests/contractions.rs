@@ -146,6 +146,18 @@ fn quantized_sums_are_rounded_to_the_nearest_step() {
 }
 
 #[test]
+fn inputs_that_are_staged_in_bands_give_the_same_sums() {
+    let rng = &mut Rng::with_seed(10);
+    let window = vec![WindowAxis { size: 3, stride: 2, dilation: 1, before: 1, after: 1 }];
+    for (groups, channels) in [(1, 9), (9, 1)] {
+        let op = Op::Conv { window: window.clone(), groups, activations: Activations::AsGiven };
+        let narrow = [[2, 6001, 9], [9, 3, channels]].map(|shape| random(rng, DType::F32, &shape));
+        let wide = narrow.each_ref().map(|tensor| run_as(Op::Convert, &[tensor], DType::F64));
+        assert!(numbers(&run(op.clone(), &narrow.each_ref())) == numbers(&run(op, &wide.each_ref())));
+    }
+}
+
+#[test]
 fn dynamic_activations_are_rounded_by_row() {
     let x = floats(&[2, 2], &[127.0, 0.4, 1.27, 0.4]);
     let weights = Tensor::from_ints(Element::quantized(DType::I8, 0.5, 0), vec![2, 1], &[0, 2]);

@@ -90,7 +90,7 @@ impl Layout {
         site: &Site<'_>,
         window: &[WindowAxis],
         groups: usize,
-        windows: fn(&[usize], &[usize], &[WindowAxis], usize) -> Result<Windows>,
+        windows: impl Fn(&[usize], &[usize], &[WindowAxis], usize) -> Result<Windows>,
     ) -> Result<Layout> {
         let (input, filter) = (&site.operands[0].shape, &site.operands[1].shape);
         let (columns, mut run) = (filter[0], filter[filter.len() - 1]);

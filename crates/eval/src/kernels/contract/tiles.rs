@@ -229,10 +229,10 @@ impl<T: Factor> Rows<'_, T> {
             for p in 0..P {
                 // SAFETY: a panel has one vector for each tap, and `P` panels were sliced above.
                 let column = unsafe { weights.add(p * size).cast::<I::Vector>().read_unaligned() };
-                for r in 0..R {
+                for (sums, origin) in sums.iter_mut().zip(origins) {
                     // SAFETY: `multiply` checked that the last panel of the farthest tap and origin is staged.
-                    let x = unsafe { start.add(origins[r] + p * LANES).cast::<I::Vector>().read_unaligned() };
-                    sums[r][p] = isa.add_product(sums[r][p], x, column);
+                    let x = unsafe { start.add(origin + p * LANES).cast::<I::Vector>().read_unaligned() };
+                    sums[p] = isa.add_product(sums[p], x, column);
                 }
             }
             weights = weights.wrapping_add(VECTOR);

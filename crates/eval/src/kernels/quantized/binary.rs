@@ -4,8 +4,9 @@ use inseam_ops::Binary;
 
 use super::curves::Long;
 use super::fixed::{Grid, Multiplier, Rescaler, high_product};
+use super::with_tail;
 use crate::error::{Result, fail};
-use crate::kernels::binary::{holds, plain};
+use crate::kernels::binary::{broadcast_walk, holds, plain};
 use crate::kernels::parallel::{ELEMENT_COST, split};
 use crate::kernels::simd::{Isa, LANES, vectorized};
 use crate::kernels::{Kernel, Site, kernel};
@@ -30,6 +31,7 @@ pub fn binary(op: Binary, site: &Site<'_>) -> Option<Result<Kernel>> {
         Arithmetic { op, first, second, last: rescaler(last, 0) }
     };
     Some(match op {
+        Binary::Add if a.is_byte() => add_bytes(aligning(20, 1), [a, b, to], site),
         Binary::Add | Binary::Sub => aligning(if a.is_byte() { 20 } else { 15 }, 1).kernel([a, b, to]),
         Binary::SquaredDifference => aligning(if a.is_byte() { 7 } else { 0 }, 2).kernel([a, b, to]),
         Binary::Mul | Binary::Prelu => {
@@ -44,6 +46,22 @@ pub fn binary(op: Binary, site: &Site<'_>) -> Option<Result<Kernel>> {
         }
         _ => return None,
     })
+}
+
+/// The runtime adds whole groups of each run of elements with vector instructions, which align the operands a little
+/// differently. Of several runs, the last few elements are taken to be in a group too.
+fn add_bytes(plain: Arithmetic, grids: [Grid; 3], site: &Site<'_>) -> Result<Kernel> {
+    let (run, count) = (broadcast_walk(site).run, site.result.count());
+    let (group, align): (usize, fn(Rescaler) -> Rescaler) = match (grids[0].dtype, run.strides) {
+        (DType::I8, [1, 1]) => (16, Rescaler::shifting_first),
+        _ => (8, Rescaler::truncating),
+    };
+    let grouped = Arithmetic { first: align(plain.first), second: align(plain.second), ..plain };
+    match run.length {
+        length if length < group => plain.kernel(grids),
+        length if length < count || count.is_multiple_of(group) => grouped.kernel(grids),
+        _ => with_tail(count, group, grouped.kernel(grids)?, plain.kernel(grids)?),
+    }
 }
 
 fn quotient(x: i32, y: i32, scale: Multiplier) -> Result<i32> {

@@ -159,6 +159,17 @@ impl Rescaler {
         }
     }
 
+    /// The same, but the shift rounds down.
+    pub fn truncating(self) -> Rescaler {
+        Rescaler { half: [0; LANES], away: [0; LANES], ..self }
+    }
+
+    /// The same, but with the shift taken before the product, from a left shift that is large enough.
+    pub fn shifting_first(self) -> Rescaler {
+        let net: [i32; LANES] = std::array::from_fn(|i| self.left[i] - self.right[i]);
+        Rescaler { left: net.map(|net| net.max(0)), right: net.map(|net| (-net).max(0)), ..self.truncating() }
+    }
+
     #[inline(always)]
     pub fn apply<I: Isa>(&self, isa: I, x: I::Vector) -> I::Vector {
         let product = isa.high_product(isa.shift_left(x, cast(self.left)), cast(self.mantissa));

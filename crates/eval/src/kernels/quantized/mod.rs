@@ -17,7 +17,21 @@ pub use resize::bilinear;
 pub use softmax::softmax;
 pub use unary::{quantize, requantize, unary};
 
+use super::{Kernel, kernel};
 use crate::buffer::{view, view_mut};
+use crate::error::Result;
+
+/// The runtime rounds whole groups of elements with vector instructions, and the last few in another way.
+/// There are one or two operands, of `count` elements like the result.
+fn with_tail(count: usize, group: usize, body: Kernel, tail: Kernel) -> Result<Kernel> {
+    kernel(move |inputs, out| {
+        let cut = |bytes: &[u8]| bytes.len() / count * (count - count % group);
+        let [a, b] = [inputs[0], inputs[inputs.len() - 1]].map(|bytes| bytes.split_at(cut(bytes)));
+        let (first, last) = out.split_at_mut(cut(out));
+        body(&[a.0, b.0], first)?;
+        tail(&[a.1, b.1], last)
+    })
+}
 
 impl Grid {
     /// Widens stored numbers, as many as `out` holds.

@@ -2,6 +2,7 @@ use inseam_ops::Unary;
 
 use super::curves::{Pieces, Short, Sigmoid, inverse_sqrt};
 use super::fixed::{Grid, Multiplier, rounding_shift};
+use super::with_tail;
 use crate::buffer::{Scratch, view_mut};
 use crate::error::{Result, fail};
 use crate::kernels::parallel::elementwise;
@@ -33,22 +34,13 @@ fn tabulate(from: Grid, to: Grid, f: Map) -> Result<Kernel> {
     })
 }
 
-/// The runtime rounds whole groups of elements with vector instructions, and the last few in another way.
-fn with_tail(count: usize, group: usize, sizes: [usize; 2], body: Kernel, tail: Kernel) -> Result<Kernel> {
-    let [from, to] = sizes.map(|size| (count - count % group) * size);
-    kernel(move |inputs, out| {
-        body(&[&inputs[0][..from]], &mut out[..to])?;
-        tail(&[&inputs[0][from..]], &mut out[to..])
-    })
-}
-
 pub fn requantize(from: Grid, to: Grid, count: usize) -> Result<Kernel> {
     let multiplier = Multiplier::new(f64::from(from.scale) / f64::from(to.scale));
     let plain = tabulate(from, to, Box::new(move |x| to.store(multiplier.apply(x))))?;
     if !(from.is_byte() && to.is_byte()) {
         return Ok(plain);
     }
-    with_tail(count, 16, [1, 1], tabulate(from, to, Box::new(move |x| to.store(multiplier.apply_upward(x))))?, plain)
+    with_tail(count, 16, tabulate(from, to, Box::new(move |x| to.store(multiplier.apply_upward(x))))?, plain)
 }
 
 /// From float32.
@@ -60,7 +52,7 @@ pub fn quantize(to: Grid, count: usize) -> Result<Kernel> {
         true => (elementwise(move |x| quick(x) as u8)?, elementwise(move |x| exact(x) as u8)?),
         false => (elementwise(move |x| quick(x) as i16)?, elementwise(move |x| exact(x) as i16)?),
     };
-    with_tail(count, 8, [size_of::<f32>(), to.dtype.size()], body, tail)
+    with_tail(count, 8, body, tail)
 }
 
 pub fn unary(op: Unary, site: &Site<'_>) -> Option<Result<Kernel>> {
