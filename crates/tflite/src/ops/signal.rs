@@ -60,7 +60,12 @@ fn as_product(program: &mut inseam_ops::Program, operands: &[Val], result: &Tens
     let matrix =
         program.constant(Tensor::from_vec(F32, vec![2 * kept, samples], (0..2 * kept * samples).map(entry).collect()));
     let rows = program.reshape(operands[0], [result.element_count()? / kept, samples]).ok()?;
-    let product = Op::MatMul { transpose_lhs: false, transpose_rhs: true, activations: Default::default() };
+    let product = Op::MatMul {
+        transpose_lhs: false,
+        transpose_rhs: true,
+        activations: Default::default(),
+        rescaling: Default::default(),
+    };
     let pairs = program.emit(product, &[rows, matrix]).ok()?;
     program.emit_as(Op::Bitcast(result.dims().to_vec()), &[pairs], C64).ok()
 }
