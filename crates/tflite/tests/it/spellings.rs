@@ -254,6 +254,10 @@ pub fn cases() -> Vec<Case> {
     cases
 }
 
+fn is_within_a_step(a: &Tensor, b: &Tensor) -> bool {
+    a.ty() == b.ty() && a.to_ints().unwrap().iter().zip(b.to_ints().unwrap()).all(|(a, b)| a.abs_diff(b) <= 1)
+}
+
 #[test]
 fn spellings_compute_their_core_ops() {
     let mut spelled = BTreeSet::new();
@@ -263,8 +267,10 @@ fn spellings_compute_their_core_ops() {
             let module = reread(&module);
             let name = module.main().nodes().next().unwrap().1.op.clone();
             let results = Interpreter::new(&module, &Tflite).run(GraphId::MAIN, &inputs);
-            let agree =
-                results.as_ref().is_ok_and(|results| results.iter().zip(&expected).all(|(a, b)| is_close(a, b)));
+            // Each native product rescales in its own way.
+            let rescales = matches!(case.op, Op::MatMul { .. }) && expected[0].element().is_quantized();
+            let agrees = |(a, b)| is_close(a, b) || rescales && is_within_a_step(a, b);
+            let agree = results.as_ref().is_ok_and(|results| results.iter().zip(&expected).all(agrees));
             assert!(agree, "{name} gives {results:?} for {:?} of {:?}, not {expected:?}", case.op, case.operands);
             spelled.insert(name);
         }
