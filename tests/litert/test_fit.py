@@ -1,0 +1,111 @@
+"""`fit` and `simplify`. Verification is off where a wrong rewrite would otherwise be dropped unseen."""
+
+import numpy as np
+import pytest
+
+from . import models
+from .builder import Graph, serialize
+from .runtime import Runner, assert_close, interface, op_names, with_xnnpack
+
+TARGETS = ["litert-gpu", "tflite-gpu", "xnnpack", "ethos-u55", "ethos-u85"]
+CURED = [
+    (models.channel_shuffle, "litert-gpu"),
+    (models.window_partition, "litert-gpu"),
+    (models.packed_attention, "litert-gpu"),
+    (models.int64_indices, "litert-gpu"),
+    (models.gather_nd, "litert-gpu"),
+    (models.shrinking_slices, "litert-gpu"),
+    (models.counted_loop, "litert-gpu"),
+    (models.float_island, "ethos-u55"),
+    (models.float_island, "ethos-u85"),
+]
+
+
+def assert_same_results(original, result, calls):
+    before, after, delegated = Runner(original), Runner(result), with_xnnpack(result)
+    for inputs in calls:
+        expected = before(inputs)
+        assert_close(expected, after(inputs))
+        assert_close(expected, delegated(inputs))
+
+
+@pytest.mark.parametrize("command", ["simplify", *(f"fit --target={target}" for target in TARGETS)])
+@pytest.mark.parametrize("build", [*models.STATIC, models.dynamic_batch])
+def test_outputs_and_interface_stay(desk, build, command):
+    graphs, (name, *flags) = build(), command.split()
+    original = serialize(*graphs)
+    result, _ = desk.rewrite(name, original, *flags, "--no-verify")
+    assert_same_results(original, result, graphs[0].calls())
+    if build in models.STATIC or name == "simplify":
+        assert interface(Runner(result)) == interface(Runner(original))
+
+
+@pytest.mark.parametrize(("build", "target"), CURED)
+def test_refused_ops_go(desk, build, target):
+    graphs = build()
+    original = serialize(*graphs)
+    result, report = desk.rewrite("fit", original, "--target", target, "--require-whole")
+    assert report["before"]["cpu_ops"] > 0
+    assert report["verification"]
+    assert report["dropped"] == []
+    assert_same_results(original, result, graphs[0].calls())
+
+
+@pytest.mark.parametrize("build", models.STATEFUL)
+def test_explicit_state_is_carried_by_the_caller(desk, build):
+    graphs = build()
+    original = serialize(*graphs)
+    result, _ = desk.rewrite("fit", original, "--target=litert-gpu", "--explicit-state", "--require-whole")
+    before, after = Runner(original), Runner(result)
+    state = [np.zeros(port["shape"], port["dtype"]) for port in after.inputs[1:]]
+    assert state
+    for inputs in graphs[0].calls():
+        output, *state = after(inputs + state)
+        assert_close(before(inputs), [output])
+
+
+@pytest.mark.parametrize("build", models.STATEFUL)
+def test_a_stateless_model_starts_afresh(desk, build):
+    graphs = build()
+    original = serialize(*graphs)
+    result, _ = desk.rewrite("fit", original, "--target=litert-gpu", "--stateless", "--require-whole")
+    after = Runner(result)
+    assert interface(after) == interface(Runner(original))
+    for inputs in graphs[0].calls():
+        assert_close(Runner(original)(inputs), after(inputs))
+
+
+def test_a_given_shape_replaces_the_dynamic_batch(desk):
+    (graph,) = models.dynamic_batch()
+    original = serialize(graph)
+    result, _ = desk.rewrite("fit", original, "--target=litert-gpu", "--shape=image=3x3x3x2", "--require-whole")
+    assert list(Runner(result).inputs[0]["shape_signature"]) == [3, 3, 3, 2]
+    assert_same_results(original, result, [[graph.random((3, 3, 3, 2))]])
+
+
+@pytest.mark.parametrize("command", ["simplify", "fit --target=xnnpack"])
+def test_a_dynamic_batch_stays_dynamic(desk, command):
+    (graph,), (name, *flags) = models.dynamic_batch(), command.split()
+    original = serialize(graph)
+    result, _ = desk.rewrite(name, original, *flags)
+    assert_same_results(original, result, [[graph.random((batch, 3, 3, 2))] for batch in (1, 4, 2)])
+
+
+@pytest.mark.parametrize("switch", [-1, 1])
+def test_a_pinned_input_settles_a_branch(desk, switch):
+    graphs = models.branch()
+    original = serialize(*graphs)
+    result, _ = desk.rewrite("simplify", original, f"--value=inputs_1={switch}")
+    assert "IF" not in op_names(result)
+    for x, _ in graphs[0].calls():
+        assert_close(Runner(original)([x, np.full(1, switch, np.float32)]), Runner(result)([x]))
+
+
+def test_simplify_folds_a_normalization_into_its_convolution(desk):
+    g = Graph()
+    x = g.op("TRANSPOSE", g.op("TRANSPOSE", g.input((1, 5, 4, 3)), [0, 3, 1, 2]), [0, 2, 3, 1])
+    scaled = g.op("MUL", models.convolution(g, x, 6), g.op("EXP", g.weights(6)))
+    original = serialize(g.returning(g.op("RELU", g.op("ADD", scaled, g.weights(6)))))
+    result, _ = desk.rewrite("simplify", original)
+    assert op_names(result) == ["CONV_2D"]
+    assert_same_results(original, result, g.calls())
