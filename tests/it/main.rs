@@ -1,2 +1,19 @@
+#[path = "../../examples/make_example/model.rs"]
+mod example;
+mod fitting;
 mod layers;
 mod partial_order;
+mod simplifying;
+mod sketch;
+
+/// The ops of all of a model's graphs, in order.
+fn ops(model: &inseam::Model) -> String {
+    let module = inseam_tflite::read(model.to_bytes().unwrap().into()).unwrap();
+    Vec::from_iter(module.graphs().flat_map(|(_, graph)| graph.nodes()).map(|(_, node)| &*node.op)).join(" ")
+}
+
+/// The outputs are the same, and not because a rewrite had to be dropped.
+#[track_caller]
+fn assert_sound(changes: &inseam::Changes) {
+    assert!(changes.dropped.is_empty() && changes.verification.as_ref().is_some_and(|check| check.same), "{changes}");
+}

@@ -141,6 +141,16 @@ fn writing_again_removes_stale_parts_and_nothing_else() {
 }
 
 #[test]
+fn a_pin_overrides_the_planner_if_the_device_takes_the_op() {
+    let desk = desk();
+    let split = "split model.tflite --target adder.toml,scaler.toml -o parts";
+    desk.output(&format!("{split} --pin scal*=cpu --require-whole"), 1);
+    assert_eq!(listing(&desk), "manifest.json part-0-cpu.tflite part-1-adder.tflite");
+    desk.refuses(&format!("{split} --pin MUL=adder"), 2, "cannot be pinned to adder");
+    desk.refuses(&format!("{split} --pin MUL=scalar"), 2, "did you mean `scaler`");
+}
+
+#[test]
 fn a_refused_split_leaves_the_folder_as_it_was() {
     let desk = desk_with_old_parts();
     let before = contents(&desk.path("parts"));

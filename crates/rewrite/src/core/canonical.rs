@@ -199,3 +199,67 @@ impl Composer {
         self.tidier.emit(out, op.clone(), &operands, ty)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use inseam_ir::{DType, Tensor};
+
+    use super::*;
+    use crate::core::evaluate;
+
+    fn random_move(rng: &mut fastrand::Rng, program: &mut Program, x: Val) -> Val {
+        let shape = program.shape(x).unwrap();
+        let axis = rng.usize(..shape.len());
+        match rng.usize(..7) {
+            0 | 1 => {
+                let (mut left, mut lengths) = (shape.iter().product::<usize>(), Vec::new());
+                for factor in (0..rng.usize(..6)).map(|_| rng.usize(1..5)) {
+                    lengths.extend(left.is_multiple_of(factor).then(|| (left /= factor, factor).1));
+                }
+                lengths.insert(rng.usize(..=lengths.len()), left);
+                program.reshape(x, lengths)
+            }
+            2 | 3 => {
+                let mut permutation: Vec<usize> = (0..shape.len()).collect();
+                rng.shuffle(&mut permutation);
+                program.transpose(x, &permutation)
+            }
+            4 => {
+                let (start, step) = (rng.usize(..shape[axis]), rng.usize(1..4));
+                let length = rng.usize(1..=(shape[axis] - start).div_ceil(step));
+                program.slice_axis(x, axis, SliceAxis { start: start.into(), step: step as i64, length: length.into() })
+            }
+            5 => program.emit(
+                Op::Broadcast(
+                    shape.iter().map(|&length| if length == 1 { rng.usize(1..3) } else { length }.into()).collect(),
+                ),
+                &[x],
+            ),
+            _ => {
+                let parts: Vec<Val> = (0..shape[axis].min(3))
+                    .map(|at| program.slice_axis(x, axis, SliceAxis::range(at, 1)).unwrap())
+                    .collect();
+                program.emit(Op::Concat { axis: rng.usize(..shape.len()) }, &parts)
+            }
+        }
+        .unwrap()
+    }
+
+    /// Data movement is the same function if it gives the same result on a tensor of positions.
+    #[test]
+    fn composed_movement_moves_the_same_elements() {
+        let positions = Tensor::from_ints(DType::I32, vec![4, 6, 6], &Vec::from_iter(0..144));
+        let (mut rng, mut before, mut after) = (fastrand::Rng::with_seed(3), 0, 0);
+        for _ in 0..3000 {
+            let mut program = Program::new();
+            let x = program.input(positions.ty());
+            program.outputs = vec![(0..rng.usize(1..7)).fold(x, |x, _| random_move(&mut rng, &mut program, x))];
+            let composed = canonicalize(&program).unwrap();
+            let [expected, found] =
+                [&program, &composed].map(|program| evaluate(program, std::slice::from_ref(&positions)).unwrap());
+            assert_eq!(expected, found, "{program}became\n{composed}");
+            (before, after) = (before + program.instrs().len(), after + composed.instrs().len());
+        }
+        assert!(after * 4 < before * 3, "{before} ops became {after}");
+    }
+}

@@ -1,1 +1,371 @@
+//! Every expansion is tried on every sample. Whatever fires must compute what the sample does, as closely as it claims.
 
+use std::collections::BTreeSet;
+
+use inseam_ir::{DType, DType::*, Element, Exactness, Granularity, Quantization, Tensor, TensorType};
+use inseam_ops::{
+    Activations, Binary::*, Coordinates, Op, PadMode, Pooling, Program, Reduction, Sampling, SliceAxis, Unary,
+    WindowAxis,
+};
+
+use super::{Limits, Site, expansions};
+use crate::core::{evaluate, units};
+use crate::ranges::{self, Interval};
+
+/// An operand: its type, the range of its stored values, and whether it is a constant.
+#[derive(Clone)]
+struct Arg(TensorType, (f64, f64), bool);
+
+fn arg(element: impl Into<Element>, shape: &[usize], low: f64, high: f64) -> Arg {
+    Arg(TensorType::new(element, shape.iter().copied()), (low, high), false)
+}
+
+fn float(shape: &[usize]) -> Arg {
+    arg(F32, shape, -4.0, 4.0)
+}
+
+fn int(dtype: DType, shape: &[usize], low: i64, high: i64) -> Arg {
+    arg(dtype, shape, low as f64, high as f64)
+}
+
+fn flag(shape: &[usize]) -> Arg {
+    int(Bool, shape, 0, 1)
+}
+
+fn q8(scale: f64, zero_point: i64) -> Element {
+    Element::quantized(I8, scale, zero_point)
+}
+
+fn byte(shape: &[usize]) -> Arg {
+    arg(q8(0.0625, -7), shape, -128.0, 127.0)
+}
+
+fn fixed(arg: Arg) -> Arg {
+    Arg(arg.0, arg.1, true)
+}
+
+fn number(value: f64) -> Arg {
+    fixed(arg(F32, &[], value, value))
+}
+
+fn filter(shape: &[usize]) -> Arg {
+    let scales = (0..shape[0]).map(|channel| 0.001 * (1 + channel % 3) as f64).collect();
+    let quantization = Quantization { scales, zero_points: vec![0; shape[0]], granularity: Granularity::Axis(0) };
+    fixed(arg(Element::with_quantization(I8, quantization), shape, -127.0, 127.0))
+}
+
+fn draw(rng: &mut fastrand::Rng, Arg(ty, (low, high), _): &Arg) -> Tensor {
+    let one = |_| {
+        if ty.dtype().is_float() { low + (high - low) * rng.f64() } else { rng.i64(*low as i64..=*high as i64) as f64 }
+    };
+    Tensor::from_floats(
+        ty.element.clone(),
+        ty.shape().unwrap(),
+        &(0..ty.element_count().unwrap()).map(one).collect::<Vec<_>>(),
+    )
+}
+
+#[derive(Clone)]
+struct Sample {
+    op: Op,
+    args: Vec<Arg>,
+    element: Option<Element>,
+    clamp: Option<Unary>,
+}
+
+fn sample<const N: usize>(op: Op, args: [Arg; N]) -> Sample {
+    Sample { op, args: args.into(), element: None, clamp: None }
+}
+
+impl Sample {
+    fn giving(self, element: impl Into<Element>) -> Sample {
+        Sample { element: Some(element.into()), ..self }
+    }
+
+    fn site(&self) -> Site {
+        let (mut program, mut rng, mut bounds) = (Program::new(), fastrand::Rng::with_seed(1), Vec::new());
+        let operand = |arg: &Arg| match arg.2 {
+            true => program.constant(draw(&mut rng, arg)),
+            false => {
+                bounds.push(if arg.0.element.is_quantized() {
+                    Interval::of_element(&arg.0.element)
+                } else {
+                    Interval::new(arg.1.0, arg.1.1)
+                });
+                program.input(arg.0.clone())
+            }
+        };
+        let operands: Vec<_> = self.args.iter().map(operand).collect();
+        program.outputs = match &self.element {
+            Some(element) => vec![program.emit_as(self.op.clone(), &operands, element.clone()).unwrap()],
+            None => program.emit_all(self.op.clone(), &operands).unwrap(),
+        };
+        if let Some(clamp) = self.clamp {
+            program.outputs = vec![program.unary(clamp, program.outputs[0]).unwrap()];
+        }
+        let limits = Limits { max_rank: 4, exact_in_float: Some(2048.0) };
+        Site::of(&program, &units(&program)[0], &ranges::of_program(&program, &bounds), limits)
+    }
+
+    fn fires(&self, name: &str) -> bool {
+        let (site, expansion) = (self.site(), expansions().iter().find(|expansion| expansion.name == name).unwrap());
+        (0..expansion.variants).any(|variant| site.expanded(expansion, variant).is_some())
+    }
+}
+
+fn un(op: Unary, x: Arg) -> Sample {
+    sample(Op::Unary(op), [x])
+}
+
+fn bin(op: inseam_ops::Binary, a: Arg, b: Arg) -> Sample {
+    sample(Op::Binary(op), [a, b])
+}
+
+fn reduce(kind: Reduction, axes: &[usize], x: Arg) -> Sample {
+    sample(Op::Reduce { kind, axes: axes.into(), keep_dims: false }, [x])
+}
+
+fn slice(ranges: &[(i64, i64, i64)], x: Arg) -> Sample {
+    let range =
+        |&(start, length, step): &(i64, i64, i64)| SliceAxis { start: start.into(), length: length.into(), step };
+    sample(Op::Slice(ranges.iter().map(range).collect()), [x])
+}
+
+fn dims(shape: &[usize]) -> Vec<inseam_ir::Dim> {
+    shape.iter().map(|&length| length.into()).collect()
+}
+
+fn gather(axis: usize, batch_dims: usize, data: Arg, indices: Arg) -> Sample {
+    sample(Op::Gather { axis, batch_dims }, [data, indices])
+}
+
+fn product(transpose_lhs: bool, transpose_rhs: bool) -> Op {
+    Op::MatMul { transpose_lhs, transpose_rhs, activations: Activations::AsGiven }
+}
+
+/// Size, stride, dilation and padding for each axis.
+fn window(axes: &[[i64; 5]]) -> Vec<WindowAxis> {
+    axes.iter()
+        .map(|&[size, stride, dilation, before, after]| WindowAxis { size, stride, dilation, before, after })
+        .collect()
+}
+
+fn conv(axes: &[[i64; 5]], groups: usize) -> Op {
+    Op::Conv { window: window(axes), groups, activations: Activations::AsGiven }
+}
+
+fn resize(size: [usize; 2], sampling: Sampling, coordinates: Coordinates) -> Sample {
+    sample(Op::Resize { size: dims(&size), sampling, coordinates }, [float(&[1, 3, 4, 2])])
+}
+
+const RELU: Unary = Unary::Clamp { low: 0.0, high: f32::INFINITY };
+const POINT: [i64; 5] = [1, 1, 1, 0, 0];
+
+fn elementwise_samples() -> Vec<Sample> {
+    use Unary::*;
+    let functions = [Abs, Neg, Sign, Ceil, Floor, Square, Tanh, Logistic, HardSwish, Gelu, GeluTanh, RELU];
+    let with_parameters = [LeakyRelu { alpha: 1.5 }, Elu { alpha: 0.7 }, Clamp { low: -1.0, high: 2.0 }];
+    let mut all: Vec<Sample> =
+        functions.into_iter().chain(with_parameters).map(|op| un(op, float(&[2, 1, 3, 2, 5]))).collect();
+    all.extend([Abs, Neg, Square, RELU, Tanh].map(|op| un(op, byte(&[3, 90])).giving(q8(0.04, -100))));
+    all.extend(
+        [Add, Sub, Max, SquaredDifference, Prelu, Less, NotEqual]
+            .map(|op| bin(op, float(&[2, 3, 1, 4, 2]), float(&[3, 5, 1, 1]))),
+    );
+    all.extend([0.5, -0.5, 2.0, 3.0, -1.0].map(|exponent| bin(Pow, arg(F32, &[6], 0.5, 3.0), number(exponent))));
+    all.extend(
+        [Add, Mul, Min, Less, LessEqual, Greater, GreaterEqual, Equal, NotEqual]
+            .map(|op| bin(op, int(I64, &[40], -3, 3), int(I64, &[40], -3, 3))),
+    );
+    all.extend(
+        [Div, FloorDiv, FloorMod]
+            .into_iter()
+            .flat_map(|op| [0, -200].map(|low| bin(op, int(I32, &[300], low, 200), fixed(int(I32, &[], 7, 7))))),
+    );
+    all.extend([And, Or, Xor].map(|op| bin(op, flag(&[4, 9]), flag(&[9]))));
+    all.extend([
+        un(Not, flag(&[9])),
+        un(Rsqrt, arg(F32, &[9], 0.1, 9.0)),
+        un(Exp, float(&[5000, 2])),
+        bin(Max, float(&[9]), number(1.0)),
+        bin(Div, float(&[9]), number(3.0)),
+        bin(FloorDiv, float(&[9]), number(0.5)),
+        bin(Less, int(I32, &[30], -(1 << 30), 1 << 30), fixed(int(I32, &[], 0, 0))),
+        bin(SquaredDifference, byte(&[9]), byte(&[9])).giving(q8(1.0, -128)),
+        Sample { clamp: Some(Clamp { low: -1.0, high: 0.5 }), ..bin(Add, float(&[1, 2, 1, 3, 4]), float(&[4])) },
+        sample(Op::Select, [flag(&[2, 9]), fixed(float(&[9])), number(-1e30)]),
+        sample(Op::Convert, [byte(&[300])]).giving(q8(0.1, 20)),
+        sample(Op::Cast, [flag(&[9])]).giving(F32),
+        sample(Op::Cast, [int(I32, &[9], -1, 1)]).giving(Bool),
+        sample(Op::Cast, [int(I64, &[9], -9, 9)]).giving(F32),
+        sample(Op::Cast, [float(&[9])]).giving(I64),
+    ]);
+    all
+}
+
+fn movement_samples() -> Vec<Sample> {
+    let pad = |amounts: &[(i64, i64)], mode| Op::Pad { amounts: amounts.into(), mode };
+    vec![
+        sample(Op::Transpose(vec![0, 1, 3, 2, 4, 5]), [byte(&[1, 2, 3, 2, 3, 4])]),
+        sample(Op::Transpose(vec![3, 1, 4, 0, 2]), [float(&[2, 3, 4, 2, 3])]),
+        slice(&[(0, 2, 1), (1, 1, 1), (0, 3, 2), (1, 2, 1), (0, 3, 1)], float(&[2, 3, 5, 4, 3])),
+        slice(&[(0, 2, 1), (1, 3, 3), (0, 2, 1)], byte(&[2, 8, 2])),
+        slice(&[(0, 2, 1), (3, 2, 2)], float(&[2, 9])),
+        slice(&[(4, 3, -2), (0, 2, 1)], float(&[5, 2])),
+        sample(
+            pad(&[(0, 0), (1, 2), (0, 0), (0, 0), (2, 0)], PadMode::Constant),
+            [float(&[2, 3, 2, 1, 2]), number(7.0)],
+        ),
+        sample(pad(&[(2, 1), (0, 3)], PadMode::Reflect), [float(&[3, 4])]),
+        sample(pad(&[(0, 0), (1, 4), (0, 0)], PadMode::Symmetric), [byte(&[2, 4, 2])]),
+        sample(Op::Broadcast(dims(&[2, 3, 4, 5, 2])), [byte(&[3, 1, 1, 2])]),
+        sample(Op::Broadcast(dims(&[3000, 2])), [fixed(float(&[2]))]),
+        sample(Op::Tile(vec![11, 2]), [float(&[2, 3])]),
+        sample(Op::Concat { axis: 2 }, [1, 2, 3, 1, 2, 1].map(|length| float(&[2, 2, length, 3, 2]))),
+        sample(Op::Concat { axis: 1 }, [fixed(byte(&[2, 1])), byte(&[2, 3]), fixed(byte(&[2, 2]))]),
+        gather(1, 0, float(&[2, 5, 3]), int(I64, &[2, 3], 0, 4)),
+        gather(2, 0, byte(&[2, 2, 5, 3, 2]), fixed(int(I32, &[6], 0, 4))),
+        gather(2, 1, float(&[2, 3, 5, 2]), int(I32, &[2, 4], 0, 4)),
+        gather(0, 0, fixed(float(&[6, 3])), int(I32, &[2, 5], 0, 5)),
+        sample(Op::GatherNd, [float(&[3, 3, 3, 2]), int(I32, &[2, 4, 3], 0, 2)]),
+        sample(Op::UpdateSlice, [float(&[5, 6]), float(&[2, 3]), fixed(int(I32, &[2], 1, 9))]),
+    ]
+}
+
+fn reduction_samples() -> Vec<Sample> {
+    use Reduction::*;
+    let position = |greatest, axis, x| sample(Op::ArgExtreme { greatest, axis }, [x]);
+    let mut all: Vec<Sample> = [Sum, Mean, Max, Min].map(|kind| reduce(kind, &[1, 2], float(&[2, 3, 4, 2, 2]))).into();
+    all.extend([Any, All].map(|kind| reduce(kind, &[1], flag(&[20, 2]))));
+    all.extend(
+        [(true, false), (false, true), (true, true)]
+            .map(|(exclusive, reverse)| sample(Op::CumSum { axis: 1, exclusive, reverse }, [float(&[2, 5, 2])])),
+    );
+    all.extend(
+        [float(&[3, 7, 2]), byte(&[3, 70, 2]), int(I32, &[3, 7, 2], i32::MIN.into(), i64::from(i32::MIN) + 3)]
+            .map(|x| position(false, 1, x)),
+    );
+    all.extend([
+        reduce(Min, &[1], byte(&[4, 5])),
+        reduce(Sum, &[1], float(&[4, 1])),
+        reduce(Sum, &[0], int(I32, &[4, 3], -9, 9)),
+        position(true, 1, float(&[4, 7])).giving(I64),
+        sample(Op::Softmax { axis: 1, beta: 1.0 }, [float(&[2, 5, 3])]),
+        sample(Op::Softmax { axis: 0, beta: 0.5 }, [float(&[5])]),
+        sample(Op::LogSoftmax { axis: 1 }, [float(&[3000, 3])]),
+        sample(Op::TopK { k: 3 }, [float(&[7])]),
+    ]);
+    all
+}
+
+fn linear_samples() -> Vec<Sample> {
+    let quantized = |op, x, weights| sample(op, [byte(x), filter(weights)]).giving(q8(0.05, 3));
+    let pool = |kind, axes: &[[i64; 5]], x| sample(Op::Pool { kind, window: window(axes) }, [x]);
+    let transposed =
+        Op::ConvTranspose { window: window(&[POINT, [3, 2, 1, 1, 0]]), groups: 1, activations: Activations::AsGiven };
+    vec![
+        sample(product(true, true), [float(&[2, 1, 3, 4, 2]), float(&[2, 2, 1, 5, 4])]),
+        sample(product(false, false), [float(&[2, 2, 3, 2, 4]), fixed(float(&[4, 3])), fixed(float(&[3]))]),
+        sample(product(false, false), [float(&[3, 2, 4]), fixed(float(&[3, 4, 2]))]),
+        sample(product(false, true), [fixed(float(&[2, 4])), float(&[3, 5, 4])]),
+        sample(product(false, true), [float(&[2, 4]), filter(&[3, 4])]),
+        quantized(product(false, true), &[2, 3], &[2100, 3]),
+        quantized(conv(&[[3, 4, 1, 1, 1], [5, 2, 1, 0, 2]], 1), &[1, 9, 8, 2], &[3, 3, 5, 2]),
+        quantized(conv(&[[2, 1, 3, 0, 0], [7, 1, 2, 6, 6]], 1), &[1, 6, 9, 2], &[2, 2, 7, 2]),
+        quantized(conv(&[POINT, [2, 1, 1, 0, 1]], 2), &[2, 3, 4, 4], &[6, 1, 2, 2]),
+        sample(conv(&[[3, 2, 1, 1, 1]], 1), [float(&[1, 4200, 1]), fixed(float(&[2, 3, 1]))]),
+        sample(transposed, [float(&[1, 3, 4, 2]), fixed(float(&[3, 1, 3, 2]))]),
+        pool(Pooling::Max, &[[9, 1, 1, 4, 4], [2, 6, 1, 0, 0]], byte(&[1, 11, 14, 2])),
+        pool(Pooling::Average { count_padding: true }, &[[3, 1, 1, 1, 1], POINT], float(&[1, 4, 2, 2])),
+        pool(Pooling::Average { count_padding: false }, &[[4, 1, 1, 0, 0], [2, 2, 1, 0, 0]], float(&[2, 4, 2, 3])),
+        resize([6, 12], Sampling::Floor, Coordinates::Asymmetric),
+        resize([5, 7], Sampling::Nearest, Coordinates::HalfPixel),
+        resize([5, 9], Sampling::Linear, Coordinates::AlignCorners),
+        resize([7, 3], Sampling::Linear, Coordinates::HalfPixel),
+    ]
+}
+
+/// The largest difference: in steps for integers, and as a share of the peak for floats.
+fn distance(expected: &Tensor, found: &Tensor) -> f64 {
+    assert_eq!(expected.ty(), found.ty());
+    let (a, b) = (expected.to_floats().unwrap(), found.to_floats().unwrap());
+    let peak = if expected.dtype().is_float() { a.iter().fold(1e-6, |peak, value| value.abs().max(peak)) } else { 1.0 };
+    a.iter()
+        .zip(b)
+        .map(|(a, b)| (a - b).abs() / peak)
+        .fold(0.0, |worst, gap| if gap.is_nan() { f64::INFINITY } else { gap.max(worst) })
+}
+
+#[test]
+fn every_expansion_fires_and_keeps_its_promise() {
+    let (mut rng, mut fired) = (fastrand::Rng::with_seed(2), BTreeSet::new());
+    for sample in [elementwise_samples(), movement_samples(), reduction_samples(), linear_samples()].concat() {
+        let site = sample.site();
+        let inputs: Vec<Tensor> = sample.args.iter().filter(|arg| !arg.2).map(|arg| draw(&mut rng, arg)).collect();
+        let expected = evaluate(&site.unchanged().unwrap(), &inputs).unwrap();
+        for (expansion, variant) in
+            expansions().iter().flat_map(|expansion| (0..expansion.variants).map(move |variant| (expansion, variant)))
+        {
+            let Some((program, class)) = site.expanded(expansion, variant) else { continue };
+            fired.insert(expansion.name);
+            let context = format!("{} on {:?} gave\n{program}", expansion.name, sample.op);
+            for (expected, found) in expected.iter().zip(evaluate(&program, &inputs).expect(&context)) {
+                let allowed = match (class, expected.dtype().is_float()) {
+                    (Exactness::Exact, _) => 0.0,
+                    (Exactness::Rounding, true) => 1e-5,
+                    (Exactness::Approximate, true) => 1e-3,
+                    (_, false) => f64::from(expected.element().is_quantized()),
+                };
+                assert!(distance(expected, &found) <= allowed, "{} off: {context}", distance(expected, &found));
+            }
+        }
+    }
+    // Routines belong to formats, and are tested with them.
+    let idle: Vec<&str> =
+        expansions().iter().map(|expansion| expansion.name).filter(|name| !fired.contains(name)).collect();
+    assert_eq!(idle, ["open_routine"]);
+}
+
+#[test]
+fn every_expansion_leaves_a_foreign_op_alone() {
+    let scatter = sample(Op::ScatterNd { combine: None }, [float(&[4]), int(I32, &[2, 1], 0, 3), float(&[2])]);
+    assert!(expansions().iter().all(|expansion| !scatter.fires(expansion.name)));
+}
+
+#[test]
+fn near_misses_are_declined() {
+    let seven = || fixed(int(I32, &[], 7, 7));
+    let hybrid =
+        Op::Conv { window: window(&[POINT, [3, 2, 1, 0, 0]]), groups: 1, activations: Activations::DynamicAsymmetric };
+    let padded_pool =
+        |kind| sample(Op::Pool { kind, window: window(&[[3, 1, 1, 1, 1], POINT]) }, [float(&[1, 3, 1, 2])]);
+    let cases = [
+        ("in_int32", bin(Mul, int(I64, &[2], 0, 1 << 20), int(I64, &[2], 0, 1 << 20))),
+        ("in_floats", bin(Add, int(I32, &[2], 0, 2048), seven())),
+        ("floor_div_in_floats", bin(Div, int(I32, &[2], -9, 9), seven())),
+        ("integer_division", bin(FloorDiv, int(I32, &[2], -9, 9), seven())),
+        ("compare_in_floats", bin(Equal, int(I32, &[2], 0, 5000), int(I32, &[2], 0, 5000))),
+        ("negated_comparison", bin(Less, float(&[2]), float(&[2]))),
+        ("select_in_floats", sample(Op::Select, [flag(&[2]), float(&[2]), number(0.0)])),
+        ("cast_in_two_steps", sample(Op::Cast, [int(I64, &[2], 0, 1 << 40)]).giving(F32)),
+        ("swap_operands", bin(Sub, float(&[2]), float(&[2]))),
+        ("float_binary", bin(Div, int(I32, &[2], 0, 9), seven())),
+        ("power", bin(Pow, float(&[2]), number(2.5))),
+        ("gather_as_product", gather(0, 0, float(&[4, 2]), int(I32, &[2], 0, 3))),
+        ("by_axis", reduce(Reduction::Mean, &[0, 1], byte(&[3, 3]))),
+        ("reduce_as_pool", reduce(Reduction::Max, &[0, 2], float(&[2, 2, 2]))),
+        ("over_unit_axes", reduce(Reduction::Sum, &[1], float(&[4, 2]))),
+        ("explicit_padding", padded_pool(Pooling::Max)),
+        ("explicit_padding", padded_pool(Pooling::Average { count_padding: false })),
+        ("whole_pool_as_reduce", padded_pool(Pooling::Max)),
+        ("rows_as_batch", sample(hybrid.clone(), [float(&[1, 2, 5, 1]), filter(&[2, 1, 3, 1])])),
+        ("stride_into_channels", sample(hybrid, [float(&[1, 2, 5, 1]), filter(&[2, 1, 3, 1])])),
+        ("resize_by_repeating", resize([6, 8], Sampling::Linear, Coordinates::HalfPixel)),
+        ("resize_by_repeating", resize([9, 12], Sampling::Floor, Coordinates::AlignCorners)),
+        ("elementwise_in_parts", un(Unary::Exp, float(&[100]))),
+        ("by_table", bin(Add, byte(&[2]), byte(&[2]))),
+    ];
+    for (name, sample) in cases {
+        assert!(!sample.fires(name), "{name} fires on {:?}", sample.op);
+    }
+}
