@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use inseam_ir::{Exactness, Module, Name, Tensor};
+use inseam_ir::{Def, Exactness, Module, Name, Tensor};
 use inseam_rewrite::{Check, Dropped, FLOAT_STRETCH, Journal, Rewriter, Settings};
 use inseam_targets::{Precision, Target};
 use inseam_verify::{Baseline, Comparison};
@@ -182,6 +182,13 @@ impl<'a> Job<'a> {
         let verification =
             comparison.map(|(baseline, comparison)| Verification::new(baseline, &comparison, &model.module));
         let mut changes = Changes::new(&journal, verification);
+        let mut values = self.original.module.graphs().flat_map(|(_, graph)| graph.values());
+        if self.state != State::Kept
+            && values.any(|(_, value)| matches!(value.def, Def::State) && value.ty.element.is_quantized())
+        {
+            let warning = "a fused integer op was unrolled. The runtime rounds its gates in a way that no other ops do, and that the comparison does not model, so outputs may differ by a few steps";
+            changes.warnings.push(warning.into());
+        }
         changes.notes.splice(..0, self.notes.iter().cloned());
         if let Some((target, baseline)) =
             self.targets.iter().find(|target| target.precision() == Precision::Fp16).zip(self.baseline.as_ref())

@@ -1,7 +1,11 @@
 //! `fit` and `explain` on small models, with the shipped targets. Every result is verified.
 
 use inseam::{FitOptions, Fitted, Inputs, Model, Objective, RewriteClass, RewriteOptions, State, Target};
-use inseam_ir::{Attrs, DType::*, Def, Element, Node, TensorType, Value, ValueId};
+use inseam_ir::{
+    Attrs,
+    DType::{F32, I8, I32, I64},
+    Def, Element, Node, TensorType, Value, ValueId,
+};
 use inseam_ops::Dialect;
 use inseam_tflite::Tflite;
 

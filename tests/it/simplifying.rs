@@ -1,7 +1,11 @@
 //! Each built-in simplification where it fires and where it must not. Every result is verified.
 
 use inseam::{Inputs, Model, RewriteOptions, Simplified, SimplifyOptions};
-use inseam_ir::{Attrs, DType::*, Dim, Element, TensorType};
+use inseam_ir::{
+    Attrs,
+    DType::{Bool, F16, F32, I8, I32},
+    Dim, Element, TensorType,
+};
 
 use crate::sketch::Sketch;
 use crate::{assert_sound, ops};

@@ -1,4 +1,4 @@
-use inseam_ir::{Def, Graph, GraphId, Module, Node};
+use inseam_ir::{Def, Graph, GraphId, Module, Value, ValueId};
 use inseam_rewrite::{Rewriter, Runs, expand_stateful, flatten_branches, inline_calls, simplify, unroll_loops};
 
 use crate::Planner;
@@ -43,15 +43,14 @@ impl Restructuring {
                 (changed.count() > 0).then(Runs::new)
             }
             Restructuring::UnrollFusedState => {
-                let holds_state =
-                    |graph: &Graph, node: &Node| node.reads().any(|value| matches!(graph[value].def, Def::State));
-                let mut fused = module
-                    .graphs()
-                    .flat_map(|(_, graph)| graph.nodes().filter(move |(_, node)| holds_state(graph, node)))
-                    .peekable();
-                (fused.peek().is_some() && fused.all(|(_, node)| !(settings.keep)(node)) && settings.fuel != Some(0))
-                    .then_some(())?;
-                drop(fused);
+                let states =
+                    module.graphs().flat_map(|(_, graph)| graph.values().map(move |(id, value)| (graph, id, value)));
+                let states: Vec<_> = states.filter(|(_, _, value)| matches!(value.def, Def::State)).collect();
+                // A fused integer op rounds in ways of its own, which no other ops have.
+                let can_move = |&(graph, id, value): &(&Graph, ValueId, &Value)| {
+                    value.ty.dtype().is_float() && !graph.users(id).any(|node| (settings.keep)(&graph[node]))
+                };
+                (!states.is_empty() && states.iter().all(can_move) && settings.fuel != Some(0)).then_some(())?;
                 inseam_edit::move_state_to_variables(module, settings.dialect, &|graph, node| {
                     expand_stateful(&settings, graph, node)
                 })

@@ -47,7 +47,12 @@ fn stretch_after(dialect: &dyn Dialect, graph: &Graph, transpose: NodeId, rank: 
             let fits = |instr: &inseam_ops::Instr| {
                 program.rank(instr.results[0]) == rank && permuted(&instr.op, &identity).is_some()
             };
-            program.instrs().iter().all(fits)
+            // How a runtime rounds from one scale to another depends on an element's position.
+            let rescales = |instr: &inseam_ops::Instr| {
+                instr.op == Op::Convert
+                    && [instr.operands[0], instr.results[0]].iter().all(|&val| program.ty(val).element.is_quantized())
+            };
+            program.instrs().iter().all(|instr| fits(instr) && !rescales(instr))
         })
     };
     let (mut nodes, mut seen) = (vec![transpose], HashSet::from([transpose]));

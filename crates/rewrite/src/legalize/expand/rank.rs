@@ -104,6 +104,7 @@ fn reduce(s: &mut Site) -> Option<Val> {
     let Op::Reduce { kind, axes, .. } = s.op.clone() else { return None };
     let shape = s.shape(s.x());
     let grouping = Grouping::by_label(s, &shape, |axis| axes.contains(&axis))?;
+    let spans_several = axes.len() > 1;
     let mut axes: Vec<usize> =
         axes.iter().filter(|&&axis| shape[axis] != 1).filter_map(|&axis| grouping.position(axis)).collect();
     axes.dedup();
@@ -112,6 +113,10 @@ fn reduce(s: &mut Site) -> Option<Val> {
     }
     if matches!(kind, Reduction::Sum | Reduction::Mean | Reduction::Prod) {
         s.rounds_floats();
+    }
+    // A runtime may have a kernel of its own for the mean of an image.
+    if kind == Reduction::Mean && spans_several {
+        s.rounds();
     }
     let x = grouping.apply(s, s.x(), shape.len())?;
     let result = s.last(Op::Reduce { kind, axes, keep_dims: true }, &[x])?;

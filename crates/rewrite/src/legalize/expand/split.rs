@@ -30,6 +30,9 @@ fn longest(s: &Site, axes: impl Iterator<Item = usize>) -> Option<usize> {
 fn elementwise_in_parts(s: &mut Site) -> Option<Val> {
     let rank = s.op.is_elementwise().then(|| s.ty.rank())?;
     let axis = longest(s, 0..rank)?;
+    if s.op == Op::Convert && s.ty(s.x()).element.is_quantized() && s.ty.element.is_quantized() {
+        s.rounds();
+    }
     in_parts(s, axis, |s, start, length| {
         let mut operands = s.args.clone();
         for operand in

@@ -140,7 +140,7 @@ fn gather(axis: usize, batch_dims: usize, data: Arg, indices: Arg) -> Sample {
 }
 
 fn product(transpose_lhs: bool, transpose_rhs: bool) -> Op {
-    Op::MatMul { transpose_lhs, transpose_rhs, activations: Activations::AsGiven }
+    Op::MatMul { transpose_lhs, transpose_rhs, activations: Activations::AsGiven, rescaling: Default::default() }
 }
 
 /// Size, stride, dilation and padding for each axis.
@@ -272,6 +272,7 @@ fn linear_samples() -> Vec<Sample> {
         quantized(product(false, true), &[2, 3], &[2100, 3]),
         quantized(conv(&[[3, 4, 1, 1, 1], [5, 2, 1, 0, 2]], 1), &[1, 9, 8, 2], &[3, 3, 5, 2]),
         quantized(conv(&[[2, 1, 3, 0, 0], [7, 1, 2, 6, 6]], 1), &[1, 6, 9, 2], &[2, 2, 7, 2]),
+        quantized(conv(&[[1, 2, 1, 0, 0], [1, 3, 1, 0, 0]], 2), &[1, 4, 7, 4], &[6, 1, 1, 2]),
         quantized(conv(&[POINT, [2, 1, 1, 0, 1]], 2), &[2, 3, 4, 4], &[6, 1, 2, 2]),
         sample(conv(&[[3, 2, 1, 1, 1]], 1), [float(&[1, 4200, 1]), fixed(float(&[2, 3, 1]))]),
         sample(transposed, [float(&[1, 3, 4, 2]), fixed(float(&[3, 1, 3, 2]))]),

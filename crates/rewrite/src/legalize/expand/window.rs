@@ -7,7 +7,7 @@ use super::movement::MAX_PARTS;
 use super::site::{Site, aligned, resized};
 
 super::table! {
-    EXPAND: explicit_padding, add_spatial_axis, rows_as_batch, dilation_into_filter, transposed_as_plain, whole_pool_as_reduce, resize_by_repeating,
+    EXPAND: explicit_padding, add_spatial_axis, rows_as_batch, pointwise_stride_first, add_idle_tap, dilation_into_filter, transposed_as_plain, whole_pool_as_reduce, resize_by_repeating,
         resize_by_gathering;
     SPLIT: stride_into_channels, stride_as_slice, taps_into_channels, convolution_per_group, maximum_in_two_windows;
 }
@@ -59,6 +59,33 @@ fn rows_as_batch(s: &mut Site) -> Option<Val> {
     let (&[batch, height @ (2..), width, channels], POINT) = (&s.shape(s.x())[..], window[0]) else { return None };
     let rows = s.reshape(s.x(), &[batch * height, 1, width, channels])?;
     s.same_op(&[&[rows], &s.args[1..]].concat()).and_then(|result| s.restore(result))
+}
+
+/// A window of one element skips what its stride skips, which can be dropped beforehand.
+fn pointwise_stride_first(s: &mut Site) -> Option<Val> {
+    let (mut op, mut operands) = (s.op.clone(), s.args.clone());
+    if matches!(op, Op::Conv { activations, .. } if activations != Activations::AsGiven) {
+        return None;
+    }
+    for (axis, window) in
+        (1..).zip(window_of(&mut op)?).filter(|(_, window)| window.size == 1 && (window.before, window.after) == (0, 0))
+    {
+        operands[0] =
+            s.strided(operands[0], axis, 0, s.result_shape()[axis], std::mem::replace(&mut window.stride, 1))?;
+    }
+    (op != s.op).then(|| s.last(op, &operands))?
+}
+
+/// A second tap of zeros takes a convolution off a device's special path for single points.
+fn add_idle_tap(s: &mut Site) -> Option<Val> {
+    let Op::Conv { mut window, groups, activations } = s.op.clone() else { return None };
+    let (axis, mut operands) =
+        (window.iter().all(|axis| WindowAxis { stride: 1, ..*axis } == POINT).then_some(window.len())?, s.args.clone());
+    operands[1] = s.rearranged(operands[1], |s, filter| s.pad_zeros(filter, axis, 0, 1))?;
+    let (last, length) = (window.last_mut()?, s.shape(s.x())[axis] as i64);
+    (last.size, last.after) = (2, i64::from((length - 1) % last.stride == 0));
+    s.rounds_floats();
+    s.last(Op::Conv { window, groups, activations }, &operands)
 }
 
 /// Puts `step - 1` zeros between the elements along an axis.
@@ -254,6 +281,8 @@ fn convolution_per_group(s: &mut Site) -> Option<Val> {
     };
     let channels = s.rank(s.x()) - 1;
     let (inputs, outputs) = (s.shape(s.x())[channels] / groups, s.result_shape()[channels] / groups);
+    // Runtimes round grouped and plain quantized convolutions differently.
+    s.rounds();
     let mut parts = Vec::new();
     for group in 0..groups {
         let mut operands = vec![s.slice(s.x(), channels, group * inputs, inputs)?];
