@@ -74,7 +74,14 @@ impl Rules {
 
     /// Every rule, in the order in which they are tried.
     pub fn list(&self) -> Result<Vec<RuleSummary>> {
-        let mut summaries = Vec::new();
+        let mut summaries = Vec::from_iter(BUILT_IN_REWRITES.iter().map(|&(name, description)| RuleSummary {
+            name: name.into(),
+            description: description.into(),
+            format: "any",
+            role: "built-in",
+            exactness: "varies",
+            place: String::new(),
+        }));
         for format in FORMATS {
             summaries.extend(self.load(format.dialect)?.iter().map(|rule| RuleSummary {
                 name: rule.name().into(),
@@ -85,14 +92,6 @@ impl Rules {
                 place: rule.place(),
             }));
         }
-        summaries.extend(BUILT_IN_REWRITES.iter().map(|&(name, description)| RuleSummary {
-            name: name.into(),
-            description: description.into(),
-            format: "any",
-            role: "built-in",
-            exactness: "varies",
-            place: String::new(),
-        }));
         Ok(summaries)
     }
 

@@ -142,20 +142,17 @@ fn float_islands_close_on_a_device_without_floats() {
 
 #[test]
 fn no_step_may_differ_ahead_of_a_discrete_choice() {
-    let quotient = |choose: bool| {
+    let is_in_float = |choose: bool| {
         let mut s = Sketch::default();
-        let [a, b] = ["a", "b"].map(|name| s.input(name, Element::quantized(I8, 0.05, 0), &[1, 64]));
-        let y = s.op_as("SQUARED_DIFFERENCE", &[a, b], Element::quantized(I8, 0.37, -128));
+        let x = s.input("x", Element::quantized(I8, 0.05, 0), &[1, 64]);
+        let y = s.op_with("SOFTMAX", &[x], Attrs::new().with("beta", 1.0))[0];
+        s.graph.value_mut(y).ty.element = Element::quantized(I8, 1.0 / 256.0, -128);
         let axis = s.constant(I32, &[], &[1.0]);
         let y = if choose { s.op_with("ARG_MAX", &[y, axis], Attrs::new().with("output_type", "INT32"))[0] } else { y };
         let fitted = fit_with(&s.into_model(&[y]), on("xnnpack").objective(Objective::Placement));
-        fitted
-            .changes
-            .rewrites
-            .iter()
-            .any(|rewrite| rewrite.name == "compute-in-float" && rewrite.class == RewriteClass::Rounding)
+        fitted.after.on_cpu.iter().all(|finding| finding.op != "SOFTMAX")
     };
-    assert!(quotient(false) && !quotient(true));
+    assert!(is_in_float(false) && !is_in_float(true));
 }
 
 /// Applies `tanh` as often as `count` says, which is a constant or an input.

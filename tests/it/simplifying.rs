@@ -3,7 +3,7 @@
 use inseam::{Inputs, Model, RewriteOptions, Simplified, SimplifyOptions};
 use inseam_ir::{
     Attrs,
-    DType::{Bool, F16, F32, I8, I32},
+    DType::{Bool, F16, F32, I8},
     Dim, Element, TensorType,
 };
 
@@ -55,7 +55,7 @@ fn constants_fold_unless_that_swells_the_file_or_hides_a_fault() {
 fn flatten_dynamic_batch() -> Model {
     let mut s = Sketch::default();
     let x = s.graph.add_input("x", TensorType::new(F32, [Dim::Unknown, 2.into(), 3.into()]));
-    let operands = [s.op_as("SHAPE", &[x], I32), s.ints(&[0]), s.ints(&[1])];
+    let operands = [s.op_with("SHAPE", &[x], Attrs::new().with("out_type", "INT32"))[0], s.ints(&[0]), s.ints(&[1])];
     let lengths = [s.op("SLICE", &operands), s.ints(&[6])];
     let shape = s.op("CONCATENATION", &lengths);
     let flat =
@@ -97,7 +97,7 @@ fn movement_is_compared_by_element_order_and_not_by_shape() {
         simplified(s.into_model(&joined))
     };
     assert_eq!(rejoined(0), "RESHAPE");
-    assert!(rejoined(-1).contains("TRANSPOSE"));
+    assert_eq!(rejoined(-1), "UNPACK CONCATENATION");
 }
 
 #[test]

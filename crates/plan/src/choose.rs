@@ -1,5 +1,8 @@
 //! Chooses among the alternatives of one graph.
 
+use std::cell::LazyCell;
+use std::collections::HashSet;
+
 use inseam_ir::Graph;
 
 use crate::outline::{Alternative, Op, Outline};
@@ -36,12 +39,17 @@ impl Planner<'_> {
 
 /// Drops the alternatives that would more than double the graph's work or swell its weights, whatever they gain.
 pub(crate) fn drop_wasteful(outline: &mut Outline, graph: &Graph) {
-    let weights =
-        |graph: &Graph| graph.values().filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum::<usize>();
-    let room = weights(graph).max(NEGLIGIBLE_BYTES);
-    outline
-        .alternatives
-        .retain(|Alternative { patch, .. }| weights(&patch.body) <= room + weights(&patch.region.to_graph(graph)));
+    // Equal constants are stored once.
+    let weights = |graph: &Graph| {
+        let distinct: HashSet<&[u8]> =
+            graph.values().filter_map(|(_, value)| Some(&value.constant()?.bytes[..])).collect();
+        distinct.into_iter().map(<[u8]>::len).sum::<usize>()
+    };
+    let room = LazyCell::new(|| weights(graph));
+    outline.alternatives.retain(|Alternative { patch, .. }| {
+        let growth = weights(&patch.body).saturating_sub(weights(&patch.region.to_graph(graph)));
+        growth <= NEGLIGIBLE_BYTES || growth <= *room
+    });
 
     let work = |ops: &mut dyn Iterator<Item = &Op>| ops.map(|op| op.work).sum::<f64>();
     let allowance = work(&mut outline.ops.iter()).max(NEGLIGIBLE_WORK);

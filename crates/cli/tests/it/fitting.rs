@@ -41,7 +41,7 @@ fn a_wrong_rule_is_named_and_the_model_is_still_right() {
     let desk = desk();
     desk.put(
         "bad.rules",
-        "format 1\ndialect tflite\nsimplify exact swap \"Wrong.\"\n  match ADD(x, y)\n  into SUB(x, y)\n",
+        "format 1\ndialect tflite\nsimplify exact swap \"Wrong.\"\n  match MUL(x, k)\n  when is_const(k)\n  into DIV(x, k)\n",
     );
     let report = desk.json("simplify model.tflite --rules bad.rules -o simple.tflite", 0);
     assert_eq!(report["dropped"][0]["name"], "swap");

@@ -99,7 +99,8 @@ impl Legalizer<'_> {
 
         let decisive = decisive::values(settings.dialect, graph);
         let is_decisive = |region: &Region| {
-            region.outputs.iter().any(|value| decisive.contains(value) && graph[*value].ty.element.is_quantized())
+            let mut results = region.nodes.iter().flat_map(|&node| &graph[node].outputs);
+            results.any(|value| decisive.contains(value) && graph[*value].ty.element.is_quantized())
         };
         let may_flip_a_choice = |patch: &Patch| patch.exactness == Exactness::Rounding && is_decisive(&patch.region);
 
