@@ -92,7 +92,10 @@ impl Writer {
         let companions: Vec<i64> = value.companions.iter().filter_map(|id| indices.get(id).copied()).collect();
         tensor::renumber_companions(&mut table, &companions)?;
         let appended = table.get(APPENDED).is_some();
-        Ok(table.with("buffer", self.buffers.add(data, appended)))
+        // The runtime takes a tensor for a constant only if its buffer has a list of data, be it an empty one.
+        let is_empty_constant = value.constant().is_some() && value.ty.element_count() == Some(0);
+        let buffer = if is_empty_constant { self.buffers.store(data, false) } else { self.buffers.add(data, appended) };
+        Ok(table.with("buffer", buffer))
     }
 
     fn operator(&mut self, graph: &Graph, node: &Node, indices: &HashMap<ValueId, i64>) -> Result<Attrs> {
@@ -137,11 +140,12 @@ struct Buffers {
 }
 
 impl Buffers {
-    /// The index of a buffer that holds `data`.
+    /// The index of a buffer that holds `data`, or 0 if there is none.
     fn add(&mut self, data: Bytes, appended: bool) -> i64 {
-        if data.is_empty() {
-            return 0;
-        }
+        if data.is_empty() { 0 } else { self.store(data, appended) }
+    }
+
+    fn store(&mut self, data: Bytes, appended: bool) -> i64 {
         let entry = (data, appended);
         let position = self.find_or_reserve(&entry);
         if position == self.list.len() {
@@ -167,7 +171,7 @@ impl Buffers {
 
     fn append_if_over(&mut self, limit: usize) -> bool {
         let inline: usize = self.list.iter().filter(|(_, appended)| !appended).map(|(data, _)| data.len()).sum();
-        self.list.iter_mut().for_each(|(_, appended)| *appended |= inline > limit);
+        self.list.iter_mut().for_each(|(data, appended)| *appended |= inline > limit && !data.is_empty());
         inline > limit
     }
 
@@ -185,6 +189,25 @@ mod tests {
     use inseam_ir::{DType, Tensor};
 
     use super::*;
+
+    #[test]
+    fn an_empty_constant_has_a_list_of_data() {
+        let mut graph = Graph::new("");
+        let (input, empty) = (
+            graph.add_input("", inseam_ir::TensorType::new(DType::I32, [0])),
+            graph.add_constant(&Tensor::from_ints(DType::I32, vec![0], &[])),
+        );
+        graph.set_outputs(vec![input, empty]);
+        for limit in [MAX_INLINE_DATA, 0] {
+            let mut bytes = Vec::new();
+            write_with_limit(&Module::new(graph.clone()), &mut bytes, limit).unwrap();
+            let mut model = crate::flat::Decoder::new(&bytes.into()).root(crate::schema::MODEL).unwrap();
+            let buffers = model.take_tables("buffers");
+            let data = |tensor: &Attrs| buffers[tensor.int("buffer").unwrap_or(0) as usize].bytes("data").cloned();
+            let tensors = model.take_tables("subgraphs")[0].take_tables("tensors");
+            assert_eq!(tensors.iter().map(data).collect::<Vec<_>>(), [None, Some(Bytes::new())]);
+        }
+    }
 
     #[test]
     fn constants_over_the_limit_go_after_the_flatbuffer() {
