@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use inseam_ir::DType::{F32, I8, I32};
-use inseam_ir::{Attrs, Element, Node, Tensor, TensorType};
+use inseam_ir::{Attrs, Element, Graph, Node, Tensor, TensorType};
 use inseam_targets::{Target, Verdict};
 use inseam_tflite::Tflite;
 
-use crate::toy::{Given, constant, input, one_op, op};
+use crate::toy::{Given, add_op, constant, input, one_op, op};
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../targets")
@@ -86,6 +86,35 @@ fn the_gpu_file_agrees_with_the_runtime_on_other_ops() {
     };
     let int8 = || Element::quantized(I8, 0.5, 0);
     assert_eq!([pointwise(F32.into(), 2), pointwise(int8(), 1), pointwise(int8(), 2)], ["right", "right", "wrong"]);
+}
+
+#[test]
+fn the_gpu_file_follows_infinite_padding_through_arithmetic() {
+    let gpu = load("litert-gpu");
+    let is_right = |channels: usize, chain: &[&str]| {
+        let (mut graph, ty) = (Graph::default(), TensorType::new(F32, [1, 3, channels]));
+        let mut x = graph.add_input("", ty.clone());
+        for &name in chain {
+            let other = (name == "MUL").then(|| graph.add_input("", ty.clone()));
+            x = add_op(&mut graph, name, &[x].into_iter().chain(other).collect::<Vec<_>>(), ty.clone()).1;
+        }
+        let axes = graph.add_constant(&Tensor::from_ints(I32, vec![1], &[-1]));
+        let (sum, _) = add_op(&mut graph, "SUM", &[x, axes], TensorType::new(F32, [1, 3]));
+        gpu.check(&Tflite, &graph, sum).is_good()
+    };
+    for chain in [&["LOG", "MUL"][..], &["LOG", "MUL", "MUL"], &["LOG", "NEG"], &["RSQRT", "EXP"]] {
+        assert!(!is_right(5, chain) && is_right(8, chain), "{chain:?}");
+    }
+    assert!(is_right(5, &["LOG", "EXP"]) && is_right(5, &["LOG", "TANH"]));
+}
+
+#[test]
+fn the_gpu_file_knows_that_the_attention_composite_crashes() {
+    let composite = |name: &str| {
+        let node = op("STABLEHLO_COMPOSITE").with_attrs(Attrs::new().with("name", name));
+        outcome(&load("litert-gpu"), node, &vec![input(F32, &[1, 32, 1, 128]); 3], &[1, 32, 1, 128])
+    };
+    assert_eq!(["odml.scaled_dot_product_attention", "other.op"].map(composite), ["fatal", "refused"]);
 }
 
 #[test]
