@@ -224,12 +224,13 @@ fn first_failure(all: usize, passes: impl Fn(usize) -> bool) -> Option<usize> {
     Some(bad)
 }
 
-/// Old files declare shapes for their outputs that the runtime corrects on loading. They are left as they were.
+/// Old files declare shapes for their outputs that the runtime corrects on loading. They are left as they were,
+/// except for the empty shape that stands for none: LiteRT's compiled models size their output buffers by it.
 fn restore_declared_outputs(start: &Module, module: &mut Module) {
     for (before, after) in start.entries().into_iter().zip(module.entries()) {
         for (&old, new) in start[before].outputs().iter().zip(module[after].outputs().to_vec()) {
             let (declared, value) = (&start[before][old].ty, module[after].value_mut(new));
-            if !declared.shape_may_equal(&value.ty) {
+            if declared.rank() > 0 && !declared.shape_may_equal(&value.ty) {
                 value.ty = declared.clone();
             }
         }

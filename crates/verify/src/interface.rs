@@ -85,6 +85,7 @@ struct End {
     /// Its names in signatures, each with the signature's key.
     aliases: Vec<(Name, Name)>,
     may_be_pinned: bool,
+    is_output: bool,
     may_be_dropped: bool,
 }
 
@@ -119,6 +120,7 @@ impl Entry {
                 name: module[graph][id].name.clone(),
                 ty: module[graph][id].ty.clone(),
                 aliases: aliases.get(&id).cloned().unwrap_or_default(),
+                is_output: false,
                 may_be_pinned: false,
                 may_be_dropped: false,
             };
@@ -131,7 +133,7 @@ impl Entry {
         }
         let mut outputs = ends(module[graph].outputs(), |signature| &signature.outputs);
         // The shapes of outputs follow from those of the inputs, and are compared on each call.
-        outputs.iter_mut().for_each(|end| end.may_be_pinned = true);
+        outputs.iter_mut().for_each(|end| (end.is_output, end.may_be_pinned) = (true, true));
         let keys = signatures().map(|signature| signature.key.clone()).collect();
         Entry { graph, keys, inputs, outputs, output_labels: output_labels(&module[graph]) }
     }
@@ -189,7 +191,9 @@ impl End {
     fn check_kept_by(&self, other: &End) -> Result<(), String> {
         let newly_fixed = |(old, new): (&Dim, &Dim)| old.fixed().is_none() && new.fixed().is_some();
         let pinned = self.ty.dims().iter().zip(other.ty.dims()).any(newly_fixed);
-        if !self.ty.may_equal(&other.ty) || (pinned && !self.may_be_pinned) {
+        // Old files declare a result whose shape they do not know as a scalar.
+        let is_shaped = self.is_output && self.ty.rank() == 0 && self.ty.element == other.ty.element;
+        if !(is_shaped || self.ty.may_equal(&other.ty)) || (pinned && !self.may_be_pinned) {
             return Err(format!("is {}, not {}", other.ty, self.ty));
         }
         match self.aliases.iter().find(|alias| !other.aliases.contains(alias)) {

@@ -263,3 +263,16 @@ fn empty_and_repeated_names_get_distinct_labels() {
     graph.set_outputs(values.to_vec());
     assert_eq!(output_labels(&graph), ["a", "a_1_", "output_2", "a_1"]);
 }
+
+#[test]
+fn an_output_that_was_declared_without_a_shape_may_gain_its_own() {
+    let declared = |ty: TensorType| {
+        let mut module = scaled(floats(&[2, 3]), 2.0);
+        let output = module.main().outputs()[0];
+        module[GraphId::MAIN].value_mut(output).ty = ty;
+        record(&module)
+    };
+    let shaped = scaled(floats(&[2, 3]), 2.0);
+    assert!(declared(floats(&[])).compare(&shaped, &Toy).is_same());
+    assert!(complaint(&declared(floats(&[6])), &shaped).starts_with("the interface differs"));
+}
