@@ -55,7 +55,8 @@ impl Work {
         let results = instr.results.first().map_or(0.0, |&val| count(program.ty(val).dims()));
         let (macs, arithmetic) = match &instr.op {
             Op::MatMul { transpose_lhs, .. } => {
-                (results * count(&dims(0)[dims(0).len() - 1 - usize::from(*transpose_lhs)..][..1]), 0.0)
+                // Each sum has to be finished, which is most of the work of a thin product.
+                (results * count(&dims(0)[dims(0).len() - 1 - usize::from(*transpose_lhs)..][..1]), results)
             }
             Op::Conv { .. } => (results * count(&dims(1)[1..]), 0.0),
             Op::ConvTranspose { .. } => (count(&dims(0)[..dims(0).len() - 1]) * count(dims(1)), 0.0),
