@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use inseam_ir::DType::{F32, I8, I32};
+use inseam_ir::DType::{F16, F32, I8, I32};
 use inseam_ir::{Attrs, Element, Graph, Node, Tensor, TensorType};
 use inseam_targets::{Target, Verdict};
 use inseam_tflite::Tflite;
@@ -115,6 +115,18 @@ fn the_gpu_file_knows_that_the_attention_composite_crashes() {
         outcome(&load("litert-gpu"), node, &vec![input(F32, &[1, 32, 1, 128]); 3], &[1, 32, 1, 128])
     };
     assert_eq!(["odml.scaled_dot_product_attention", "other.op"].map(composite), ["fatal", "refused"]);
+}
+
+#[test]
+fn the_gpu_file_knows_that_a_half_constant_is_lost_as_an_output() {
+    let verdict = |operand: Given, is_output: bool| {
+        let (mut graph, node) = one_op(op("DEQUANTIZE"), &[operand], Some(TensorType::new(F32, [3, 4])));
+        graph.set_outputs(if is_output { graph.outputs().to_vec() } else { Vec::new() });
+        load("litert-gpu").check(&Tflite, &graph, node)
+    };
+    assert!(matches!(verdict(constant(F16, &[3, 4]), false), Verdict::Absorbed));
+    assert!(matches!(verdict(constant(F16, &[3, 4]), true), Verdict::Miscomputed(_)));
+    assert!(matches!(verdict(input(F16, &[3, 4]), false), Verdict::Refused(_)));
 }
 
 #[test]
