@@ -3,12 +3,12 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use inseam_ir::{Def, Exactness, Module, Name, Tensor};
+use inseam_ir::{Exactness, Module, Name, Tensor};
 use inseam_rewrite::{Check, Dropped, FLOAT_STRETCH, Journal, Rewriter, Settings};
 use inseam_targets::{Precision, Target};
 use inseam_verify::{Baseline, Comparison};
 
-use crate::options::Resolved;
+use crate::options::{Resolved, UNROLLED_INTEGER_TOLERANCE, unrolls_integer_state};
 use crate::{Changes, Error, Model, Result, RewriteOptions, State, Verification, prepare};
 
 /// After this many guilty rewrites, only exact ones are tried; after twice as many, none.
@@ -98,7 +98,7 @@ impl<'a> Job<'a> {
                     });
                     let mut module = self.start.clone();
                     rewrite(&mut rewriter, &mut module);
-                    restore_declared_outputs(&self.start, &mut module);
+                    restore_declared_outputs(&self.original.module, &mut module);
                     (self.original.with_module(module), rewriter.journal)
                 })
             };
@@ -182,12 +182,11 @@ impl<'a> Job<'a> {
         let verification =
             comparison.map(|(baseline, comparison)| Verification::new(baseline, &comparison, &model.module));
         let mut changes = Changes::new(&journal, verification);
-        let mut values = self.original.module.graphs().flat_map(|(_, graph)| graph.values());
-        if self.state != State::Kept
-            && values.any(|(_, value)| matches!(value.def, Def::State) && value.ty.element.is_quantized())
-        {
-            let warning = "a fused integer op was unrolled. The runtime rounds its gates in a way that no other ops do, and that the comparison does not model, so outputs may differ by a few steps";
-            changes.warnings.push(warning.into());
+        if unrolls_integer_state(&self.original.module, self.state) {
+            changes.warnings.push(format!(
+                "a fused integer op was unrolled. No other ops round its gates as the runtime does, so outputs may \
+                 differ by a few steps, and the default tolerance is {UNROLLED_INTEGER_TOLERANCE}"
+            ));
         }
         changes.notes.splice(..0, self.notes.iter().cloned());
         if let Some((target, baseline)) =
@@ -226,10 +225,10 @@ fn first_failure(all: usize, passes: impl Fn(usize) -> bool) -> Option<usize> {
 
 /// Old files declare shapes for their outputs that the runtime corrects on loading. They are left as they were,
 /// except for the empty shape that stands for none: LiteRT's compiled models size their output buffers by it.
-fn restore_declared_outputs(start: &Module, module: &mut Module) {
-    for (before, after) in start.entries().into_iter().zip(module.entries()) {
-        for (&old, new) in start[before].outputs().iter().zip(module[after].outputs().to_vec()) {
-            let (declared, value) = (&start[before][old].ty, module[after].value_mut(new));
+fn restore_declared_outputs(original: &Module, module: &mut Module) {
+    for (before, after) in original.entries().into_iter().zip(module.entries()) {
+        for (&old, new) in original[before].outputs().iter().zip(module[after].outputs().to_vec()) {
+            let (declared, value) = (&original[before][old].ty, module[after].value_mut(new));
             if declared.rank() > 0 && !declared.shape_may_equal(&value.ty) {
                 value.ty = declared.clone();
             }

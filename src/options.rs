@@ -1,5 +1,5 @@
 use globset::{Glob, GlobMatcher};
-use inseam_ir::{Exactness, Module, Name, Node, did_you_mean};
+use inseam_ir::{Def, Exactness, Module, Name, Node, did_you_mean};
 use inseam_ops::Dialect;
 use inseam_rewrite::{BUILT_IN_REWRITES, Interval, Settings};
 use inseam_rules::RuleSet;
@@ -52,6 +52,15 @@ pub enum State {
 
 /// What approximate rewrites may change, unless the user says otherwise.
 const APPROXIMATE_TOLERANCE: f64 = 1e-2;
+
+/// Five steps of a byte.
+pub(crate) const UNROLLED_INTEGER_TOLERANCE: f64 = 2e-2;
+
+/// Whether the treatment of state replaces a fused integer op, whose rounding no other ops have.
+pub(crate) fn unrolls_integer_state(module: &Module, state: State) -> bool {
+    let mut values = module.graphs().flat_map(|(_, graph)| graph.values());
+    state != State::Kept && values.any(|(_, value)| matches!(value.def, Def::State) && value.ty.element.is_quantized())
+}
 
 impl RewriteOptions {
     /// The built-in rules that are exact up to rounding, with verification.
@@ -108,7 +117,15 @@ impl RewriteOptions {
 
     /// Checks every name and number against the model.
     pub(crate) fn resolve(&self, module: &Module, dialect: &'static dyn Dialect) -> Result<Resolved> {
-        let default_tolerance = (self.class == RewriteClass::Approximate).then_some(APPROXIMATE_TOLERANCE);
+        let default_tolerance = match (self.class, unrolls_integer_state(module, self.state)) {
+            (RewriteClass::Exact, true) => {
+                return Err(Error::unsupported(
+                    "the state of a fused integer op cannot be changed exactly: no other ops round as it does",
+                ));
+            }
+            (_, true) => Some(UNROLLED_INTEGER_TOLERANCE),
+            (class, false) => (class == RewriteClass::Approximate).then_some(APPROXIMATE_TOLERANCE),
+        };
         let verify = VerifyOptions::new().inputs(self.inputs.clone()).stateless(self.state == State::Reset);
         let verify = verify.exact(self.class == RewriteClass::Exact && self.tolerance.is_none());
         let checking =

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use inseam_ir::{DType, Element, Tensor, TensorType};
+use inseam_ir::{DType, Tensor, TensorType};
 use inseam_ops::{Instr, Op, Program, Result, Unary, Val};
 
 use super::{prune, rebuild};
@@ -64,8 +64,7 @@ impl Tidier {
         match (op, &inner.op) {
             (Op::Reshape(_), Op::Reshape(_)) => self.emit(out, op.clone(), &inner.operands, ty).map(Some),
             (Op::Convert | Op::Cast, Op::Convert)
-                if is_lossless(out, &inner)
-                    && (*op == Op::Cast || can_convert(out, inner.operands[0], &ty.element)) =>
+                if is_lossless(out, &inner) && can_skip(op, out.ty(inner.operands[0]), out.ty(x), ty) =>
             {
                 self.emit(out, op.clone(), &inner.operands, ty).map(Some)
             }
@@ -106,9 +105,13 @@ fn goes_above_reshape(out: &Program, op: &Op, source: Val, ty: &TensorType) -> b
     }
 }
 
-/// Only floats are quantized.
-fn can_convert(out: &Program, x: Val, to: &Element) -> bool {
-    !to.is_quantized() || out.ty(x).dtype() == DType::F32
+/// Whether a conversion gives the same straight from `source` as by way of `middle`, which holds the same values.
+fn can_skip(op: &Op, source: &TensorType, middle: &TensorType, result: &TensorType) -> bool {
+    match op {
+        // An integer wraps in a narrower type, and a float does not.
+        Op::Cast => !(source.dtype().is_float() && middle.dtype().is_integer() && result.dtype().is_integer()),
+        _ => !result.element.is_quantized() || source.dtype() == DType::F32,
+    }
 }
 
 /// Given that the result has the type of the first operand.
@@ -133,4 +136,21 @@ fn fold(out: &Program, op: &Op, operands: &[Val], ty: &TensorType) -> Option<Ten
     let is_plain = !ty.element.is_quantized() && tensors.iter().all(|tensor| !tensor.element().is_quantized());
     let op = if *op == Op::Convert && is_plain { &Op::Cast } else { op };
     inseam_eval::evaluate_op(op, &tensors, std::slice::from_ref(ty)).ok()?.pop()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cast_skips_the_carried_type_unless_it_wraps() {
+        let steps = |result: DType| {
+            let mut program = Program::new();
+            let carried = program.input(TensorType::new(DType::F32, [4]));
+            let integers = program.convert(carried, DType::I32).unwrap();
+            program.outputs = vec![program.cast(integers, result).unwrap()];
+            tidy(&program).unwrap().instrs().len()
+        };
+        assert_eq!([DType::F32, DType::Bool, DType::U8].map(steps), [0, 1, 2]);
+    }
 }

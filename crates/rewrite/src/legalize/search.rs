@@ -9,12 +9,12 @@ use inseam_ir::{DType, Exactness};
 use inseam_ops::{Instr, Op, Program, Unary, Val};
 use inseam_targets::{Precision, Target};
 
-use super::expand::{Expansion, FLATTEN_GATHER, Limits, Site, expansions};
-use super::{MOVE_DATA, RESPELL, islands};
-use crate::core::{Price, Selector, Unit, canonicalize, folding_exactness, is_lossless, prune, rebuild, tidy, units};
+use super::RESPELL;
+use super::expand::{Expansion, Limits, Site, expansions};
+use crate::core::{Price, Selector, Unit, tidy, units};
 use crate::ranges::{self, Interval};
 
-const MAX_DEPTH: usize = 4;
+pub(super) const MAX_DEPTH: usize = 4;
 
 /// Bounds the time spent on an op that has no cure.
 const MAX_ATTEMPTS_PER_OP: usize = 600;
@@ -49,7 +49,7 @@ type Way = (usize, usize);
 
 pub(super) struct Search<'a> {
     pub selector: Selector<'a>,
-    limits: Limits,
+    pub limits: Limits,
     /// The best way for each form of op met so far. It only saves time: a way is always applied afresh.
     best: RefCell<HashMap<String, Option<Way>>>,
     /// Forms that are being expanded. Meeting one again is going in circles.
@@ -68,48 +68,8 @@ impl<'a> Search<'a> {
         Search { selector, limits, best: RefCell::default(), open: RefCell::default(), attempts_left: 0.into() }
     }
 
-    /// Whether the target can run the program, supposing that its neighbours cancel the glue at its ends.
-    pub fn cures(&self, program: &Program, bounds: &[Interval]) -> bool {
-        canonicalize(program)
-            .ok()
-            .and_then(|program| self.expand_all(&program, bounds, MAX_DEPTH))
-            .is_some_and(|outcome| outcome.price.is_accepted())
-    }
-
-    /// The best form of a whole region's program. Some of it may still be refused.
-    pub fn legalize(&self, program: &Program, bounds: &[Interval]) -> Option<Outcome> {
-        let folding = constant_part_exactness(program);
-        let composed = canonicalize(program).ok()?;
-        let moves_data = program.instrs().iter().any(|instr| instr.op.is_movement());
-        let as_written = (moves_data && program.instrs().len() > 1).then(|| tidy(program).ok()).flatten();
-        let linear = self.with_flat_gathers(&composed, bounds);
-        let outcomes = [Some(composed), as_written, linear].into_iter().flatten().filter_map(|start| {
-            let closed = islands::close(self, &start, bounds)?;
-            let mut outcome = self.expand_all(&closed.program, bounds, MAX_DEPTH)?;
-            outcome.program = self.hoist_casts(&outcome.program)?;
-            outcome.price = self.price(&outcome.program, false);
-            outcome.exactness = outcome.exactness.max(closed.exactness).max(folding);
-            outcome.mechanism = match (closed.mechanism, outcome.mechanism) {
-                (RESPELL, RESPELL) if program.instrs().iter().all(|instr| instr.op.is_movement()) && moves_data => {
-                    MOVE_DATA
-                }
-                (RESPELL, own) | (own, _) => own,
-            };
-            Some(outcome)
-        });
-        outcomes.reduce(|best, other| if other.beats(&best) { other } else { best })
-    }
-
-    /// Coordinates are usually joined just before a gather takes them apart, and only the whole region shows that.
-    fn with_flat_gathers(&self, program: &Program, bounds: &[Interval]) -> Option<Program> {
-        program.instrs().iter().find(|instr| instr.op == Op::GatherNd)?;
-        let flat = self
-            .replace_units(program, bounds, |site, _| site.expanded(&FLATTEN_GATHER, 0).map(|(program, _)| program))?;
-        canonicalize(&tidy(&flat).ok()?).ok()
-    }
-
     /// Copies a program, with what `replace` gives for each unit.
-    fn replace_units(
+    pub fn replace_units(
         &self,
         program: &Program,
         bounds: &[Interval],
@@ -233,32 +193,6 @@ impl<'a> Search<'a> {
             .filter(|(unit, price)| price.is_accepted() || !cancels(unit))
             .fold(Price::default(), |total, (_, price)| total + price)
     }
-
-    /// Casts integers to floats before a refused op moves them rather than after, so that one cast can serve many.
-    fn hoist_casts(&self, program: &Program) -> Option<Program> {
-        if self.limits.exact_in_float.is_none() {
-            return Some(program.clone());
-        }
-        let hoisted = rebuild(program, |out, instr, operands| {
-            let to_float = (instr.op == Op::Cast || is_lossless(program, instr))
-                && program.ty(instr.results[0]).dtype() == DType::F32;
-            if !to_float || out.ty(operands[0]).element.is_quantized() {
-                return out.emit_copy(program, instr, operands);
-            }
-            let (mut source, mut moves) = (operands[0], Vec::new());
-            while let Some(above) = out
-                .producer(source)
-                .filter(|above| matches!(above.op, Op::Reshape(_) | Op::Slice(_) | Op::Transpose(_)))
-            {
-                moves.push(above.op.clone());
-                source = above.operands[0];
-            }
-            let cast = out.emit_as(Op::Cast, &[source], DType::F32)?;
-            Ok(vec![moves.into_iter().rev().try_fold(cast, |val, op| out.emit(op, &[val]))?])
-        });
-        let hoisted = tidy(&hoisted.ok()?).ok()?;
-        Some(if self.price(&hoisted, false) < self.price(program, false) { hoisted } else { program.clone() })
-    }
 }
 
 /// Whether a program holds the site's op again, on the same types, in a way that only its shapes can tell apart.
@@ -281,20 +215,6 @@ fn repeats(site: &Site, program: &Program) -> bool {
             && instr.operands.iter().zip(own).all(|(&val, own)| program.ty(val).dtype() == own)
     };
     has_one_spelling && program.instrs().iter().any(|instr| same_kind(&instr.op) && same_types(instr))
-}
-
-/// The class of folding those instructions that have only constant operands.
-fn constant_part_exactness(program: &Program) -> Exactness {
-    let mut constant: HashSet<Val> = program.vals().filter(|&val| program.tensor(val).is_some()).collect();
-    let mut part = program.clone();
-    part.outputs.clear();
-    for instr in program.instrs() {
-        if instr.operands.iter().all(|val| constant.contains(val)) {
-            constant.extend(&instr.results);
-            part.outputs.extend(&instr.results);
-        }
-    }
-    prune(&part).map_or(Exactness::Rounding, |part| folding_exactness(&part))
 }
 
 /// All that the choice of an expansion depends on, short of the contents of large constants.

@@ -151,12 +151,15 @@ fn select_in_floats(s: &mut Site) -> Option<Val> {
     s.bin(Binary::Add, chosen, other)
 }
 
-/// The least position among the elements that equal the extreme. An infinite extreme would differ.
+/// The least position among the elements that equal the extreme.
 fn position_in_floats(s: &mut Site) -> Option<Val> {
     let Op::ArgExtreme { greatest, axis } = s.op else { return None };
     let (x, length) = (s.x(), s.shape(s.x())[axis]);
     s.limits.exact_in_float.filter(|&most| length as f64 <= most && s.ty(x).dtype() == DType::F32)?;
     s.rounds();
+    // Infinity less itself is no distance at all.
+    let is_finite = s.bounds[0].magnitude() <= f32::MAX.into();
+    let x = if is_finite { x } else { s.un(Unary::Clamp { low: f32::MIN, high: f32::MAX }, x)? };
     let kind = if greatest { Reduction::Max } else { Reduction::Min };
     let extreme = s.op(Op::Reduce { kind, axes: vec![axis], keep_dims: true }, &[x])?;
     let gap = if greatest { s.bin(Binary::Sub, extreme, x)? } else { s.bin(Binary::Sub, x, extreme)? };

@@ -3,7 +3,7 @@
 use inseam_ir::Element;
 use inseam_ops::{Binary, Op, Pooling, Reduction, Unary, Val, WindowAxis};
 
-use super::site::{Site, count};
+use super::site::{Site, count, resized};
 
 super::table! {
     EXPAND: keep_axes, over_unit_axes, by_axis, mean_as_sum, extreme_by_negation, reduce_as_pool, softmax_by_parts,
@@ -161,15 +161,13 @@ fn on_last_axis(s: &mut Site) -> Option<Val> {
     s.restore(result)
 }
 
-/// Fills the last axis up to whole vectors of four with the least float, which only negative infinity would lose to.
+/// Fills the last axis up to whole vectors of four with negative infinity, which loses even a tie.
 fn pad_candidates(s: &mut Site) -> Option<Val> {
     let (shape, last) = (s.shape(*s.args.first()?), s.rank(s.x()).checked_sub(1)?);
     let searches_last = matches!(s.op, Op::TopK { .. }) || s.op == Op::ArgExtreme { greatest: true, axis: last };
     let missing = shape[last].next_multiple_of(4) - shape[last];
-    (searches_last && missing > 0 && s.ty(s.x()).dtype() == inseam_ir::DType::F32).then(|| s.rounds())?;
-    let mut amounts = vec![(0, 0); shape.len()];
-    amounts[last].1 = missing as i64;
-    let least = s.num(s.x(), f32::MIN.into())?;
-    s.op(Op::Pad { amounts, mode: inseam_ops::PadMode::Constant }, &[s.x(), least])
-        .and_then(|padded| s.same_op(&[padded]))
+    (searches_last && missing > 0 && s.ty(s.x()).dtype() == inseam_ir::DType::F32).then_some(())?;
+    let least = s.num(s.x(), f64::NEG_INFINITY)?;
+    let filler = s.broadcast(least, &resized(&shape, last, missing))?;
+    s.concat(last, &[s.x(), filler]).and_then(|padded| s.same_op(&[padded]))
 }

@@ -370,3 +370,18 @@ fn near_misses_are_declined() {
         assert!(!sample.fires(name), "{name} fires on {:?}", sample.op);
     }
 }
+
+#[test]
+fn masked_candidates_keep_their_order() {
+    let low = f64::NEG_INFINITY;
+    let rows = [Tensor::from_floats(F32, vec![3, 3], &[low, low, low, 1.0, low, low, 0.0, -low, -low])];
+    for op in
+        [Op::TopK { k: 2 }, Op::ArgExtreme { greatest: true, axis: 1 }, Op::ArgExtreme { greatest: false, axis: 1 }]
+    {
+        let site = sample(op, [arg(F32, &[3, 3], low, -low)]).site();
+        let expected = evaluate(&site.unchanged().unwrap(), &rows);
+        for (name, (program, _)) in expansions().iter().filter_map(|way| Some((way.name, site.expanded(way, 0)?))) {
+            assert_eq!(evaluate(&program, &rows), expected, "{name}");
+        }
+    }
+}

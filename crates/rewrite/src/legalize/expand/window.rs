@@ -286,7 +286,7 @@ fn convolution_per_group(s: &mut Site) -> Option<Val> {
     let mut parts = Vec::new();
     for group in 0..groups {
         let mut operands = vec![s.slice(s.x(), channels, group * inputs, inputs)?];
-        for weights in s.args[1..].to_vec() {
+        for weights in s.args.clone().into_iter().skip(1) {
             operands.push(super::split::rows_of(s, weights, group * outputs, outputs)?);
         }
         parts.push(s.last(Op::Conv { window: window.clone(), groups: 1, activations }, &operands)?);

@@ -1,0 +1,182 @@
+//! Gathers the alternatives for one graph on one target.
+
+use std::collections::HashSet;
+
+use inseam_ir::{Exactness, Graph, GraphId, Module, NodeId, Patch, Region, ValueId};
+use inseam_ops::{Program, Work, lower_node};
+use inseam_rules::Role;
+use inseam_targets::Target;
+
+use super::search::{Carriers, Search};
+use super::{FLOAT_STRETCH, decisive, floating, regions, restated_version};
+use crate::core::{Selector, lift};
+use crate::ranges::Ranges;
+use crate::{Interval, Rewriter, Settings, simplify};
+
+pub(super) struct Legalizer<'a> {
+    rewriter: &'a Rewriter<'a>,
+    target: &'a Target,
+    usual: Searches<'a>,
+    exact: Searches<'a>,
+}
+
+struct Searches<'a> {
+    in_integers: Search<'a>,
+    in_floats: Search<'a>,
+}
+
+/// A graph, with what is known of its values.
+struct Host<'a> {
+    graph: &'a Graph,
+    ranges: &'a Ranges,
+    decisive: HashSet<ValueId>,
+}
+
+impl Host<'_> {
+    /// Whether the region computes quantized values that must not move by a step.
+    fn is_decisive(&self, region: &Region) -> bool {
+        let mut results = region.nodes.iter().flat_map(|&node| &self.graph[node].outputs);
+        results.any(|value| self.decisive.contains(value) && self.graph[*value].ty.element.is_quantized())
+    }
+
+    fn bounds(&self, region: &Region) -> Vec<Interval> {
+        region.inputs.iter().map(|&input| self.ranges.get(self.graph, input)).collect()
+    }
+}
+
+impl<'a> Legalizer<'a> {
+    pub fn new(rewriter: &'a Rewriter<'a>, target: &'a Target) -> Legalizer<'a> {
+        let searches = |exactness| {
+            let selector = Selector::new(Settings { exactness, ..rewriter.settings }, Some(target));
+            Searches {
+                in_integers: Search::new(selector, Carriers::Integers),
+                in_floats: Search::new(selector, Carriers::Floats),
+            }
+        };
+        Legalizer { rewriter, target, usual: searches(rewriter.settings.exactness), exact: searches(Exactness::Exact) }
+    }
+
+    pub fn alternatives(&self, graph: &Graph, ranges: &Ranges, depth: usize) -> Vec<Patch> {
+        let settings = &self.rewriter.settings;
+        let host = Host { graph, ranges, decisive: decisive::values(settings.dialect, graph) };
+        let mut refused = self.refused(graph);
+        refused.retain(|&node| !(settings.keep)(&graph[node]));
+
+        let mut patches: Vec<Patch> =
+            refused.iter().filter_map(|&node| restated_version(settings, graph, node)).collect();
+        patches.extend(self.by_search(&host, &refused));
+        patches.extend(self.in_floats_throughout(&host, &refused));
+        patches.extend(self.by_rules(graph).into_iter().map(|patch| self.deepen(patch, depth)));
+        let may_flip_a_choice =
+            |patch: &Patch| patch.exactness == Exactness::Rounding && host.is_decisive(&patch.region);
+        patches.retain(|patch| self.rewriter.admits(graph, patch) && !may_flip_a_choice(patch));
+        patches
+    }
+
+    fn accepts(&self, graph: &Graph, node: NodeId) -> bool {
+        let settings = &self.rewriter.settings;
+        settings.runtime_has(graph, &graph[node]) && self.target.check(settings.dialect, graph, node).is_good()
+    }
+
+    fn refused(&self, graph: &Graph) -> Vec<NodeId> {
+        graph.order().into_iter().filter(|&node| !self.accepts(graph, node)).collect()
+    }
+
+    fn lift(&self, host: &Host<'_>, region: &Region) -> Option<Program> {
+        lift(self.rewriter.settings.dialect, host.graph, region)
+    }
+
+    fn by_search(&self, host: &Host<'_>, refused: &[NodeId]) -> Vec<Patch> {
+        let (settings, graph) = (&self.rewriter.settings, host.graph);
+        let searches = |region: &Region| if host.is_decisive(region) { &self.exact } else { &self.usual };
+        let is_curable = |node| {
+            let region = regions::around(settings, graph, &[node]);
+            self.lift(host, &region)
+                .is_some_and(|program| searches(&region).in_integers.cures(&program, &host.bounds(&region)))
+        };
+        let legalize = |(region, carriers): (Region, Carriers)| {
+            let search = match carriers {
+                Carriers::Integers => &searches(&region).in_integers,
+                Carriers::Floats => &searches(&region).in_floats,
+            };
+            let outcome = search.legalize(&self.lift(host, &region)?, &host.bounds(&region))?;
+            let body = search.selector.emit(&outcome.program, graph, &region)?;
+            let exactness = outcome.exactness.max(self.respelling_exactness(graph, &region, &body));
+            Some(Patch { name: outcome.mechanism.into(), exactness, region, body })
+        };
+        regions::candidates(settings, graph, refused, is_curable).into_iter().filter_map(legalize).collect()
+    }
+
+    /// Two ops of one meaning may still add up their products, or round them, in different ways.
+    fn respelling_exactness(&self, graph: &Graph, region: &Region, body: &Graph) -> Exactness {
+        let multiplies = |node| {
+            let lowered = lower_node(self.rewriter.settings.dialect, graph, node);
+            lowered.is_ok_and(|lowered| Work::of_program(&lowered.program).macs > 0.0)
+        };
+        let products: Vec<_> = region.nodes.iter().map(|&node| &graph[node]).filter(|node| multiplies(node)).collect();
+        let keeps_ops = products.iter().all(|old| {
+            products.iter().filter(|other| other.op == old.op).count()
+                <= body.nodes().filter(|(_, new)| new.op == old.op).count()
+        });
+        if keeps_ops { Exactness::Exact } else { Exactness::Rounding }
+    }
+
+    fn in_floats_throughout(&self, host: &Host<'_>, refused: &[NodeId]) -> Vec<Patch> {
+        let (settings, graph, search) = (&self.rewriter.settings, host.graph, &self.usual.in_integers);
+        let in_floats = |dtype, nodes: &[NodeId]| {
+            let region = regions::around(settings, graph, nodes);
+            let outcome =
+                search.legalize(&floating::without_type(&self.lift(host, &region)?, dtype)?, &host.bounds(&region))?;
+            let body = search.selector.emit(&outcome.program, graph, &region)?;
+            Some(Patch {
+                name: FLOAT_STRETCH.into(),
+                exactness: outcome.exactness.max(Exactness::Rounding),
+                region,
+                body,
+            })
+        };
+        let mut patches = Vec::new();
+        for (dtype, nodes) in floating::unreadable_types(&search.selector, graph, refused) {
+            patches.extend(
+                regions::connected(graph, &nodes, |_| false).iter().filter_map(|stretch| in_floats(dtype, stretch)),
+            );
+        }
+        patches
+    }
+
+    fn by_rules(&self, graph: &Graph) -> Vec<Patch> {
+        let (settings, mut patches) = (&self.rewriter.settings, Vec::new());
+        for (id, node) in graph.nodes() {
+            let offered = settings.rules.rooted_at(&node.op).filter(|rule| rule.role() == Role::Alternative);
+            let allowed = offered.filter(|rule| settings.allows(rule.name(), rule.exactness()));
+            patches.extend(allowed.filter_map(|rule| rule.patch_at(settings.dialect, graph, id).ok()));
+        }
+        patches
+    }
+
+    /// Rewrites what the target refuses of a patch's own body.
+    fn deepen(&self, mut patch: Patch, depth: usize) -> Patch {
+        if depth == 0
+            || self.refused(&patch.body).is_empty()
+            || patch.body.nodes().any(|(_, node)| !node.regions.is_empty())
+        {
+            return patch;
+        }
+        let (mut draft, mut drafter) = (Module::new(patch.body.clone()), self.rewriter.for_drafts());
+        simplify(&mut drafter, &mut draft);
+        let ranges = Ranges::of_graph(&draft, GraphId::MAIN, &drafter.settings);
+        for inner in self.alternatives(draft.main(), &ranges, depth - 1) {
+            let before = inner
+                .region
+                .nodes
+                .iter()
+                .filter(|&&node| draft.main().has_node(node) && !self.accepts(draft.main(), node));
+            if self.refused(&inner.body).len() < before.count() {
+                drafter.commit(&mut draft, GraphId::MAIN, &inner);
+            }
+        }
+        patch.exactness = drafter.journal.applied.iter().map(|record| record.exactness).fold(patch.exactness, Ord::max);
+        patch.body = draft.main().clone();
+        patch
+    }
+}
