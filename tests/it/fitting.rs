@@ -114,6 +114,15 @@ fn a_form_that_the_device_gets_wrong_is_named_and_rewritten() {
 }
 
 #[test]
+fn a_fault_that_needs_a_neighbour_is_cured_by_a_reshape_between() {
+    let mut s = Sketch::default();
+    let x = s.input("x", F32, &[1, 3, 5]);
+    let logarithms = s.op("LOG", &[x]);
+    let sums = s.listed("SUM", logarithms, &[2]);
+    assert!(cured(&s.into_model(&[sums]), GPU).contains("RESHAPE"));
+}
+
+#[test]
 fn a_fourier_transform_becomes_a_product() {
     let mut s = Sketch::default();
     let frames = s.input("frames", F32, &[3, 1, 16]);

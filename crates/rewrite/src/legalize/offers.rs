@@ -99,12 +99,24 @@ impl<'a> Legalizer<'a> {
                 Carriers::Integers => &searches(&region).in_integers,
                 Carriers::Floats => &searches(&region).in_floats,
             };
-            let outcome = search.legalize(&self.lift(host, &region)?, &host.bounds(&region))?;
+            let (program, bounds) = (self.lift(host, &region)?, host.bounds(&region));
+            let outcome = match self.is_fine_alone(graph, &region) {
+                true => search.in_another_shape(&program, &bounds)?,
+                false => search.legalize(&program, &bounds)?,
+            };
             let body = search.selector.emit(&outcome.program, graph, &region)?;
             let exactness = outcome.exactness.max(self.respelling_exactness(graph, &region, &body));
             Some(Patch { name: outcome.mechanism.into(), exactness, region, body })
         };
         regions::candidates(settings, graph, refused, is_curable).into_iter().filter_map(legalize).collect()
+    }
+
+    /// If so, the trouble lies in how the device merges the region's ops with their neighbours.
+    fn is_fine_alone(&self, graph: &Graph, region: &Region) -> bool {
+        let mut alone = region.to_graph(graph);
+        alone.set_inputs(Vec::new());
+        alone.set_outputs(Vec::new());
+        alone.nodes().all(|(node, _)| self.accepts(&alone, node))
     }
 
     /// Two ops of one meaning may still add up their products, or round them, in different ways.

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use inseam_ir::{DType, Exactness};
 use inseam_ops::{Op, Program, Val};
 
-use super::expand::FLATTEN_GATHER;
+use super::expand::{FLATTEN_GATHER, expansions};
 use super::search::{MAX_DEPTH, Outcome, Search};
-use super::{MOVE_DATA, RESPELL, islands};
+use super::{MOVE_DATA, REDUCE_RANK, RESPELL, islands};
 use crate::Interval;
 use crate::core::{canonicalize, folding_exactness, is_lossless, prune, rebuild, tidy};
 
@@ -42,6 +42,23 @@ impl Search<'_> {
             Some(outcome)
         });
         outcomes.reduce(|best, other| if other.beats(&best) { other } else { best })
+    }
+
+    /// The same ops between reshapes, in the first other shape that the target accepts.
+    pub fn in_another_shape(&self, program: &Program, bounds: &[Interval]) -> Option<Outcome> {
+        let regroupings = expansions().iter().filter(|expansion| expansion.mechanism == REDUCE_RANK);
+        regroupings.flat_map(|expansion| (0..expansion.variants).map(move |variant| (expansion, variant))).find_map(
+            |(expansion, variant)| {
+                let mut class = None;
+                let program = self.replace_units(program, bounds, |site, _| {
+                    let (program, exactness) = site.expanded(expansion, variant)?;
+                    class = class.max(Some(exactness));
+                    Some(program)
+                })?;
+                let price = self.price(&program, false);
+                price.is_accepted().then_some(Outcome { program, price, exactness: class?, mechanism: REDUCE_RANK })
+            },
+        )
     }
 
     /// Coordinates are usually joined just before a gather takes them apart, and only the whole region shows that.
