@@ -1,8 +1,9 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
-use inseam_ir::{Bytes, Def, Graph, GraphId, Module, Tensor, Value, ValueId};
+use inseam_ir::{Bytes, DType, Def, Graph, GraphId, Module, Tensor, Value, ValueId};
 use inseam_ops::{Dialect, Op};
 
 use crate::block::{Block, Compiler, Frame, Held, Sequence};
@@ -171,13 +172,69 @@ impl Call<'_, '_, '_> {
 
     fn run_loop(&mut self, condition: GraphId, body: GraphId, mut carried: Vec<Tensor>) -> Result<Vec<Tensor>> {
         while truth(self.run_graph(condition, carried.clone())?.first())? {
-            if self.iterations == self.interpreter.loop_limit {
-                fail!(Limit, "loops have not ended after {} iterations", self.iterations);
-            }
-            self.iterations += 1;
-            carried = self.run_graph(body, carried)?;
+            carried = self.iterate(body, carried)?;
         }
         Ok(carried)
+    }
+
+    fn run_counted_loop(&mut self, body: GraphId, carried: usize, mut arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let (count, outputs) = (arguments.first().and_then(Tensor::to_ints), self.interpreter.module[body].outputs());
+        let (Some(&[count]), true) = (count.as_deref(), arguments.len() >= carried + 2 && outputs.len() > carried)
+        else {
+            fail!(Invalid, "the loop does not fit its body");
+        };
+        let mut collected = vec![Vec::new(); outputs.len() - carried - 1];
+        for iteration in 0..count {
+            if !truth(arguments.get(1))? {
+                break;
+            }
+            arguments[0] = Tensor::from_ints(DType::I64, Vec::new(), &[iteration]);
+            self.advance(body, &mut arguments, 1..carried + 2, &mut collected)?;
+        }
+        arguments.drain(2..carried + 2).map(Ok).chain(collected.iter().map(|parts| stacked(parts))).collect()
+    }
+
+    fn run_scan(&mut self, body: GraphId, carried: usize, scanned: usize, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+        let sequences = operands.get(carried..carried + scanned).unwrap_or_default();
+        let count = sequences.first().and_then(|first| first.shape().first());
+        let count = count.filter(|&count| sequences.iter().all(|other| other.shape().first() == Some(count)));
+        let (Some(&count), Some(rest)) = (count, self.interpreter.module[body].outputs().len().checked_sub(carried))
+        else {
+            fail!(Invalid, "the scan does not fit its body, or its operands differ in length");
+        };
+        let (mut arguments, mut collected) = (operands.to_vec(), vec![Vec::new(); rest]);
+        for position in 0..count {
+            for (argument, whole) in arguments[carried..].iter_mut().zip(sequences) {
+                let size = whole.bytes().len() / count;
+                let bytes = whole.bytes().slice(position * size..(position + 1) * size);
+                let part = Tensor::from_bytes(whole.element().clone(), whole.shape()[1..].to_vec(), bytes);
+                *argument = part.expect("the parts have equal shares");
+            }
+            self.advance(body, &mut arguments, 0..carried, &mut collected)?;
+        }
+        arguments.drain(..carried).map(Ok).chain(collected.iter().map(|parts| stacked(parts))).collect()
+    }
+
+    /// Runs a body, whose first results replace the `carried` arguments and whose others are collected.
+    fn advance(
+        &mut self,
+        body: GraphId,
+        arguments: &mut [Tensor],
+        carried: Range<usize>,
+        collected: &mut [Vec<Tensor>],
+    ) -> Result<()> {
+        let mut results = self.iterate(body, arguments.to_vec())?.into_iter();
+        arguments[carried].iter_mut().zip(&mut results).for_each(|(argument, result)| *argument = result);
+        collected.iter_mut().zip(results).for_each(|(parts, result)| parts.push(result));
+        Ok(())
+    }
+
+    fn iterate(&mut self, body: GraphId, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        if self.iterations == self.interpreter.loop_limit {
+            fail!(Limit, "loops have not ended after {} iterations", self.iterations);
+        }
+        self.iterations += 1;
+        self.run_graph(body, inputs)
     }
 }
 
@@ -188,6 +245,8 @@ impl Host for Call<'_, '_, '_> {
                 self.run_graph(if truth(Some(condition))? { *then_branch } else { *else_branch }, arguments.to_vec())
             }
             (Op::While { condition, body }, _) => self.run_loop(*condition, *body, operands),
+            (Op::Loop { body, carried }, _) => self.run_counted_loop(*body, *carried, operands),
+            (Op::Scan { body, carried, scanned }, _) => self.run_scan(*body, *carried, *scanned, &operands),
             (Op::Call(graph), _) => self.run_graph(*graph, operands),
             (Op::CallOnce(graph), _) => {
                 if !self.interpreter.called_once.contains(graph) {
@@ -237,6 +296,17 @@ fn output_tensor(value: &Value, held: Option<&Held>) -> Result<Tensor> {
         }
         _ => fail!(Invalid, "nothing computes the output `{}`", value.name),
     }
+}
+
+fn stacked(parts: &[Tensor]) -> Result<Tensor> {
+    let Some(first) = parts.first() else { fail!(Unsupported, "collecting from a loop that never runs") };
+    if parts.iter().any(|part| part.shape() != first.shape() || part.dtype().size() == 0) {
+        fail!(Invalid, "what a loop collects must be numbers of one shape");
+    }
+    let size = first.bytes().len();
+    let mut buffer = Buffer::zeroed(size * parts.len())?;
+    buffer.chunks_mut(size.max(1)).zip(parts).for_each(|(bytes, part)| bytes.copy_from_slice(part.bytes()));
+    Ok(buffer.into_tensor(first.element(), &[&[parts.len()], first.shape()].concat()))
 }
 
 fn truth(condition: Option<&Tensor>) -> Result<bool> {

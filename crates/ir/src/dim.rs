@@ -47,6 +47,14 @@ impl Dim {
         self.fixed().zip(other.fixed()).is_none_or(|(a, b)| a == b)
     }
 
+    /// Whether this is provably at least zero, as each length is.
+    pub fn is_never_negative(&self) -> bool {
+        // The symbol for a quotient spells its dividend out, and one with a negative term may itself be negative.
+        let is_length = |symbol: &Name| !(symbol.starts_with('(') && symbol.contains('-'));
+        let counts = |(product, coefficient): (&Vec<Name>, &i64)| *coefficient >= 0 && product.iter().all(is_length);
+        self.terms().is_some_and(|terms| terms.iter().all(counts))
+    }
+
     /// Of two descriptions of one length, the one that says more.
     pub fn refined_by(&self, other: &Dim) -> Dim {
         match (self, other) {
@@ -224,6 +232,9 @@ mod tests {
     #[test]
     fn unknown_and_overflowing_lengths_prove_nothing() {
         assert!(!Dim::Unknown.provably_equals(&Dim::Unknown));
+        let n = Dim::symbol("n");
+        assert!((n.clone() * 2 + 1).is_never_negative() && !Dim::Unknown.is_never_negative());
+        assert!(!(n.clone() - 1).is_never_negative() && !(n - 3).floor_div(2).is_never_negative());
         assert_eq!(Dim::Fixed(i64::MAX) * 2, Dim::Unknown);
         assert_eq!(Dim::Fixed(4).exact_div(&Dim::Fixed(0)), None);
     }

@@ -1,6 +1,6 @@
 use std::ops::RangeInclusive;
 
-use inseam_ir::{Attrs, Graph, Module, Name, Node, Tensor, TensorType};
+use inseam_ir::{Attrs, Dim, Graph, Module, Name, Node, Tensor, TensorType};
 
 use crate::{Lowering, Op, Result, Val};
 
@@ -16,6 +16,11 @@ pub trait Dialect: Send + Sync {
 
     /// States the meaning of `cx.node` in core ops, and returns one value for each of its outputs.
     fn define(&self, cx: &mut Lowering<'_>) -> Result<Vec<Val>>;
+
+    /// As much as is certain of the shape of the node's first result, while `define` waits for a value or a length.
+    fn estimate(&self, _cx: &Lowering<'_>) -> Option<Vec<Dim>> {
+        None
+    }
 
     /// Each single native op that computes `op` and that the format's own runtime can run, the most usual first.
     fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling>;

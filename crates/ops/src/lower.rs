@@ -60,8 +60,7 @@ pub fn lower_node(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> Result<L
 ///
 /// Result shapes are worked out anew, as runtimes do. Declared ones count only where nothing else tells.
 pub fn lower(dialect: &dyn Dialect, node: &Node, facts: &[Option<Fact>], declared: &[TensorType]) -> Result<Lowered> {
-    let lowered = Lowered { program: Program::new(), operands: Vec::new() };
-    let mut cx = Lowering { node, facts, declared, vals: vec![None; facts.len()], lowered };
+    let mut cx = Lowering::new(node, facts, declared);
     cx.outputs = dialect.define(&mut cx)?;
     if !declared.is_empty() {
         require!(declared.len() == cx.outputs.len(), "it has {} results, not {}", cx.outputs.len(), declared.len());
@@ -78,7 +77,17 @@ pub fn lower(dialect: &dyn Dialect, node: &Node, facts: &[Option<Fact>], declare
     Ok(cx.lowered)
 }
 
+/// See [`Dialect::estimate`].
+pub fn estimate(dialect: &dyn Dialect, node: &Node, facts: &[Option<Fact>]) -> Option<Vec<Dim>> {
+    dialect.estimate(&Lowering::new(node, facts, &[]))
+}
+
 impl<'a> Lowering<'a> {
+    fn new(node: &'a Node, facts: &'a [Option<Fact>], declared: &'a [TensorType]) -> Lowering<'a> {
+        let lowered = Lowered { program: Program::new(), operands: Vec::new() };
+        Lowering { node, facts, declared, vals: vec![None; facts.len()], lowered }
+    }
+
     pub fn has(&self, position: usize) -> bool {
         self.fact(position).is_ok()
     }
@@ -145,6 +154,14 @@ impl<'a> Lowering<'a> {
         match &self.fact(position)?.known {
             Known::Dims(dims) if !dims.contains(&Dim::Unknown) => Ok(dims.clone()),
             _ => Ok(self.operand_ints(position)?.into_iter().map(Dim::Fixed).collect()),
+        }
+    }
+
+    /// Like [`Lowering::operand_dims`], for a meaning that can do with some lengths unknown.
+    pub fn operand_partial_dims(&self, position: usize) -> Result<Vec<Dim>> {
+        match &self.fact(position)?.known {
+            Known::Dims(dims) => Ok(dims.clone()),
+            _ => self.operand_dims(position),
         }
     }
 

@@ -126,6 +126,22 @@ pub enum Op {
         condition: GraphId,
         body: GraphId,
     },
+    /// `(count, condition, carried…, constant…)`. Runs the body at most `count` times, while the condition holds.
+    ///
+    /// The body takes the number of the iteration in place of the count. It gives the next condition, the next carried
+    /// values, and values that are collected. The results are the last carried values, then the collected ones, each
+    /// stacked along a new first axis.
+    Loop {
+        body: GraphId,
+        carried: usize,
+    },
+    /// `(carried…, scanned…, constant…)`. Runs the body on each position of the first axis of the scanned operands.
+    /// Apart from the condition, the body's results and the op's are those of `Loop`.
+    Scan {
+        body: GraphId,
+        carried: usize,
+        scanned: usize,
+    },
     Call(GraphId),
     /// Runs the graph in the first call of the model only.
     CallOnce(GraphId),
@@ -338,7 +354,19 @@ impl Op {
     /// The op runs other graphs or touches state, so it is no function of its operands alone.
     pub fn needs_module(&self) -> bool {
         use Op::*;
-        matches!(self, If { .. } | While { .. } | Call(_) | CallOnce(_) | Variable(_) | Read | Assign | Store)
+        matches!(
+            self,
+            If { .. }
+                | While { .. }
+                | Loop { .. }
+                | Scan { .. }
+                | Call(_)
+                | CallOnce(_)
+                | Variable(_)
+                | Read
+                | Assign
+                | Store
+        )
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{Binary, Op, Program, Val};
 const MAX_ELEMENTS: usize = 16;
 
 fn is_tracked(ty: &TensorType) -> bool {
-    matches!(ty.dtype(), DType::I32 | DType::I64)
+    matches!(ty.dtype(), DType::I32 | DType::I64 | DType::Bool)
         && !ty.element.is_quantized()
         && ty.element_count().is_some_and(|count| count <= MAX_ELEMENTS)
 }
@@ -23,7 +23,15 @@ pub(crate) fn of_result(program: &Program, op: &Op, operands: &[Val], ty: &Tenso
     let is_list = |position: usize| program.rank(operands[position]) == 1;
     let result: Vec<Dim> = match op {
         Op::Dims(dims) => dims.clone(),
+        Op::Cast if ty.dtype() == DType::Bool => return None,
         Op::Reshape(_) | Op::Cast => contents(0)?,
+        Op::Broadcast(_) => contents(0).filter(|all| all.len() == 1).map(|only| vec![only[0].clone(); count])?,
+        Op::Select => {
+            let [choice, yes, no] = [0, 1, 2].map(|at| contents(at).filter(|all| all.len() == 1 || all.len() == count));
+            let (choice, sides) = (choice?, [no?, yes?]);
+            let side = |i: usize| choice[i % choice.len()].fixed().map(|truth| &sides[usize::from(truth != 0)]);
+            (0..count).map(|i| side(i).map_or(Dim::Unknown, |side| side[i % side.len()].clone())).collect()
+        }
         Op::Concat { axis: 0 } => {
             let unknown = |&val: &Val| Some(vec![Dim::Unknown; program.ty(val).element_count()?]);
             let parts = operands.iter().map(|val| program.contents(*val).or_else(|| unknown(val)));
@@ -59,7 +67,16 @@ fn arithmetic(op: Binary, a: Dim, b: Dim) -> Dim {
         Binary::Add => a + b,
         Binary::Sub => a - b,
         Binary::Mul => a * b,
-        Binary::Div => a.exact_div(&b).unwrap_or(Dim::Unknown),
+        Binary::Div => match (a.exact_div(&b), b.fixed()) {
+            (Some(quotient), _) => quotient,
+            (None, Some(divisor)) if a.is_never_negative() => a.floor_div(divisor),
+            _ => Dim::Unknown,
+        },
+        Binary::Equal => match a - b {
+            Dim::Fixed(difference) => Dim::Fixed((difference == 0).into()),
+            difference if (difference.clone() - 1).is_never_negative() => Dim::Fixed(0),
+            _ => Dim::Unknown,
+        },
         Binary::FloorDiv => b.fixed().map_or(Dim::Unknown, |divisor| a.floor_div(divisor)),
         _ => Dim::Unknown,
     }

@@ -21,7 +21,7 @@ pub use simplify::simplify;
 /// The rewrites that are written in Rust, with what each does. Like rules, they can be skipped by name.
 pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
     (simplify::FOLD_CONSTANTS, "Evaluates ops whose results are known in advance"),
-    (simplify::FOLD_SHAPES, "Gives a reshape its shape as a constant"),
+    (simplify::FOLD_SHAPES, "Gives a reshape its shape as a constant, and drops ops that the shapes make idle"),
     (simplify::MERGE_DUPLICATES, "Computes equal ops once"),
     (simplify::DROP_IDLE, "Removes quantized ops that give back their input, or a constant, on all 256 inputs"),
     (simplify::COMPOSE_MOVEMENT, "Turns a chain of reshapes, transposes, slices and joins into a shorter one"),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use inseam_ir::{Def, Dim, Graph, Node, TensorType, ValueId};
-use inseam_ops::{Dialect, Fact, Known, Lowered, Program, Undefined, Val, lower};
+use inseam_ops::{Dialect, Fact, Known, Lowered, Program, Undefined, Val, estimate, lower};
 
 /// An op cannot take the shapes that reach it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -26,9 +26,12 @@ impl Facts {
     }
 
     pub fn lower(&self, dialect: &dyn Dialect, graph: &Graph, node: &Node) -> Result<Lowered, Undefined> {
-        let facts: Vec<_> = node.inputs.iter().map(|input| input.map(|value| self.get(graph, value))).collect();
         let declared: Vec<_> = node.outputs.iter().map(|&value| graph[value].ty.clone()).collect();
-        lower(dialect, node, &facts, &declared)
+        lower(dialect, node, &self.of_inputs(graph, node), &declared)
+    }
+
+    fn of_inputs(&self, graph: &Graph, node: &Node) -> Vec<Option<Fact>> {
+        node.inputs.iter().map(|input| input.map(|value| self.get(graph, value))).collect()
     }
 
     /// Learns what it can of a node's results, and writes their fixed lengths into the graph.
@@ -45,13 +48,19 @@ impl Facts {
         let facts = lowered.as_ref().map(|lowered| result_facts(&lowered.program, node.has_effects));
         for (position, &value) in node.outputs.iter().enumerate() {
             let declared = &graph[value].ty;
-            let declared = if distrust {
+            let declared = if distrust && declared.is_ranked() {
                 declared.with_dims(declared.dims().iter().map(|_| Dim::Unknown))
             } else {
                 declared.clone()
             };
             let fact = match &facts {
                 Ok(facts) => Fact { ty: merged(&facts[position].ty, &declared), known: facts[position].known.clone() },
+                Err(Undefined::NeedsValue(_) | Undefined::NeedsShape)
+                    if position == 0
+                        && let Some(dims) = estimate(dialect, node, &self.of_inputs(graph, node)) =>
+                {
+                    Fact { ty: merged(&declared.with_dims(dims), &declared), known: Known::Nothing }
+                }
                 Err(_) => Fact { ty: declared, known: Known::Nothing },
             };
             self.record(graph, value, fact);

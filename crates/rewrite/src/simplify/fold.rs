@@ -1,5 +1,5 @@
 use inseam_ir::{Exactness, Graph, GraphId, Module, NodeId, Patch, Region, Tensor, ValueId};
-use inseam_ops::{Dialect, Known, Op, Operand, lower_node};
+use inseam_ops::{Dialect, Known, Op, Operand, Source, lower_node};
 
 use crate::Rewriter;
 use crate::core::{add_spelling, folding_exactness};
@@ -63,7 +63,9 @@ pub(super) fn fold_shapes(rewriter: &mut Rewriter<'_>, module: &mut Module, id: 
         if !graph.has_node(node) || graph[node].has_effects {
             continue;
         }
-        let patch = known_lengths(graph, node, facts).or_else(|| constant_reshape(dialect, graph, node, facts));
+        let patch = known_lengths(graph, node, facts)
+            .or_else(|| forwarded(dialect, graph, node, facts))
+            .or_else(|| constant_reshape(dialect, graph, node, facts));
         // What makes these patches right lies outside them, so only the whole model can be checked.
         patch.and_then(|patch| rewriter.commit_unchecked(module, id, &patch));
     }
@@ -82,6 +84,18 @@ fn known_lengths(graph: &Graph, id: NodeId, facts: &Facts) -> Option<Patch> {
     constants_patch(graph, id, &results, Exactness::Exact)
 }
 
+/// An op that gives back an operand, even where shapes are dynamic.
+fn forwarded(dialect: &dyn Dialect, graph: &Graph, id: NodeId, facts: &Facts) -> Option<Patch> {
+    let (node, lowered) = (&graph[id], facts.lower(dialect, graph, &graph[id]).ok()?);
+    let (&[result], []) = (&lowered.program.outputs[..], &node.regions[..]) else { return None };
+    let Source::Input(position) = *lowered.program.source(result) else { return None };
+    let region = Region::with_outputs(graph, vec![id], node.outputs.clone());
+    let source = region.inputs.iter().position(|&input| Some(input) == node.input(lowered.operands[position]))?;
+    let mut body = region.empty_body(graph);
+    body.set_outputs(vec![body.inputs()[source]]);
+    Some(Patch { name: FOLD_SHAPES.into(), exactness: Exactness::Exact, region, body })
+}
+
 /// A reshape to a computed shape that the format can also state as a constant, with one length left open.
 fn constant_reshape(dialect: &dyn Dialect, graph: &Graph, id: NodeId, facts: &Facts) -> Option<Patch> {
     let node = &graph[id];
@@ -90,7 +104,8 @@ fn constant_reshape(dialect: &dyn Dialect, graph: &Graph, id: NodeId, facts: &Fa
     }
     let lowered = facts.lower(dialect, graph, node).ok()?;
     let ([instr], &[position]) = (lowered.program.instrs(), &lowered.operands[..]) else { return None };
-    let Op::Reshape(_) = instr.op else { return None };
+    let is_whole_meaning = instr.operands == lowered.program.inputs() && instr.results == lowered.program.outputs;
+    let (Op::Reshape(_), true) = (&instr.op, is_whole_meaning) else { return None };
     let operand = Operand { ty: lowered.program.ty(instr.operands[0]), constant: None };
     let spelling = dialect.spell(&instr.op, &[operand], &[lowered.program.ty(instr.results[0])]).into_iter().next()?;
 
