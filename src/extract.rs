@@ -1,7 +1,7 @@
 use std::fmt;
 
 use inseam_edit::Cut;
-use inseam_ir::{Graph, ValueId};
+use inseam_ir::{Graph, GraphId, ValueId};
 use inseam_verify::{input_labels, output_labels};
 use serde::Serialize;
 
@@ -68,7 +68,12 @@ pub struct Extracted {
 impl Model {
     /// The ops between some tensors and others, as a model of their own.
     pub fn extract(&self, options: &ExtractOptions) -> Result<Extracted> {
-        let whole = self.with_only_signature(options.signature.as_deref())?;
+        let mut whole = self.with_only_signature(options.signature.as_deref())?;
+        // The new inputs and outputs need shapes, which a file need not state for inner tensors.
+        let (dialect, graph) = (whole.dialect(), &mut whole.module[GraphId::MAIN]);
+        if graph.values().any(|(id, value)| graph.producer(id).is_some() && !value.ty.is_ranked()) {
+            inseam_rewrite::infer_shapes(dialect, graph, false).ok();
+        }
         let module = inseam_edit::extract(&whole.module, self.dialect(), &options.cut).map_err(Error::argument)?;
         let graph = module.main();
         let inputs = typed(graph, input_labels(graph), graph.inputs());

@@ -33,10 +33,6 @@ pub(crate) fn describe(bytes: &[u8]) -> Error {
     let what = match bytes {
         [] => "empty".into(),
         _ if is_web_page(bytes) => "a web page, not a model; download the raw file instead".into(),
-        // An IR version, then the tag of another field of the model.
-        [0x08, 3..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..] => {
-            return Error::unsupported("the file is an ONNX model, which inseam does not read");
-        }
         _ => signed.or_else(|| archive(bytes)).unwrap_or_else(|| match bytes.len() {
             ..8 => "too short to be a model; it may be truncated".into(),
             _ => format!("not a model in a format that inseam reads ({})", crate::format::extensions()),

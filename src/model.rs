@@ -1,10 +1,10 @@
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use inseam_ir::{Bytes, Module};
 use inseam_ops::Dialect;
 
-use crate::format::Format;
+use crate::format::{Format, Sources};
 use crate::{Error, Result, check_destination, files, foreign};
 
 /// A model, with everything that its file holds. Cloning one shares its weights.
@@ -12,8 +12,7 @@ use crate::{Error, Result, check_destination, files, foreign};
 pub struct Model {
     pub(crate) module: Module,
     format: &'static Format,
-    /// The file that it came from, which is never written.
-    pub(crate) source: Option<PathBuf>,
+    pub(crate) sources: Sources,
 }
 
 impl Model {
@@ -25,33 +24,40 @@ impl Model {
         if path.is_dir() {
             return Err(foreign::describe_folder(path).in_file(path));
         }
-        let model = Model::read(files::read(path)?).map_err(|error| error.in_file(path))?;
-        Ok(Model { source: path.canonicalize().ok(), ..model })
+        let sources = Sources { model: std::path::absolute(path).ok(), data: Vec::new() };
+        Model::read(files::read(path)?, sources).map_err(|error| error.in_file(path))
     }
 
     /// Reads a model from the contents of its file.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Model> {
-        Model::read(bytes.into().into())
+        Model::read(bytes.into().into(), Sources::default())
     }
 
     /// Writes the model, in the format that the extension names or else in its own.
     ///
-    /// The file appears whole or not at all. The one that the model came from is refused.
+    /// The file appears whole or not at all. Those that the model came from are refused. An ONNX model that had
+    /// external data, or that is over 2 GB, puts its data beside it, under the same name with `.data` appended.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let format = self.format.for_destination(path)?;
-        check_destination(path, &self.source)?;
-        files::write(path, |out| (format.write)(&self.module, out))
+        check_destination(path, self.sources.all())?;
+        let data_path = path.with_added_extension("data");
+        let contents = (format.encode)(&self.module, data_path.file_name().and_then(|name| name.to_str()))?;
+        if let Some(data) = contents.data {
+            check_destination(&data_path, self.sources.all())?;
+            files::write(&data_path, data)?;
+        }
+        files::write(path, contents.model)
     }
 
     /// The contents of the model's file, in its own format.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        (self.format.write)(&self.module, &mut bytes).map_err(Error::unsupported)?;
+        ((self.format.encode)(&self.module, None)?.model)(&mut bytes).map_err(Error::unsupported)?;
         Ok(bytes)
     }
 
-    /// The name of its format, which is also the usual extension: `tflite`.
+    /// The name of its format, which is also the usual extension: `tflite` or `onnx`.
     pub fn format(&self) -> &'static str {
         self.format.name
     }
@@ -62,17 +68,17 @@ impl Model {
     }
 
     pub(crate) fn dialect(&self) -> &'static dyn Dialect {
-        self.format.dialect
+        (self.format.dialect_of)(&self.module)
     }
 
     /// A model made from this one, which may no more replace its file than this one may.
     pub(crate) fn with_module(&self, module: Module) -> Model {
-        Model { module, format: self.format, source: self.source.clone() }
+        Model { module, format: self.format, sources: self.sources.clone() }
     }
 
-    fn read(bytes: Bytes) -> Result<Model> {
+    fn read(bytes: Bytes, mut sources: Sources) -> Result<Model> {
         let format = Format::of_contents(&bytes)?;
-        Ok(Model { module: (format.read)(bytes)?, format, source: None })
+        Ok(Model { module: (format.read)(bytes, &mut sources)?, format, sources })
     }
 }
 

@@ -83,7 +83,7 @@ impl Rules {
             place: String::new(),
         }));
         for format in FORMATS {
-            summaries.extend(self.load(format.dialect)?.iter().map(|rule| RuleSummary {
+            summaries.extend(self.load(format.dialect())?.iter().map(|rule| RuleSummary {
                 name: rule.name().into(),
                 description: rule.doc().into(),
                 format: format.name,
@@ -104,7 +104,7 @@ impl Rules {
             |stem: &str| self.added.iter().any(|(path, _)| Path::new(path).file_stem() == Some(stem.as_ref()));
         let (mut checks, mut known) = (Vec::new(), Vec::new());
         for format in FORMATS {
-            let (set, built_in) = self.load_without(format.dialect, is_replaced)?;
+            let (set, built_in) = self.load_without(format.dialect(), is_replaced)?;
             known.extend(set.iter().map(|rule| rule.name().to_string()));
             let is_chosen = |(position, rule): &(usize, &Rule)| match names {
                 [] => self.added.is_empty() || *position >= built_in,
@@ -112,7 +112,7 @@ impl Rules {
             };
             let chosen: Vec<(usize, &Rule)> = set.iter().enumerate().filter(is_chosen).collect();
             checks.par_extend(chosen.par_iter().map(|(_, rule)| {
-                let report = inseam_rules::check(rule, &set, format.dialect);
+                let report = inseam_rules::check(rule, &set, format.dialect());
                 let problems = report.problems.iter().map(ToString::to_string).collect();
                 let (fired, declined, compared) = (report.fired, report.declined, report.compared);
                 RuleCheck { name: rule.name().into(), fired, declined, compared, problems }
@@ -141,7 +141,7 @@ impl Rules {
 
 /// Passes over a file for another format. One for no known format is read, and so refused.
 fn add_file(set: &mut RuleSet, name: &str, text: &str, dialect: &dyn Dialect) -> Result<()> {
-    let is_foreign = |own: String| own != dialect.name() && FORMATS.iter().any(|format| format.dialect.name() == own);
+    let is_foreign = |own: String| own != dialect.name() && FORMATS.iter().any(|format| format.dialect().name() == own);
     if RuleSet::dialect_of(text).is_some_and(is_foreign) {
         Ok(())
     } else {

@@ -60,13 +60,13 @@ impl Target {
             None => files::read_text(wanted.as_ref()).ok(),
         };
         let target = inseam_targets::Target::load(name, &source).map_err(Error::file)?;
-        let Some(format) = FORMATS.iter().find(|format| format.dialect.name() == target.dialect()) else {
+        let Some(format) = FORMATS.iter().find(|format| format.dialect().name() == target.dialect()) else {
             let (dialect, known) = (target.dialect(), format::extensions());
             return Err(Error::file(format!(
                 "{name}: the dialect `{dialect}` is no format that inseam reads ({known})"
             )));
         };
-        target.validate(format.dialect).map_err(Error::file)?;
+        target.validate(format.dialect()).map_err(Error::file)?;
         Ok(Target(target))
     }
 

@@ -38,7 +38,9 @@ impl Chain {
     /// its name gets another, here and in the manifest.
     pub fn save(&mut self, folder: impl AsRef<Path>, preserve: &Preserve) -> Result<()> {
         let folder = folder.as_ref();
-        let sources = BTreeSet::from_iter(self.parts.iter().filter_map(|part| part.source.clone()));
+        let sources = BTreeSet::from_iter(
+            self.parts.iter().flat_map(|part| part.sources.all().filter_map(|path| path.canonicalize().ok())),
+        );
         let earlier = earlier_files(folder, &Vec::from_iter(sources))?;
         for file in self.manifest.files_mut() {
             *file = free_name(file, |name| earlier.contains(name) || folder.join(name).symlink_metadata().is_err());

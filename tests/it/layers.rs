@@ -7,18 +7,18 @@ use crate::partial_order::PartialOrder;
 
 /// Packages are named without their `inseam-` prefix.
 const LAYERS: &str = "
-    NONE < ir < ops < tflite, eval, expr;
+    NONE < ir < ops < tflite, onnx, eval, expr;
     expr < targets;
     eval < verify;
     expr, verify < rules;
     rules, targets < rewrite;
     verify < edit;
     rewrite, edit < plan;
-    plan, tflite < inseam < cli;
+    plan, tflite, onnx < inseam < cli;
 
     # The engine knows no format, and a format needs no engine.
-    tflite !< plan;
-    eval, expr !< tflite;
+    tflite, onnx !< plan;
+    eval, expr !< tflite, onnx;
 ";
 
 fn short(package: &str) -> &str {

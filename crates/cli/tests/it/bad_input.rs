@@ -29,7 +29,7 @@ fn a_file_that_is_no_model_is_called_what_it_is() {
         (&zip_with("x.npy"), 2, "pass it with `--inputs`"),
         (b"\x08\x01\x12\xc5\x01\x0a\x20", 2, "SavedModel"),
         (b"\x89HDF\r\n\x1a\n", 2, "a Keras model"),
-        (b"\x08\x08\x12\x07pytorch", 3, "an ONNX model"),
+        (b"\x08\x08\x12\x07pytorch", 2, "the ONNX model is damaged: it has no graph"),
     ];
     for (contents, code, message) in files {
         desk.put("bad.tflite", contents);

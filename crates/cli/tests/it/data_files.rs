@@ -46,7 +46,7 @@ fn a_rule_of_the_users_is_listed_and_checked() {
     let desk = Desk::new();
     desk.put("my.rules", rule_file("ADD(x, y)"));
     let listed = desk.json("rules list my.rules", 0);
-    assert_eq!(listed["rules"].as_array().unwrap().last().unwrap()["place"], "my.rules:4");
+    assert_eq!(listed["rules"].as_array().unwrap().iter().filter(|rule| rule["place"] == "my.rules:4").count(), 1);
     assert!(desk.output("rules check my.rules", 0).ends_with("1 passed, 0 failed\n"));
     desk.put("my.rules", rule_file("SUB(x, y)"));
     assert!(desk.output("rules check my.rules", 1).ends_with("0 passed, 1 failed\n"));

@@ -1,0 +1,114 @@
+use std::collections::BTreeMap;
+use std::mem::discriminant;
+use std::sync::OnceLock;
+
+use inseam_ir::{Dim, Graph, Module, Node, TensorType};
+use inseam_ops::{Dialect, Lowering, Op, OpSchema, Operand, Result, Spelling, Val, require, unsupported};
+
+use crate::ops::{self, OpDef, Request};
+use crate::schema::key;
+
+/// A newer opset may have changed any op, so its ops have no meaning.
+const NEWEST_OPSET: i64 = 29;
+
+/// The ops of ONNX, as one opset defines them.
+pub struct Onnx {
+    opset: i64,
+    defs: BTreeMap<&'static str, OpDef>,
+}
+
+impl Onnx {
+    /// The dialect of the opset that a module imports, or else the newest.
+    pub fn of(module: &Module) -> &'static Onnx {
+        Onnx::at(module.extra.int(key::OPSET).unwrap_or(NEWEST_OPSET))
+    }
+
+    pub fn at(opset: i64) -> &'static Onnx {
+        static ALL: [OnceLock<Onnx>; NEWEST_OPSET as usize + 1] = [const { OnceLock::new() }; _];
+        let opset = if (1..=NEWEST_OPSET).contains(&opset) { opset } else { 0 };
+        ALL[opset as usize].get_or_init(|| {
+            let defs = ops::all(opset).into_iter().map(|def| if def.since <= opset { def } else { def.opaque() });
+            Onnx { opset, defs: defs.map(|def| (def.name, def)).collect() }
+        })
+    }
+
+    /// Lets the writer give a module that no file gave an opset this one.
+    pub fn adopt(&self, module: &mut Module) {
+        module.extra.set(key::OPSET, self.opset);
+    }
+
+    pub(crate) fn opset(&self) -> i64 {
+        self.opset
+    }
+
+    pub(crate) fn def(&self, op: &str) -> Option<&OpDef> {
+        self.defs.get(op)
+    }
+
+    /// The definition of a node's op, if the node has a form that it covers.
+    fn checked(&self, cx: &Lowering<'_>) -> Result<&OpDef> {
+        let node = cx.node;
+        let Some(def) = self.def(&node.op) else { unsupported!("the op {}", node.op) };
+        for (name, value) in node.attrs.iter() {
+            if def.defaults.get(name).map(discriminant) != Some(discriminant(value)) {
+                unsupported!("{} with the attribute {name} = {value}", node.op);
+            }
+        }
+        let operands = (0..node.inputs.len()).filter_map(|position| cx.operand_element(position).ok());
+        let mut elements = operands.chain(cx.declared().iter().map(|ty| &ty.element));
+        if let Some(element) = elements.find(|element| !element.dtype.is_numeric() || element.is_quantized()) {
+            unsupported!("{} on values of type {element}", node.op);
+        }
+        let count = node.operands().len();
+        require!(def.operands.contains(&count), "{} cannot take {count} operands", node.op);
+        Ok(def)
+    }
+}
+
+impl Dialect for Onnx {
+    fn name(&self) -> &'static str {
+        "onnx"
+    }
+
+    fn ops(&self) -> Vec<&str> {
+        self.defs.keys().copied().collect()
+    }
+
+    fn schema(&self, op: &str) -> Option<OpSchema> {
+        let def = self.def(op)?;
+        let (operands, attrs) = (def.operands.clone(), def.defaults.clone());
+        Some(OpSchema { operands, attrs, commutative: def.commutative, has_effects: def.has_effects })
+    }
+
+    fn define(&self, cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
+        let mut results = (self.checked(cx)?.meaning)(cx)?;
+        // Optional results come last.
+        let wanted = cx.declared().len().max(cx.node.outputs.len()).max(1);
+        if results.len() < wanted {
+            unsupported!("{} with {wanted} results", cx.node.op);
+        }
+        results.truncate(wanted);
+        Ok(results)
+    }
+
+    fn estimate(&self, cx: &Lowering<'_>) -> Option<Vec<Dim>> {
+        self.checked(cx).ok()?.estimate?(cx)
+    }
+
+    fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling> {
+        let request = Request { op, operands, results };
+        if !request.fits_the_format() {
+            return Vec::new();
+        }
+        self.defs.values().filter_map(|def| Some(def.spelling.as_ref()?(&request)?.named(def.name))).collect()
+    }
+
+    /// Ops have no versions of their own: the model's opset chooses them.
+    fn required_version(&self, _: &Graph, _: &Node) -> u32 {
+        1
+    }
+
+    fn first_release(&self, _: &str, _: u32) -> Option<[u32; 3]> {
+        None
+    }
+}

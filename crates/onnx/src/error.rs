@@ -1,0 +1,16 @@
+/// Why a model cannot be read or written.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the ONNX model is damaged: {0}")]
+    Damaged(String),
+    #[error("external data `{location}`: {reason}")]
+    External { location: String, reason: String },
+    #[error("unsupported: {0}")]
+    Unsupported(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub fn damaged<T>(message: impl Into<String>) -> Result<T> {
+    Err(Error::Damaged(message.into()))
+}

@@ -1,0 +1,22 @@
+//! Tells whether a module is still as it was read.
+//!
+//! The writer keeps some things only then: the places of `Constant` nodes, stale declarations, and names that are
+//! unique only because of the order of the nodes.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use inseam_ir::Module;
+
+pub fn of(module: &Module) -> i64 {
+    let mut hasher = DefaultHasher::new();
+    for (_, graph) in module.graphs() {
+        (graph.inputs(), graph.outputs()).hash(&mut hasher);
+        for (id, node) in graph.nodes() {
+            (id, &node.op, &node.inputs, &node.outputs, &node.regions).hash(&mut hasher);
+        }
+        for (id, value) in graph.values() {
+            (id, &value.name, &value.ty, value.constant().map(|constant| constant.bytes.as_ptr())).hash(&mut hasher);
+        }
+    }
+    hasher.finish() as i64
+}

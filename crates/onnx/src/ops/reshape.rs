@@ -1,0 +1,169 @@
+//! Ops that read or change a shape, or rearrange whole tensors.
+
+use inseam_ops::broadcast_dims;
+
+use super::prelude::*;
+
+pub fn ops(opset: i64) -> Vec<OpDef> {
+    let with_axes = |name, least| {
+        op(name, 1, if opset >= 13 { least..=2 } else { 1..=1 }).when(opset < 13, |def| def.lists(&["axes"]))
+    };
+    let blocks = |name, to_depth| {
+        op(name, 1, 1..=1).attr("blocksize", UNSET).attr("mode", "DCR").means(move |cx| move_blocks(cx, to_depth))
+    };
+    vec![
+        op("Shape", 1, 1..=1)
+            .when(opset >= 15, |def| def.attr("start", 0).attr("end", UNSET))
+            .gives(&[Always(I64)])
+            .means(shape),
+        op("Size", 1, 1..=1).gives(&[Always(I64)]).means(|cx| {
+            let count = Dim::product(cx.operand_type(0)?.dims());
+            lengths(cx, &[count]).and_then(|list| cx.squeeze(list, 0))
+        }),
+        op("Reshape", 5, 2..=2)
+            .when(opset >= 14, |def| def.attr("allowzero", 0))
+            .means(reshape)
+            .estimates(|cx| rank_listed(cx, 1))
+            .spells(spell_reshape),
+        op("Flatten", 1, 1..=1).attr("axis", 1).means(|cx| {
+            let x = cx.operand(0)?;
+            let axis = if cx.int("axis") == cx.rank(x) as i64 { cx.rank(x) } else { cx.axis(x)? };
+            flatten(cx, x, axis)
+        }),
+        with_axes("Squeeze", 1).means(squeeze),
+        with_axes("Unsqueeze", 2).means(|cx| {
+            let (x, axes) = (cx.operand(0)?, cx.list("axes", 1)?);
+            let (mut dims, sorted) = (cx.dims(x), sorted_axes(&axes, cx.rank(x) + axes.len())?);
+            require!(sorted.len() == axes.len(), "the axes {axes:?} repeat");
+            sorted.into_iter().for_each(|axis| dims.insert(axis, Dim::Fixed(1)));
+            cx.reshape(x, dims)
+        }),
+        op("Transpose", 1, 1..=1).lists(&["perm"]).means(transpose).spells(|r| {
+            let Op::Transpose(permutation) = r.op else { return None };
+            Some(r.as_given().with("perm", signed(permutation)))
+        }),
+        op("Concat", 4, 1..=MANY)
+            .attr("axis", UNSET)
+            .means(|cx| cx.operands().and_then(|parts| cx.concat(&parts, cx.axis(parts[0])?)))
+            .spells(
+                |r| if let Op::Concat { axis } = *r.op { Some(r.as_given().with("axis", axis as i64)) } else { None },
+            ),
+        op("Expand", 8, 2..=2)
+            .means(|cx| {
+                let x = cx.operand(0)?;
+                cx.broadcast(x, broadcast_dims(cx.ty(x).dims(), &cx.operand_partial_dims(1)?)?)
+            })
+            .estimates(|cx| broadcast_dims(&same_shape(cx)?, &rank_listed(cx, 1)?).ok())
+            .spells(|r| if let Op::Broadcast(dims) = r.op { r.as_given().lengths(dims) } else { None }),
+        op("Tile", 6, 2..=2)
+            .means(|cx| {
+                let (x, repeats) = (cx.operand(0)?, cx.list("", 1)?);
+                let repeats = repeats.into_iter().map(|count| Ok(generated(count)? as usize)).collect::<Result<_>>()?;
+                cx.emit(Op::Tile(repeats), &[x])
+            })
+            .estimates(same_rank)
+            .spells(|r| {
+                let Op::Tile(repeats) = r.op else { return None };
+                (r.x().dtype() != F16).then(|| r.as_given().list(signed(repeats)))
+            }),
+        blocks("SpaceToDepth", true),
+        blocks("DepthToSpace", false),
+    ]
+}
+
+/// Lengths as a list of int64.
+pub fn lengths(cx: &mut Lowering<'_>, dims: &[Dim]) -> Result<Val> {
+    match dims.iter().map(Dim::fixed).collect::<Option<Vec<_>>>() {
+        Some(values) => Ok(cx.int_list(&values)),
+        None => cx.emit_as(Op::Dims(dims.to_vec()), &[], I64),
+    }
+}
+
+fn shape(cx: &mut Lowering<'_>) -> Result<Val> {
+    let dims = cx.operand_type(0)?.dims();
+    let rank = dims.len() as i64;
+    let bound = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
+    let end = cx.node.attrs.int("end").filter(|&end| end != UNSET).unwrap_or(rank);
+    lengths(cx, dims.get(bound(cx.int("start"))..bound(end)).unwrap_or_default())
+}
+
+pub fn flatten(cx: &mut Lowering<'_>, x: Val, axis: usize) -> Result<Val> {
+    let dims = cx.dims(x);
+    cx.reshape(x, [Dim::product(&dims[..axis]), Dim::product(&dims[axis..])])
+}
+
+fn reshape(cx: &mut Lowering<'_>) -> Result<Val> {
+    let is_scalar = cx.operand_type(1)?.element_count() == Some(0);
+    let mut dims = if is_scalar { Vec::new() } else { cx.operand_partial_dims(1)? };
+    let x = cx.operand(0)?;
+    for (axis, dim) in dims.iter_mut().enumerate().filter(|(_, dim)| dim.is(0) && !cx.flag("allowzero")) {
+        require!(axis < cx.rank(x), "the shape copies axis {axis}, which {} does not have", cx.ty(x));
+        *dim = cx.ty(x).dims()[axis].clone();
+    }
+    if let Some(open) = dims.iter().position(|dim| dim.is(-1)) {
+        dims[open] = Dim::Fixed(1);
+        dims[open] = divided(&Dim::product(cx.ty(x).dims()), Dim::product(&dims))?;
+    }
+    cx.reshape(x, dims)
+}
+
+/// A dynamic length can be copied from the same axis of the operand, and one more can be left open.
+fn spell_reshape(r: &Request<'_>) -> Option<super::spelling::Form> {
+    let Op::Reshape(dims) = r.op else { return None };
+    let entry = |(axis, dim): (usize, &Dim)| match dim.fixed() {
+        _ if dim.fixed().is_none_or(|length| length <= 0)
+            && r.x().dims().get(axis).is_some_and(|own| own.provably_equals(dim)) =>
+        {
+            Some(0)
+        }
+        Some(0) => None,
+        length => length.or(Some(-1)),
+    };
+    let entries: Vec<i64> = dims.iter().enumerate().map(entry).collect::<Option<_>>()?;
+    let open = entries.iter().filter(|&&entry| entry == -1).count();
+    (open <= usize::from(!dims.contains(&Dim::Fixed(0)))).then(|| r.as_given().list(entries))
+}
+
+fn squeeze(cx: &mut Lowering<'_>) -> Result<Val> {
+    let (x, axes) = (cx.operand(0)?, cx.list("axes", 1)?);
+    let dims = cx.dims(x);
+    if axes.is_empty() {
+        let shape = cx.shape(x)?;
+        return cx.reshape(x, shape.into_iter().filter(|&length| length != 1));
+    }
+    let axes = sorted_axes(&axes, dims.len())?;
+    require!(axes.iter().all(|&axis| dims[axis].may_equal(&Dim::Fixed(1))), "cannot squeeze {axes:?} of {}", cx.ty(x));
+    cx.reshape(x, (0..dims.len()).filter(|axis| !axes.contains(axis)).map(|axis| dims[axis].clone()))
+}
+
+fn transpose(cx: &mut Lowering<'_>) -> Result<Val> {
+    let x = cx.operand(0)?;
+    let permutation = match cx.ints("perm") {
+        [] => (0..cx.rank(x)).rev().collect(),
+        given => given.iter().map(|&axis| normalize_axis(axis, cx.rank(x))).collect::<Result<Vec<_>>>()?,
+    };
+    cx.transpose(x, &permutation)
+}
+
+fn move_blocks(cx: &mut Lowering<'_>, to_depth: bool) -> Result<Val> {
+    let (x, block) = (cx.operand(0)?, Dim::Fixed(cx.count("blocksize")?));
+    let ([n, c, h, w], area) = (cx.dims_of(x)?, block.clone() * block.clone());
+    let (c, h, w) = match to_depth {
+        true => (c, divided(&h, block.clone())?, divided(&w, block.clone())?),
+        false => (divided(&c, area.clone())?, h, w),
+    };
+    // The axes of the deep side, among those of the wide one.
+    let order = match cx.word("mode") {
+        "DCR" => [0, 3, 5, 1, 2, 4],
+        "CRD" => [0, 1, 3, 5, 2, 4],
+        other => unsupported!("the mode `{other}`"),
+    };
+    let wide = [&n, &c, &h, &block, &w, &block].map(Dim::clone);
+    if to_depth {
+        let moved = cx.reshape(x, wide).and_then(|x| cx.transpose(x, &order))?;
+        return cx.reshape(moved, [n, c * area, h, w]);
+    }
+    let back: Vec<usize> = (0..6).filter_map(|axis| order.iter().position(|&own| own == axis)).collect();
+    let moved = cx.reshape(x, order.map(|axis| wide[axis].clone())).and_then(|x| cx.transpose(x, &back))?;
+    cx.reshape(moved, [n, c, h * block.clone(), w * block])
+}

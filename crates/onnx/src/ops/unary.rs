@@ -1,0 +1,243 @@
+//! Functions of one element.
+
+use inseam_ir::DType::{I8, U8};
+
+use super::prelude::*;
+use super::routine::on_floats;
+use crate::types::code_of;
+
+const RELU: Unary = Unary::Clamp { low: 0.0, high: f32::INFINITY };
+
+pub fn ops(opset: i64) -> Vec<OpDef> {
+    [core_functions(), other_functions(), activations(opset), gated(), conversions(opset)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn core_functions() -> Vec<OpDef> {
+    use Unary::*;
+    #[rustfmt::skip]
+    let table = [
+        ("Abs", 1, Abs), ("Neg", 1, Neg), ("Sign", 9, Sign), ("Ceil", 1, Ceil), ("Floor", 1, Floor),
+        ("Round", 11, Round), ("Sqrt", 1, Sqrt), ("Exp", 1, Exp), ("Log", 1, Log), ("Sin", 7, Sin), ("Cos", 7, Cos),
+        ("Tanh", 1, Tanh), ("Erf", 9, Erf), ("Sigmoid", 1, Logistic), ("HardSwish", 14, HardSwish), ("Relu", 1, RELU),
+    ];
+    let def = |name, since, unary, dtypes: &'static [DType]| {
+        op(name, since, 1..=1)
+            .means(move |cx| cx.operand(0).and_then(|x| cx.unary(unary, x)))
+            .spells(move |r| r.direct(&Op::Unary(unary), dtypes))
+    };
+    let others =
+        [def("Not", 1, Not, &[Bool]), def("BitwiseNot", 18, Not, &[I32, I64]), def("com.microsoft.Gelu", 1, Gelu, &[])];
+    table.into_iter().map(|(name, since, unary)| def(name, since, unary, &[F32, F16])).chain(others).collect()
+}
+
+fn softplus(x: f64) -> f64 {
+    x.max(0.0) + libm::log1p(libm::exp(-x.abs()))
+}
+
+fn other_functions() -> Vec<OpDef> {
+    type Function = fn(f64) -> f64;
+    #[rustfmt::skip]
+    let table: [(&str, i64, Function); _] = [
+        ("Tan", 7, libm::tan), ("Asin", 7, libm::asin), ("Acos", 7, libm::acos), ("Atan", 7, libm::atan),
+        ("Sinh", 9, libm::sinh), ("Cosh", 9, libm::cosh), ("Asinh", 9, libm::asinh), ("Acosh", 9, libm::acosh),
+        ("Atanh", 9, libm::atanh), ("Log1p", 29, libm::log1p), ("Expm1", 29, libm::expm1), ("Softplus", 1, softplus),
+        ("Mish", 18, |x| x * libm::tanh(softplus(x))),
+    ];
+    let def = |(name, since, f): (&'static str, i64, Function)| {
+        function(name, since, move |cx, x| on_floats(cx, name, x, move |all| all.iter_mut().for_each(|x| *x = f(*x))))
+    };
+    table.into_iter().map(def).collect()
+}
+
+/// An op that takes several steps, between which it does not round to 16 bits.
+fn function(
+    name: &'static str,
+    since: i64,
+    steps: impl Fn(&mut Lowering<'_>, Val) -> Result<Val> + Send + Sync + 'static,
+) -> OpDef {
+    op(name, since, 1..=1).means(move |cx| cx.wide(0).and_then(|x| steps(cx, x)).and_then(|y| cx.narrow(y)))
+}
+
+fn with_alpha(name: &'static str, default: f32, unary: fn(f32) -> Unary) -> OpDef {
+    function(name, 1, move |cx, x| {
+        let alpha = cx.float("alpha") as f32;
+        cx.unary(unary(alpha), x)
+    })
+    .attr("alpha", default)
+    .spells(move |r| {
+        let Op::Unary(Unary::LeakyRelu { alpha } | Unary::Elu { alpha }) = *r.op else { return None };
+        Some(r.direct(&Op::Unary(unary(alpha)), &[F32, F16])?.with("alpha", alpha))
+    })
+}
+
+fn activations(opset: i64) -> Vec<OpDef> {
+    vec![
+        with_alpha("LeakyRelu", 0.01, |alpha| Unary::LeakyRelu { alpha }),
+        with_alpha("Elu", 1.0, |alpha| Unary::Elu { alpha }),
+        function("Reciprocal", 1, |cx, x| cx.scalar_like(x, 1.0).and_then(|one| cx.div(one, x))),
+        function("Softsign", 1, |cx, x| {
+            let size = cx.unary(Unary::Abs, x)?;
+            cx.add(size, 1.0).and_then(|divisor| cx.div(x, divisor))
+        }),
+        function("Selu", 6, |cx, x| {
+            let alpha = cx.float("alpha") as f32;
+            cx.unary(Unary::Elu { alpha }, x).and_then(|y| cx.mul(y, cx.float("gamma")))
+        })
+        .attr("alpha", 1.673_263_2f32)
+        .attr("gamma", 1.050_701f32),
+        function("Celu", 12, |cx, x| {
+            let scaled = cx.div(x, cx.float("alpha"))?;
+            let curve = cx.unary(Unary::Exp, scaled).and_then(|y| cx.sub(y, 1.0))?;
+            let curve = cx.mul(curve, cx.float("alpha"))?;
+            cx.apply(Binary::Greater, x, 0.0).and_then(|is_positive| cx.select(is_positive, x, curve))
+        })
+        .attr("alpha", 1.0),
+        function("HardSigmoid", 1, |cx, x| {
+            let line = cx.mul(x, cx.float("alpha")).and_then(|y| cx.add(y, cx.float("beta")))?;
+            cx.unary(Unary::Clamp { low: 0.0, high: 1.0 }, line)
+        })
+        .attr("alpha", 0.2f32)
+        .attr("beta", 0.5),
+        function("ThresholdedRelu", 10, |cx, x| {
+            cx.apply(Binary::Greater, x, cx.float("alpha")).and_then(|passes| cx.select(passes, x, 0.0))
+        })
+        .attr("alpha", 1.0),
+        function("Shrink", 9, shrink).attr("lambd", 0.5).attr("bias", 0.0),
+        function("Swish", 24, swish).attr("alpha", 1.0),
+        function("com.microsoft.QuickGelu", 1, swish).attr("alpha", 1.702f32),
+        function("Gelu", 20, gelu).attr("approximate", "none").spells(|r| {
+            let tanh = || Some(r.direct(&Op::Unary(Unary::GeluTanh), &[F32])?.with("approximate", "tanh"));
+            r.direct(&Op::Unary(Unary::Gelu), &[F32]).or_else(tanh)
+        }),
+        op("Clip", 6, 1..=3)
+            .when(opset < 11, |def| def.attr("min", f32::MIN).attr("max", f32::MAX))
+            .means(clip)
+            .spells(move |r| {
+                let Op::Unary(clamp @ Unary::Clamp { low, high }) = *r.op else { return None };
+                let given = r.direct(r.op, &[F32]).filter(|_| clamp != RELU)?;
+                let bound = |value: f32| Tensor::from_floats(F32, Vec::new(), &[value.into()]);
+                Some(match opset {
+                    11.. => given.constant(bound(low)).constant(bound(high)),
+                    _ => given.with("min", low).with("max", high),
+                })
+            }),
+    ]
+}
+
+fn gated() -> Vec<OpDef> {
+    let gate = |name, since, activation: fn(&mut Lowering<'_>, Val) -> Result<Val>| {
+        op(name, since, 2..=2).means(move |cx| {
+            let (gate, x) = (cx.wide(0)?, cx.wide(1)?);
+            activation(cx, gate).and_then(|gate| cx.mul(gate, x)).and_then(|y| cx.narrow(y))
+        })
+    };
+    let biased = |name, operands, unary| {
+        op(name, 1, operands).means(move |cx| {
+            let x = cx.wide(0).and_then(|x| cx.add_optional(x, 1))?;
+            cx.unary(unary, x).and_then(|y| cx.narrow(y))
+        })
+    };
+    vec![
+        gate("SwiGLU", 28, swish).attr("alpha", 1.0),
+        gate("GeGLU", 29, gelu).attr("approximate", "none"),
+        biased("com.microsoft.BiasGelu", 2..=2, Unary::Gelu),
+        biased("com.microsoft.FastGelu", 1..=2, Unary::GeluTanh),
+    ]
+}
+
+fn swish(cx: &mut Lowering<'_>, x: Val) -> Result<Val> {
+    let scaled = cx.mul(x, cx.float("alpha"))?;
+    cx.unary(Unary::Logistic, scaled).and_then(|gate| cx.mul(x, gate))
+}
+
+fn gelu(cx: &mut Lowering<'_>, x: Val) -> Result<Val> {
+    match cx.word("approximate") {
+        "none" => cx.unary(Unary::Gelu, x),
+        "tanh" => cx.unary(Unary::GeluTanh, x),
+        other => unsupported!("the approximation `{other}`"),
+    }
+}
+
+fn shrink(cx: &mut Lowering<'_>, x: Val) -> Result<Val> {
+    let (limit, bias) = (cx.float("lambd"), cx.float("bias"));
+    if !cx.dtype(x).is_float() {
+        unsupported!("Shrink on integers");
+    }
+    let (is_above, lowered) = (cx.apply(Binary::Greater, x, limit)?, cx.sub(x, bias)?);
+    let (is_below, raised) = (cx.apply(Binary::Less, x, -limit)?, cx.add(x, bias)?);
+    cx.select(is_above, lowered, 0.0).and_then(|rest| cx.select(is_below, raised, rest))
+}
+
+fn clip(cx: &mut Lowering<'_>) -> Result<Val> {
+    let mut x = cx.operand(0)?;
+    let bound = |position, name, open: f64| match cx.node.attrs.float(name) {
+        None if cx.has(position) => cx.operand_number(position).ok().filter(|_| cx.dtype(x) == F32),
+        given => given.or(Some(open)),
+    };
+    if let Some((low, high)) = bound(1, "min", f64::NEG_INFINITY).zip(bound(2, "max", f64::INFINITY))
+        && low <= high
+    {
+        return cx.unary(Unary::Clamp { low: low as f32, high: high as f32 }, x);
+    }
+    for (position, name, binary) in [(1, "min", Binary::Max), (2, "max", Binary::Min)] {
+        if let Some(bound) = cx.optional(position)? {
+            x = cx.reshape(bound, [0; 0]).and_then(|bound| cx.apply(binary, x, bound))?;
+        } else if let Some(bound) = cx.node.attrs.float(name) {
+            x = cx.apply(binary, x, bound)?;
+        }
+    }
+    Ok(x)
+}
+
+/// A float that does not fit has no defined result. For the narrowest types it is zero, as in the reference.
+fn cast(cx: &mut Lowering<'_>, dtype: DType) -> Result<Val> {
+    let mut x = cx.operand(0)?;
+    if let Some((low, high)) = dtype.bounds().filter(|_| dtype.bits() < 8 && cx.dtype(x).is_float()) {
+        for (side, bound) in [(Binary::Greater, low - 1), (Binary::Less, high + 1)] {
+            x = cx.apply(side, x, bound as f64).and_then(|fits| cx.select(fits, x, 0.0))?;
+        }
+    }
+    cx.cast(x, dtype)
+}
+
+fn conversions(opset: i64) -> Vec<OpDef> {
+    // These bear only on 8-bit floats.
+    let modes = |def: OpDef| def.attr("saturate", 1).attr("round_mode", "up");
+    vec![
+        op("Cast", 6, 1..=1)
+            .attr("to", UNSET)
+            .when(opset >= 19, modes)
+            .gives(&[Named("to")])
+            .means(|cx| cast(cx, cx.named_dtype("to", DType::Unknown)?))
+            .spells(|r| {
+                // Widening bytes is the first step of DequantizeLinear, which is never to be taken apart.
+                let (from, to) = (r.operands.first()?.ty.dtype(), r.results.first()?.dtype());
+                let is_plain = *r.op == Op::Cast && !(matches!(from, I8 | U8) && to.is_float());
+                Some(r.as_given().with("to", code_of(to).filter(|_| is_plain)?))
+            }),
+        modes(op("CastLike", 15, 2..=2)).gives(&[Like(1)]).means(|cx| cast(cx, cx.operand_element(1)?.dtype)),
+        op("BitCast", 26, 1..=1).attr("to", UNSET).gives(&[Named("to")]).means(|cx| {
+            let (x, dtype) = (cx.operand(0)?, cx.named_dtype("to", DType::Unknown)?);
+            if dtype.bits() != cx.dtype(x).bits() || dtype.bits() < 8 || dtype == Bool {
+                unsupported!("reading {} as {dtype}", cx.dtype(x));
+            }
+            let dims = cx.dims(x);
+            cx.emit_as(Op::Bitcast(dims), &[x], dtype)
+        }),
+        op("IsNaN", 9, 1..=1)
+            .gives(&[Always(Bool)])
+            .means(|cx| cx.operand(0).and_then(|x| cx.apply(Binary::NotEqual, x, x))),
+        op("IsInf", 10, 1..=1).attr("detect_negative", 1).attr("detect_positive", 1).gives(&[Always(Bool)]).means(
+            |cx| {
+                let x = cx.operand(0)?;
+                let [below, above] = [("detect_negative", f64::NEG_INFINITY), ("detect_positive", f64::INFINITY)].map(
+                    |(name, infinity)| cx.apply(Binary::Equal, x, if cx.flag(name) { infinity } else { f64::NAN }),
+                );
+                cx.binary(Binary::Or, below?, above?)
+            },
+        ),
+    ]
+}
