@@ -9,7 +9,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from .runtime import Arrays, Runner
 
-CALLS = 3
+DYNAMIC_LENGTHS = (1, 9, 4)
+CALLS = len(DYNAMIC_LENGTHS)
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 RESOURCE = np.dtype(object)
 
@@ -33,18 +34,22 @@ class Quant:
 
 @dataclass(eq=False)
 class Tensor:
-    """`samples` holds its value in each test call."""
+    """`samples` holds its value in each test call. An axis whose length differs between them is dynamic."""
 
     samples: Arrays
     quant: Quant | None = None
     is_constant: bool = False
     is_state: bool = False
-    has_dynamic_batch: bool = False
     name: str = ""
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.samples[0].shape
+
+    @property
+    def signature(self) -> list[int]:
+        lengths = zip(*(sample.shape for sample in self.samples), strict=True)
+        return [each[0] if len(set(each)) == 1 else -1 for each in lengths]
 
     @property
     def rank(self) -> int:
@@ -103,7 +108,9 @@ class Graph:
     def input(
         self, shape: tuple[int, ...], dtype: Any = np.float32, low: float = -2, high: float = 2, **fields: Any
     ) -> Tensor:
-        self.inputs.append(Tensor([self.random(shape, dtype, low, high) for _ in range(CALLS)], **fields))
+        """A length of -1 is dynamic."""
+        shapes = [tuple(length if size == -1 else size for size in shape) for length in DYNAMIC_LENGTHS]
+        self.inputs.append(Tensor([self.random(each, dtype, low, high) for each in shapes], **fields))
         return self.inputs[-1]
 
     def weights(self, *shape: int) -> Tensor:
@@ -120,7 +127,6 @@ class Graph:
         results = self.declare(name, operands, [declared((), x.dtype, quant=x.quant) for x in like], **options)
         for result, samples in zip(results, self.ops[-1].evaluate(), strict=True):
             result.samples = samples
-            result.has_dynamic_batch = result.rank > 1 and any(x.has_dynamic_batch for x in self.ops[-1].reads())
         return results
 
     def op(self, name: str, *operands: Any, to: Any = None, quant: Quant | None = None, **options: Any) -> Tensor:
@@ -151,8 +157,8 @@ def tensor_table(tensor: Tensor, name: str, buffers: list[Any]) -> Any:
     kind = "RESOURCE" if tensor.dtype == RESOURCE else tensor.dtype.name.upper()
     made = table("Tensor", name=name, shape=list(tensor.shape), type=getattr(schema.TensorType, kind), hasRank=True)
     made.isVariable = tensor.is_state
-    if tensor.has_dynamic_batch:
-        made.shapeSignature = [-1, *tensor.shape[1:]]
+    if -1 in tensor.signature:
+        made.shapeSignature = tensor.signature
     if quant := tensor.quant:
         zeros = [quant.zero] * len(quant.scales)
         made.quantization = table(

@@ -119,7 +119,7 @@ def fused_lstm() -> Model:
 
 def dynamic_batch() -> Model:
     g = Graph()
-    features = convolution(g, g.input((1, 3, 3, 2), name="image", has_dynamic_batch=True), 4)
+    features = convolution(g, g.input((-1, 3, 3, 2), name="image"), 4)
     batch = g.op("STRIDED_SLICE", g.op("SHAPE", features, to=np.int32, outType=2), [0], [1], [1], shrinkAxisMask=1)
     flat = g.op("RESHAPE", features, g.op("PACK", batch, constant(36), valuesCount=2))
     return [g.returning(dense(g, flat, 5))]

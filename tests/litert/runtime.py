@@ -44,11 +44,12 @@ def op_names(model: bytes) -> list[str]:
     return [OP_NAMES[max(code.BuiltinCode(), code.DeprecatedBuiltinCode())] for code in codes]
 
 
-def interface(runner: Runner) -> dict[str, Any]:
+def interface(runner: Runner, with_shapes: bool = True) -> dict[str, Any]:
     """All that a caller relies on."""
 
     def ports(details: list[dict[str, Any]]) -> list[Any]:
-        return [(port["name"], port["dtype"], list(port["shape_signature"]), port["quantization"]) for port in details]
+        shapes = [port["shape_signature"].tolist() for port in details if with_shapes]
+        return [*((port["name"], port["dtype"], port["quantization"]) for port in details), shapes]
 
     signatures = runner.interpreter.get_signature_list()
     return {"inputs": ports(runner.inputs), "outputs": ports(runner.outputs), "signatures": signatures}

@@ -9,20 +9,32 @@ from . import models
 from .builder import CALLS, Graph, serialize
 from .runtime import Runner, assert_close, interface, op_names, with_xnnpack
 
+NO_SINE = """
+format = 1
+extends = "xnnpack"
+
+[[miscomputed]]
+ops = ["SIN", "COS"]
+reason = "it has no sine"
+"""
+
 
 def detour_through_the_cpu():
     g = Graph()
     features = models.convolution(g, g.input((1, 16, 16, 16)), 32)
-    lengths = g.input((1,), np.int32, 2, 16)
-    flipped = g.op("REVERSE_SEQUENCE", features, lengths, seqDim=1, batchDim=0)
-    return [g.returning(models.convolution(g, g.op("ADD", flipped, features), 16), features)]
+    waves = g.op("SIN", features)
+    return [g.returning(models.convolution(g, g.op("ADD", waves, features), 16), features)]
 
 
-@pytest.mark.parametrize("build", [detour_through_the_cpu, *models.STATEFUL])
-def test_parts_run_as_a_chain(desk, build):
+@pytest.mark.parametrize(
+    ("build", "target"),
+    [(detour_through_the_cpu, "no-sine.toml"), *((build, "litert-gpu") for build in models.STATEFUL)],
+)
+def test_parts_run_as_a_chain(desk, build, target):
     graphs, folder = build(), desk.folder / "parts"
     original = serialize(*graphs)
-    desk.run("split", original, "--target=litert-gpu", "-o", "parts")
+    (desk.folder / "no-sine.toml").write_text(NO_SINE)
+    desk.run("split", original, "--target", target, "-o", "parts")
     manifest = json.loads((folder / "manifest.json").read_text())
     assert len(manifest["parts"]) > 1 or build in models.STATEFUL
     whole, runners = Runner(original), [Runner((folder / part["file"]).read_bytes()) for part in manifest["parts"]]

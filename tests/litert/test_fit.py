@@ -5,9 +5,9 @@ import pytest
 
 from . import models
 from .builder import Graph, serialize
+from .differential import TARGETS
 from .runtime import Runner, assert_close, interface, op_names, with_xnnpack
 
-TARGETS = ["litert-gpu", "tflite-gpu", "xnnpack", "ethos-u55", "ethos-u85"]
 CURED = [
     (models.channel_shuffle, "litert-gpu"),
     (models.window_partition, "litert-gpu"),
@@ -30,14 +30,13 @@ def assert_same_results(original, result, calls):
 
 
 @pytest.mark.parametrize("command", ["simplify", *(f"fit --target={target}" for target in TARGETS)])
-@pytest.mark.parametrize("build", [*models.STATIC, models.dynamic_batch])
+@pytest.mark.parametrize("build", models.STATIC)
 def test_outputs_and_interface_stay(desk, build, command):
     graphs, (name, *flags) = build(), command.split()
     original = serialize(*graphs)
     result, _ = desk.rewrite(name, original, *flags, "--no-verify")
     assert_same_results(original, result, graphs[0].calls())
-    if build in models.STATIC or name == "simplify":
-        assert interface(Runner(result)) == interface(Runner(original))
+    assert interface(Runner(result)) == interface(Runner(original))
 
 
 @pytest.mark.parametrize(("build", "target"), CURED)
@@ -88,7 +87,8 @@ def test_a_dynamic_batch_stays_dynamic(desk, command):
     (graph,), (name, *flags) = models.dynamic_batch(), command.split()
     original = serialize(graph)
     result, _ = desk.rewrite(name, original, *flags)
-    assert_same_results(original, result, [[graph.random((batch, 3, 3, 2))] for batch in (1, 4, 2)])
+    assert_same_results(original, result, graph.calls())
+    assert interface(Runner(result)) == interface(Runner(original))
 
 
 @pytest.mark.parametrize("switch", [-1, 1])

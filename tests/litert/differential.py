@@ -1,0 +1,216 @@
+"""Checks what a command makes of a graph against LiteRT, and shrinks the graphs on which it fails."""
+
+import os
+import pickle
+import signal
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from .builder import Graph, Tensor, serialize
+from .frames import Frame, as_both_branches, as_it_is, as_loop_body
+from .generator import DYNAMIC_PERIOD, random_graph
+from .generator.draft import real_values
+from .runtime import Arrays, Runner, allowance, distance, interface, with_xnnpack
+from .tool import Desk, Failed
+
+T = TypeVar("T")
+
+TARGETS = ["litert-gpu", "tflite-gpu", "xnnpack", "ethos-u55", "ethos-u85"]
+COMMANDS = ["simplify", *(f"fit --target={name}" for name in TARGETS)]
+NOISE_TRIALS = 6
+HANG_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    detail: str
+
+
+def isolated(work: Callable[[], T]) -> T | Fault:
+    """Works in another process, since LiteRT aborts on some models."""
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            signal.alarm(HANG_SECONDS)
+            try:
+                outcome: object = work()
+            except Exception as error:
+                outcome = error
+            with open(writer, "wb") as pipe:
+                pickle.dump(outcome, pipe)
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        answer = pipe.read()
+    if status := os.waitpid(child, 0)[1]:
+        return Fault("crash", f"LiteRT ended with status {status}")
+    outcome = pickle.loads(answer)
+    if isinstance(outcome, RuntimeError | ValueError):
+        return Fault("refusal", str(outcome))
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome  # type: ignore[return-value]
+
+
+def outputs_of(runner: Runner, graph: Graph) -> list[Arrays]:
+    """The samples of each output. A model whose dynamic shapes were pinned takes only the first call."""
+    calls = graph.calls()[:1] if is_pinned(runner, graph) else graph.calls()
+    return [list(output) for output in zip(*map(runner, calls), strict=True)]
+
+
+def is_pinned(runner: Runner, graph: Graph) -> bool:
+    return any(-1 in x.signature for x in graph.inputs) and not any(-1 in x["shape_signature"] for x in runner.inputs)
+
+
+def gap(expected: Arrays, actual: Arrays) -> float:
+    return max(map(distance, expected, actual))
+
+
+def is_dependable(graph: Graph, frame: Frame) -> bool:
+    """Whether LiteRT gives for the whole graph what it gave op by op."""
+    outputs = outputs_of(Runner(serialize(*frame(graph))), graph)
+    return all(gap(tensor.samples, output) == 0 for tensor, output in zip(graph.outputs, outputs, strict=True))
+
+
+def jittered(samples: Arrays, tensor: Tensor, rng: np.random.Generator) -> Arrays:
+    signs = [rng.choice([-1, 1], x.shape if rng.random() < 0.5 else ()) for x in samples]
+    if tensor.quant:
+        limits = np.iinfo(tensor.dtype)
+        moved = [np.clip(x.astype(int) + sign, limits.min, limits.max) for x, sign in zip(samples, signs, strict=True)]
+    elif tensor.dtype == np.float32:
+        moved = [x + sign * allowance(x, 1e-6) for x, sign in zip(samples, signs, strict=True)]
+    else:
+        moved = samples
+    return [np.asarray(x, tensor.dtype) for x in moved]
+
+
+def noise(graph: Graph) -> list[float]:
+    """How far each output moves when every op rounds differently."""
+    rng, spreads = np.random.default_rng(0), [0.0] * len(graph.outputs)
+    for _ in range(NOISE_TRIALS):
+        values: dict[Tensor, Arrays] = {}
+        for op in graph.ops:
+            for result, samples in zip(op.results, op.evaluate(values), strict=True):
+                values[result] = jittered(samples, result, rng)
+        gaps = [gap(tensor.samples, values.get(tensor, tensor.samples)) for tensor in graph.outputs]
+        spreads = list(map(max, spreads, gaps))
+    return spreads
+
+
+def compare(graph: Graph, original: bytes, result: bytes, is_exact: bool) -> Fault | None:
+    runner = Runner(result)
+    with_shapes = not is_pinned(runner, graph)
+    if (has := interface(runner, with_shapes)) != (had := interface(Runner(original), with_shapes)):
+        return Fault("interface", f"{had} became {has}")
+    spreads: list[float] = []
+    for position, (tensor, actual) in enumerate(zip(graph.outputs, outputs_of(runner, graph), strict=True)):
+        difference, allowed = gap(tensor.samples, actual), 0 if is_exact else max(map(allowance, tensor.samples))
+        if difference > allowed and not is_exact:
+            spreads = spreads or noise(graph)
+            allowed += 2 * spreads[position]
+        if difference > allowed:
+            return Fault("wrong", f"output {position} differs by {difference:.4g}, where {allowed:.4g} is allowed")
+    return None
+
+
+def delegation_fault(graph: Graph, model: bytes) -> Fault | None:
+    outcome = isolated(lambda: outputs_of(with_xnnpack(model), graph))
+    return Fault("xnnpack", outcome.detail) if isinstance(outcome, Fault) else None
+
+
+def ranges(graph: Graph) -> list[str]:
+    """Flags that state the range of each integer input."""
+    integers = [(at, real_values(x)) for at, x in enumerate(graph.inputs) if x.dtype in (np.int32, np.int64)]
+    return [f"--range=t{at}={values.min():.0f}:{values.max():.0f}" for at, values in integers]
+
+
+def commands_for(seed: int) -> list[str]:
+    """Each command unverified, one of them exact, and one verified."""
+    exact, verified = (COMMANDS[(seed // period) % len(COMMANDS)] for period in (1, len(COMMANDS)))
+    return [*(f"{command} --no-verify" for command in COMMANDS), f"{exact} --no-verify --exact", verified]
+
+
+@dataclass
+class Case:
+    """A graph under test. `states_ranges` tells the commands what its integer inputs hold."""
+
+    desk: Desk
+    graph: Graph
+    frame: Frame = as_it_is
+    states_ranges: bool = False
+    slow_seconds: float = np.inf
+
+    def __post_init__(self) -> None:
+        self.original = serialize(*self.frame(self.graph))
+        self.passed: set[tuple[bytes, bool]] = set()
+
+    @staticmethod
+    def of_seed(desk: Desk, seed: int, slow_seconds: float = np.inf) -> "Case | None":
+        """`None` if LiteRT itself fails on the graph."""
+        is_static = seed % DYNAMIC_PERIOD != 0
+        frame = {1: as_both_branches, 2: as_loop_body}.get(seed % 11 * is_static, as_it_is)
+        graph = isolated(lambda: graph if is_dependable(graph := random_graph(seed), frame) else None)
+        return Case(desk, graph, frame, seed % 2 == 0, slow_seconds) if isinstance(graph, Graph) else None
+
+    def arguments(self, command: str) -> list[str]:
+        return command.split() + (ranges(self.graph) if self.states_ranges else [])
+
+    def check(self, command: str) -> Fault | None:
+        (name, *flags), start = self.arguments(command), time.monotonic()
+        try:
+            result, report = self.desk.rewrite(name, self.original, *flags)
+        except Failed as failure:
+            return Fault("error", str(failure))
+        if (seconds := time.monotonic() - start) > self.slow_seconds:
+            return Fault("slow", f"{seconds:.1f} seconds")
+        if dropped := [each for each in report["dropped"] if "amplifies" not in each["reason"]]:
+            return Fault("dropped", "{name} at {location}: {reason}".format(**dropped[0]))
+        fault = self.judge(result, "--exact" in flags)
+        return fault and replace(fault, detail=f"{fault.detail}; after {[each['name'] for each in report['rewrites']]}")
+
+    def judge(self, result: bytes, is_exact: bool) -> Fault | None:
+        if (result, is_exact) in self.passed:
+            return None
+        if fault := isolated(lambda: compare(self.graph, self.original, result, is_exact)):
+            return fault
+        if (fault := delegation_fault(self.graph, result)) and not delegation_fault(self.graph, self.original):
+            return fault
+        self.passed.add((result, is_exact))
+        return None
+
+    def shrunk(self, command: str, kind: str) -> "Case":
+        """A case with as few ops and outputs as still show this kind of fault."""
+        for graph in smaller_graphs(self.graph):
+            if not graph.inputs or isolated(partial(is_dependable, graph, self.frame)) is not True:
+                continue
+            case = replace(self, graph=graph)
+            if (fault := case.check(command)) and fault.kind == kind:
+                return case.shrunk(command, kind)
+        return self
+
+
+def part(graph: Graph, outputs: list[Tensor], without: int | None = None) -> Graph:
+    """What `outputs` need, with inputs in place of the results of the op at `without`."""
+    needed, ops = set(outputs), []
+    for position, op in reversed(list(enumerate(graph.ops))):
+        if position != without and needed.intersection(op.results):
+            ops.append(op)
+            needed.update(op.reads())
+    made = {result for op in ops for result in op.results}
+    return Graph([x for x in graph.tensors() if x in needed - made and not x.is_constant], ops[::-1], outputs)
+
+
+def smaller_graphs(graph: Graph) -> Iterator[Graph]:
+    ends = [part(graph, op.results) for op in graph.ops]
+    yield from (end for end in ends if len(end.ops) < len(graph.ops))
+    yield from (part(graph, graph.outputs, without=position) for position in reversed(range(len(graph.ops))))
+    if len(graph.outputs) > 1:
+        yield from (part(graph, [x for x in graph.outputs if x is not output]) for output in graph.outputs)

@@ -1,0 +1,36 @@
+"""Ways to make a model of a graph. Each has the graph's inputs and gives its outputs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .builder import Graph, constant, declared
+
+Frame = Callable[[Graph], list[Graph]]
+
+
+def as_it_is(graph: Graph) -> list[Graph]:
+    return [graph]
+
+
+def as_both_branches(graph: Graph) -> list[Graph]:
+    main, first = Graph(graph.inputs), graph.inputs[0]
+    corner = main.op("SLICE", main.op("RESHAPE", first, [-1]), [0], [1])
+    switch = main.op("EQUAL", corner, constant(corner.samples[0], quant=corner.quant), to=np.bool_)
+    results = main.declare(
+        "IF", [switch, *graph.inputs], list(map(replace, graph.outputs)), thenSubgraphIndex=1, elseSubgraphIndex=2
+    )
+    return [main.returning(*results), graph, graph]
+
+
+def as_loop_body(graph: Graph) -> list[Graph]:
+    count, results = declared((), np.int32), list(map(replace, graph.outputs))
+    state = [count, *graph.inputs, *results]
+    main, condition, body = Graph(graph.inputs), Graph(state), Graph(state, list(graph.ops))
+    condition.returning(condition.op("LESS", count, 2, to=np.bool_))
+    body.returning(body.op("ADD", count, 1), *graph.inputs, *graph.outputs)
+    zeros = [constant(np.zeros_like(x.samples[0]), quant=x.quant) for x in results]
+    finals = [*map(replace, state[: -len(results)]), *results]
+    main.declare("WHILE", [0, *graph.inputs, *zeros], finals, condSubgraphIndex=1, bodySubgraphIndex=2)
+    return [main.returning(*results), condition, body]

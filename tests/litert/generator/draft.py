@@ -1,0 +1,147 @@
+"""A random graph in the making, and the choices that all kinds of ops share."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..builder import Graph, Quant, Tensor, constant, declared
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+
+MAX_ELEMENTS = 4000
+TYPES = {"f": np.float32, "i": np.int32, "l": np.int64, "b": np.bool_, "q": np.int8, "u": np.uint8}
+
+
+class Unsuitable(Exception):
+    """The op cannot follow this tensor."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Unsuitable
+
+
+Step = Callable[["Draft", Tensor], Tensor]
+STEPS: list[Step] = []
+
+
+def step(kinds: str = "filbqu", weight: int = 1, ranks: Sequence[int] = range(7)) -> Callable[[Step], Step]:
+    """Registers a way to extend a graph from a tensor whose type has one of these letters in `TYPES`."""
+
+    def register(extend: Step) -> Step:
+        @functools.wraps(extend)
+        def checked(d: "Draft", x: Tensor) -> Tensor:
+            require(kind(x) in kinds and x.rank in ranks)
+            return extend(d, x)
+
+        STEPS.extend([checked] * weight)
+        return checked
+
+    return register
+
+
+def kind(x: Tensor) -> str:
+    return next(letter for letter, dtype in TYPES.items() if x.dtype == dtype)
+
+
+def real_values(x: Tensor) -> np.ndarray:
+    values = np.concatenate(x.samples, axis=None, dtype=np.float64)
+    return (values - x.quant.zero) * x.quant.scales[0] if x.quant else values
+
+
+class Draft(Random):
+    def __init__(self, seed: int):
+        super().__init__(seed)
+        self.graph = Graph(rng=np.random.default_rng(seed))
+
+    def chance(self, probability: float) -> bool:
+        return self.random() < probability
+
+    def one_of(self, *options: T) -> T:
+        return self.choice(options)
+
+    def shape(self, rank: int) -> Shape:
+        sizes = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 8) if rank < 5 else (1, 2, 2, 3, 4)
+        return tuple(1 if rank > 2 and axis == 0 and self.chance(0.5) else self.choice(sizes) for axis in range(rank))
+
+    def axis(self, rank: int) -> int:
+        return self.randrange(-rank, rank)
+
+    def activation(self) -> int:
+        return self.one_of(0, 0, 0, 0, 1, 2, 3)
+
+    def indices(self, values: Any, wide: float = 0.15) -> Tensor:
+        return constant(values, np.int64 if self.chance(wide) else np.int32)
+
+    def quant(self, dtype: Any, span: float | None = None) -> Quant:
+        least = int(np.iinfo(dtype).min)
+        scale = (span or self.one_of(1, 2, 4, 8, 16)) / 256 * self.one_of(1, self.uniform(0.7, 1.6), self.uniform(1, 3))
+        return Quant((float(np.float32(scale)),), least + self.one_of(0, 128, 128, *self.sample(range(60, 200), 4)))
+
+    def limits(self, like: Tensor) -> tuple[float, float]:
+        if like.quant:
+            return np.iinfo(like.dtype).min, np.iinfo(like.dtype).max
+        if kind(like) == "f":
+            return self.one_of((-2, 2), (-2, 2), (-8, 8), (0.1, 3))
+        return self.one_of((-9, 9), (0, 5), (1, 9), (-300, 300), (-(2**25), 2**25))
+
+    def input(self, shape: Shape, like: Tensor) -> Tensor:
+        x = self.graph.input(shape, like.dtype, *self.limits(like), quant=like.quant)
+        if kind(x) == "f":  # One call has ties, zeros and halves.
+            x.samples[-1] = np.asarray(np.ceil(x.samples[-1] * 2) / 2)
+        return x
+
+    def constant(self, shape: Shape, like: Tensor) -> Tensor:
+        if self.chance(0.3):
+            return self.filled(self.one_of(0, 0, 1, 1, -1, 2, 3, 6, 0.5, -0.5), like, shape)
+        return constant(self.graph.random(shape, like.dtype, *self.limits(like)), quant=like.quant)
+
+    def filled(self, value: float, like: Tensor, shape: Shape = ()) -> Tensor:
+        if like.quant:
+            value = np.clip(round(value / like.quant.scales[0]) + like.quant.zero, *self.limits(like))
+        return constant(np.full(shape, value).astype(like.dtype), quant=like.quant)
+
+    def partner(self, shape: Shape, like: Tensor, rescaled: bool = False) -> Tensor:
+        """A further operand: a tensor that the graph has already, a constant or an input."""
+        known = [x for x in self.graph.tensors() if (x.shape, x.dtype) == (shape, like.dtype)]
+        known = [x for x in known if x.quant == like.quant or (rescaled and x.quant and len(x.quant.scales) == 1)]
+        if known and self.chance(0.5):
+            return self.choice(known)
+        if rescaled and like.quant and self.chance(0.7):
+            like = declared((), like.dtype, quant=self.quant(like.dtype))
+        return self.constant(shape, like) if self.chance(0.6) else self.input(shape, like)
+
+    def broadcastable(self, shape: Shape) -> Shape:
+        """A shape that broadcasts with this one."""
+        if self.chance(0.4):
+            return shape
+        if self.chance(0.4):
+            return shape[self.one_of(-1, len(shape)) :]
+        other = tuple(self.one_of(1, size, size if size > 1 else 3) for size in shape)
+        return other[self.randint(0, len(shape)) :] if self.chance(0.8) else (self.one_of(1, 2), *other)
+
+    def factors(self, count: int, rank: int) -> list[int]:
+        """A shape with this many elements."""
+        require(rank or count == 1)
+        shape, prime = [1] * rank, 2
+        while count > 1:
+            while count % prime:
+                prime += 1
+            shape[self.randrange(rank)] *= prime
+            count //= prime
+        return shape
+
+    def op(self, name: str, *operands: Any, **options: Any) -> Tensor:
+        require(all(x.rank <= 6 and math.prod(x.shape) <= MAX_ELEMENTS for x in operands if isinstance(x, Tensor)))
+        return self.graph.op(name, *operands, **options)
+
+    def rescaled(self, x: Tensor, gain: float = 1, same: float = 0.3) -> Quant | None:
+        """The quantization of a result whose values are about `gain` times those of `x`."""
+        if not x.quant or (gain == 1 and self.chance(same)):
+            return x.quant
+        return self.quant(x.dtype, x.quant.scales[0] * 256 * gain)
