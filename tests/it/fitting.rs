@@ -3,7 +3,7 @@
 use inseam::{FitOptions, Fitted, Inputs, Model, Objective, RewriteClass, RewriteOptions, State, Target};
 use inseam_ir::{
     Attrs,
-    DType::{F32, I8, I32, I64},
+    DType::{F32, I8, I16, I32, I64},
     Def, Element, Node, TensorType, Value, ValueId,
 };
 use inseam_ops::Dialect;
@@ -196,6 +196,39 @@ fn a_branch_is_flattened_unless_it_may_guard_a_failure() {
         s.op("GATHER", &operands)
     });
     assert!(ops(&fit(&indexing, GPU, RewriteOptions::new()).model).contains("IF"));
+}
+
+#[test]
+fn a_composite_that_the_device_does_not_know_is_inlined() {
+    let (mut s, mut parts) = (Sketch::default(), Sketch::default());
+    let [x, own] = [&mut s, &mut parts].map(|sketch| sketch.input("x", F32, &[1, 4]));
+    let result = parts.op("TANH", &[own]);
+    let y = s.control("STABLEHLO_COMPOSITE", &[x], [parts.into_graph(&[result])], &[x]);
+    let model = s.into_model(&y);
+    assert_eq!(cured(&model, GPU), "TANH");
+    assert!(ops(&fit(&model, GPU, RewriteOptions::new().keep("STABLEHLO_*")).model).starts_with("STABLEHLO"));
+}
+
+#[test]
+fn a_version_that_is_higher_than_needed_is_lowered_only_for_a_device_that_minds() {
+    let mut s = Sketch::default();
+    let x = s.input("x", F32, &[1, 4]);
+    let y = s.graph.add_op(Node { version: Some(3), ..Node::new("RELU", [x]) }, [TensorType::new(F32, [1, 4])]);
+    let model = s.into_model(&y);
+    assert_eq!(cured(&model, GPU), "RELU");
+    assert!(fit(&model, "xnnpack", RewriteOptions::new()).changes.rewrites.is_empty());
+}
+
+#[test]
+fn a_stretch_of_int16_runs_in_floats_only_if_the_whole_model_is_checked() {
+    let mut s = Sketch::default();
+    let x = s.input("x", F32, &[1, 8]);
+    let wide = s.op_as("QUANTIZE", &[x], Element::quantized(I16, 1.0 / 4096.0, 0));
+    let gate = s.op_as("LOGISTIC", &[wide], Element::quantized(I16, 1.0 / 32768.0, 0));
+    let y = s.op_as("QUANTIZE", &[gate], Element::quantized(I8, 1.0 / 256.0, -128));
+    let model = s.into_model(&[y]);
+    assert!(cured(&model, GPU).ends_with("QUANTIZE"));
+    assert!(!inseam::fit(&model, &on(GPU).rewrite(RewriteOptions::new().verify(false))).unwrap().after.is_whole());
 }
 
 fn recurrent() -> Model {

@@ -148,3 +148,20 @@ fn a_branch_is_inlined_once_its_condition_is_known() {
     assert_eq!((pinned(1.0), pinned(0.0)), ("ABS".into(), "NEG".into()));
     assert_eq!(simplified(model), "IF ABS NEG");
 }
+
+#[test]
+fn a_round_trip_through_integers_goes_only_on_request() {
+    let mut s = Sketch::default();
+    let mut x = s.input("x", F32, &[8]);
+    for op in ["ABS", "NEG"] {
+        let quantized = s.op_as("QUANTIZE", &[x], Element::quantized(I8, 0.1, 0));
+        let real = s.op_as("DEQUANTIZE", &[quantized], F32);
+        x = s.op(op, &[real]);
+    }
+    let model = s.into_model(&[x]);
+    let without =
+        |which| ops(&inseam::simplify(&model, &SimplifyOptions::new().remove_round_trips(which)).unwrap().model);
+    assert_eq!(without(inseam::RoundTrips::All), "ABS NEG");
+    assert_eq!(without(inseam::RoundTrips::Inner), "QUANTIZE DEQUANTIZE ABS NEG");
+    assert_eq!(simplified(model).matches("DEQUANTIZE").count(), 2);
+}

@@ -54,12 +54,18 @@ impl Sketch {
     }
 
     /// Control flow whose results have the types of `like`.
-    pub fn control(&mut self, op: &str, inputs: &[ValueId], bodies: [Graph; 2], like: &[ValueId]) -> Vec<ValueId> {
+    pub fn control<const N: usize>(
+        &mut self,
+        op: &str,
+        inputs: &[ValueId],
+        bodies: [Graph; N],
+        like: &[ValueId],
+    ) -> Vec<ValueId> {
         let first = self.bodies.len() as u32 + 1;
         self.bodies.extend(bodies);
         let node = Tflite.schema(op).unwrap().complete(Node::new(op, inputs.iter().copied())).unwrap();
         let types: Vec<TensorType> = like.iter().map(|&value| self.graph[value].ty.clone()).collect();
-        self.graph.add_op(Node { regions: [first, first + 1].map(GraphId::from_u32).into(), ..node }, types)
+        self.graph.add_op(Node { regions: (first..).take(N).map(GraphId::from_u32).collect(), ..node }, types)
     }
 
     pub fn into_graph(mut self, outputs: &[ValueId]) -> Graph {
