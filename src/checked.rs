@@ -106,6 +106,7 @@ impl<'a> Job<'a> {
             let baseline = self.baseline_for(&journal);
             let comparison = self.compare(baseline, &self.as_written(&model)?);
             let Some(mismatch) = comparison.as_ref().and_then(|comparison| comparison.mismatch.as_ref()) else {
+                self.require_runtime_has(&model.module)?;
                 journal.dropped.splice(..0, dropped);
                 let changes = self.changes(&model, journal, baseline.zip(comparison));
                 return Ok((model, changes));
@@ -132,7 +133,7 @@ impl<'a> Job<'a> {
     }
 
     /// Fails if an op needs a later release of the runtime than the one that was named.
-    pub fn require_runtime_has(&self, module: &Module) -> Result<()> {
+    fn require_runtime_has(&self, module: &Module) -> Result<()> {
         let mut nodes = module.graphs().flat_map(|(_, graph)| graph.nodes().map(move |(_, node)| (graph, node)));
         let Some((graph, node)) =
             self.with_settings(|settings| nodes.find(|(graph, node)| !settings.runtime_has(graph, node)))

@@ -97,7 +97,6 @@ pub fn fit(model: &Model, options: &FitOptions) -> Result<Fitted> {
     let (fitted, mut changes) = job.run(|rewriter, module| planner.fit(rewriter, module))?;
     let [before, after] =
         job.with_settings(|settings| [model, &fitted].map(|model| Placement::of(&planner, &settings, &model.module)));
-    job.require_runtime_has(&fitted.module)?;
     changes.notes.extend(suggest_state_flags(&fitted.module, &after));
     Ok(Fitted { model: fitted, before, after, changes })
 }

@@ -83,7 +83,6 @@ pub fn simplify(model: &Model, options: &SimplifyOptions) -> Result<Simplified> 
         inseam_rewrite::simplify(rewriter, module);
         lower_versions(rewriter, module);
     })?;
-    job.require_runtime_has(&simplified.module)?;
     changes.notes.extend(removed.map(|count| {
         format!(
             "{count} quantize and dequantize pairs were removed, which changes values; the comparison starts after that"

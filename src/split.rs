@@ -93,7 +93,6 @@ impl Model {
 
         let job = Job::new(&whole, &options.fit.rewrite, planner.targets)?;
         let (whole, changes) = job.run(|rewriter, module| planner.fit(rewriter, module))?;
-        job.require_runtime_has(&whole.module)?;
         let devices = job.with_settings(|settings| assign_devices(&planner, &settings, &whole.module, pin_of))?;
         let cpu_ops = devices.values().filter(|&&device| names[device] == HOST).count();
         let parts = inseam_edit::split(&whole.module, self.dialect(), &devices).map_err(Error::unsupported)?;
