@@ -3,7 +3,6 @@
 use std::fmt::{self, Display};
 use std::io::{self, ErrorKind::BrokenPipe, Write};
 use std::path::Path;
-use std::process::ExitCode;
 
 use inseam::{ErrorKind, Result};
 use serde::Serialize;
@@ -92,7 +91,7 @@ impl<T: Display> Display for Written<'_, T> {
     }
 }
 
-pub fn finish(outcome: Result<Report>, style: Style) -> ExitCode {
+pub fn finish(outcome: Result<Report>, style: Style) -> u8 {
     match outcome {
         Ok(report) => exit(report.print(style), u8::from(!report.passed)),
         Err(error) => {
@@ -103,29 +102,29 @@ pub fn finish(outcome: Result<Report>, style: Style) -> ExitCode {
 }
 
 /// For a command line that is wrong, or that asks for help or the version.
-pub fn finish_early(error: &clap::Error) -> ExitCode {
+pub fn finish_early(error: &clap::Error, as_json: bool) -> u8 {
     let printed = error.print();
     if !error.use_stderr() {
         return exit(printed, 0);
     }
     let text = error.to_string();
     let message = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-    fail(message, ErrorKind::InvalidArgument, std::env::args_os().any(|argument| argument == "--json"))
+    fail(message, ErrorKind::InvalidArgument, as_json)
 }
 
-fn fail(message: &str, kind: ErrorKind, as_json: bool) -> ExitCode {
+fn fail(message: &str, kind: ErrorKind, as_json: bool) -> u8 {
     let json = json!({ "error": message, "kind": kind });
     exit(if as_json { print_plain(&format!("{json:#}")) } else { Ok(()) }, exit_code(kind))
 }
 
-fn exit(printed: io::Result<()>, code: u8) -> ExitCode {
+fn exit(printed: io::Result<()>, code: u8) -> u8 {
     match printed {
         // A reader such as `head` may stop early, which is no failure.
         Err(error) if error.kind() != BrokenPipe => {
             complain(format!("cannot print the result: {error}"));
-            exit_code(ErrorKind::Io).into()
+            exit_code(ErrorKind::Io)
         }
-        _ => code.into(),
+        _ => code,
     }
 }
 

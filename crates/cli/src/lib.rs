@@ -8,8 +8,8 @@ mod paint;
 mod report;
 mod watch;
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
@@ -44,12 +44,14 @@ struct Cli {
     threads: Option<NonZeroUsize>,
 }
 
-fn main() -> ExitCode {
-    let Cli { command, style, threads } =
-        match Cli::try_parse_from(dashes::doubled(&Cli::command(), std::env::args_os())) {
-            Ok(cli) => cli,
-            Err(error) => return report::finish_early(&error),
-        };
+/// Runs a command line, whose first word is the program, and returns the exit code. It takes over the process's
+/// handling of Ctrl-C, so it is for a process that ends afterwards.
+pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
+    let words = dashes::doubled(&Cli::command(), words);
+    let Cli { command, style, threads } = match Cli::try_parse_from(&words) {
+        Ok(cli) => cli,
+        Err(error) => return report::finish_early(&error, words.iter().any(|word| word == "--json")),
+    };
     let threads = threads.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
     report::finish(watch::watch(style, || inseam::with_threads(threads, || command.run()).flatten()), style)
 }
