@@ -1,7 +1,10 @@
 //! Threads. Each computes whole result elements, so their number never changes a result.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
 use bytemuck::Pod;
-use rayon::prelude::*;
 
 use super::{Kernel, kernel};
 use crate::buffer::{view, view_mut};
@@ -12,6 +15,9 @@ const TASK_COST: usize = 1 << 18;
 
 /// The cost of one element of a simple elementwise op, in multiply-adds.
 pub const ELEMENT_COST: usize = 8;
+
+/// How long a thread waits awake. Waking one takes about as long as the average op.
+const PATIENCE: Duration = Duration::from_micros(500);
 
 type Work<'a> = dyn Fn(usize, &mut [u8]) -> Result<()> + Sync + 'a;
 
@@ -33,8 +39,50 @@ pub fn split(out: &mut [u8], unit: usize, unit_cost: usize, work: &Work<'_>) -> 
     in_parts(out, unit, units.div_ceil(parts), work)
 }
 
+/// Each thread starts on the same stretch from op to op, which it has in its cache, and then helps from the end.
 fn in_parts(out: &mut [u8], unit: usize, share: usize, work: &Work<'_>) -> Result<()> {
-    out.par_chunks_mut(share * unit).enumerate().try_for_each(|(index, part)| work(index * share, part))
+    let parts = Vec::from_iter(out.chunks_mut(share * unit).map(|part| Mutex::new((Some(part), Ok(())))));
+    let (threads, open) = (rayon::current_num_threads().min(parts.len()), AtomicUsize::new(parts.len()));
+    let take_parts = &|thread: usize| {
+        let own = thread * parts.len() / threads..(thread + 1) * parts.len() / threads;
+        for index in own.chain((0..parts.len()).rev()) {
+            if let Ok(mut slot) = parts[index].try_lock()
+                && let Some(part) = slot.0.take()
+            {
+                slot.1 = work(index * share, part);
+                open.fetch_sub(1, Ordering::Relaxed);
+            }
+        }
+    };
+    keep_awake(threads - 1);
+    rayon::in_place_scope(|scope| {
+        (1..threads).for_each(|thread| scope.spawn(move |_| take_parts(thread)));
+        take_parts(0);
+        let since = Instant::now();
+        while open.load(Ordering::Relaxed) > 0 && since.elapsed() < PATIENCE {
+            std::thread::yield_now();
+        }
+    });
+    parts.into_iter().try_for_each(|slot| slot.into_inner().unwrap_or_else(PoisonError::into_inner).1)
+}
+
+/// Has this many other threads look for work until none has come for a while.
+fn keep_awake(count: usize) {
+    static AWAKE: AtomicUsize = AtomicUsize::new(0);
+    let caller = std::thread::current().id();
+    for _ in AWAKE.load(Ordering::Relaxed)..count {
+        AWAKE.fetch_add(1, Ordering::Relaxed);
+        rayon::spawn(move || {
+            let (is_other, mut since) = (std::thread::current().id() != caller, Instant::now());
+            while is_other && since.elapsed() < PATIENCE {
+                match rayon::yield_now() {
+                    Some(rayon::Yield::Executed) => since = Instant::now(),
+                    _ => std::thread::yield_now(),
+                }
+            }
+            AWAKE.fetch_sub(1, Ordering::Relaxed);
+        });
+    }
 }
 
 /// A kernel that makes each result element from the operand's element at the same position.
