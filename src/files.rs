@@ -7,6 +7,7 @@ use std::path::Path;
 use inseam_ir::Bytes;
 
 use crate::interrupt::WRITES;
+use crate::mapped::{self, Releasing};
 use crate::{Error, Result, Stage};
 
 /// A pipe or a device has no size, and may have no end.
@@ -17,13 +18,11 @@ pub(crate) fn read(path: &Path) -> Result<Bytes> {
     let contents = || -> io::Result<Bytes> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
-        if metadata.is_file() && metadata.len() > 0 {
-            #[allow(unsafe_code)]
-            // SAFETY: the map is read-only, and inseam never writes into an existing file. Like every tool that maps
-            // its input, it relies on other processes not to change the file meanwhile, as `Model::open` documents.
-            if let Ok(map) = unsafe { memmap2::Mmap::map(&file) } {
-                return Ok(Bytes::from_owner(map));
-            }
+        if metadata.is_file()
+            && metadata.len() > 0
+            && let Ok(bytes) = mapped::map(&file)
+        {
+            return Ok(bytes);
         }
         read_stream(file, metadata.len())
     };
@@ -92,7 +91,7 @@ pub fn check_destinations(paths: &[&Path], inputs: impl IntoIterator<Item = impl
 pub(crate) fn write(path: &Path, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result<()> {
     Stage::Writing.begin();
     let fill_file = |file: &File| {
-        let mut writer = BufWriter::new(WRITES.guard(file));
+        let mut writer = BufWriter::new(WRITES.guard(Releasing(file)));
         fill(&mut writer)?;
         io::Write::flush(&mut writer)
     };
@@ -109,8 +108,10 @@ pub(crate) fn write(path: &Path, fill: impl FnOnce(&mut dyn io::Write) -> io::Re
         fill_file(temporary.as_file())?;
         if let Some(existing) = existing {
             temporary.as_file().set_permissions(existing.permissions())?;
+            // Waiting for the disk can take longer than all the rest. It is worth it where a power cut could
+            // otherwise cost both the old file and the new.
+            temporary.as_file().sync_all()?;
         }
-        temporary.as_file().sync_all()?;
         temporary.persist(target).map(drop).map_err(|error| error.error)
     };
     replace().map_err(|error| Error::io("write", path, &error))

@@ -31,6 +31,7 @@ mod format;
 mod inputs;
 mod interface;
 mod interrupt;
+mod mapped;
 mod model;
 mod npz;
 mod onnx;
