@@ -65,6 +65,9 @@ fn sketched_shape(ty: &TensorType) -> String {
 
 /// Writes the given shapes and values into the model. An input with a value is no longer an input.
 pub(crate) fn pin_inputs(module: &mut Module, resolved: &Resolved) -> Result<()> {
+    if resolved.checking.values.is_empty() && resolved.checking.shapes.is_empty() {
+        return Ok(());
+    }
     for id in module.entries() {
         let (mut pinned, mut resized) = (Vec::new(), false);
         let was_sound = infer_shapes(resolved.dialect, &mut module[id].clone(), false).is_ok();

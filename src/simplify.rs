@@ -123,11 +123,12 @@ pub fn simplify(model: &Model, options: &SimplifyOptions) -> Result<Simplified> 
             "{count} quantize and dequantize pairs were removed, which changes values; the comparison starts after that"
         )
     }));
+    let (bytes_before, bytes) = rayon::join(|| model.byte_size(), || simplified.byte_size());
     Ok(Simplified {
         ops_before: count_ops(&model.module),
         ops_after: count_ops(&simplified.module),
-        bytes_before: model.byte_size()?,
-        bytes: simplified.byte_size()?,
+        bytes_before: bytes_before?,
+        bytes: bytes?,
         model: simplified,
         changes,
     })

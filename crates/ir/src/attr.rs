@@ -1,4 +1,6 @@
 use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -20,9 +22,9 @@ pub enum Attr {
     Type(Box<TensorType>),
 }
 
-/// Named attributes, in the order in which they were set. The order plays no part in equality.
+/// Named attributes, in the order in which they were set. The order plays no part in equality. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub struct Attrs(Vec<(Name, Attr)>);
+pub struct Attrs(Option<Arc<Vec<(Name, Attr)>>>);
 
 macro_rules! typed_getters {
     ($($getter:ident: $variant:ident($value:ident) -> $ty:ty = $result:expr;)*) => {
@@ -41,7 +43,7 @@ impl Attrs {
     }
 
     pub fn get(&self, name: &str) -> Option<&Attr> {
-        self.0.iter().find(|(key, _)| &**key == name).map(|(_, value)| value)
+        self.iter().find(|(key, _)| &***key == name).map(|(_, value)| value)
     }
 
     typed_getters! {
@@ -57,10 +59,10 @@ impl Attrs {
     }
 
     pub fn set(&mut self, name: impl Into<Name>, value: impl Into<Attr>) {
-        let (name, value) = (name.into(), value.into());
-        match self.0.iter_mut().find(|(key, _)| *key == name) {
+        let (name, value, entries) = (name.into(), value.into(), self.entries_mut());
+        match entries.iter_mut().find(|(key, _)| *key == name) {
             Some(entry) => entry.1 = value,
-            None => self.0.push((name, value)),
+            None => entries.push((name, value)),
         }
     }
 
@@ -70,22 +72,58 @@ impl Attrs {
     }
 
     pub fn remove(&mut self, name: &str) -> Option<Attr> {
-        let position = self.0.iter().position(|(key, _)| &**key == name)?;
-        Some(self.0.remove(position).1)
+        let position = self.entries().iter().position(|(key, _)| &**key == name)?;
+        Some(self.entries_mut().remove(position).1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Attr)> {
-        self.0.iter().map(|(name, value)| (name, value))
+        self.entries().iter().map(|(name, value)| (name, value))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.entries().is_empty()
+    }
+
+    fn entries(&self) -> &[(Name, Attr)] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    fn entries_mut(&mut self) -> &mut Vec<(Name, Attr)> {
+        Arc::make_mut(self.0.get_or_insert_default())
     }
 }
 
 impl PartialEq for Attrs {
     fn eq(&self, other: &Attrs) -> bool {
-        self.0.len() == other.0.len() && self.iter().all(|(name, value)| other.get(name) == Some(value))
+        self.entries().len() == other.entries().len() && self.iter().all(|(name, value)| other.get(name) == Some(value))
+    }
+}
+
+impl Hash for Attrs {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let mut sorted = Vec::from_iter(self.iter());
+        sorted.sort_unstable_by_key(|&(name, _)| name);
+        sorted.hash(state);
+    }
+}
+
+/// Floats count bit for bit, so the two zeros hash differently.
+impl Hash for Attr {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self).hash(state);
+        match self {
+            Attr::Bool(value) => value.hash(state),
+            Attr::Int(value) => value.hash(state),
+            Attr::Float(value) => value.to_bits().hash(state),
+            Attr::Str(value) => value.hash(state),
+            Attr::Bytes(value) => value.hash(state),
+            Attr::Ints(values) => values.hash(state),
+            Attr::Floats(values) => bytemuck::cast_slice::<f64, u64>(values).hash(state),
+            Attr::List(values) => values.hash(state),
+            Attr::Dict(values) => values.hash(state),
+            Attr::Tensor(value) => value.hash(state),
+            Attr::Type(value) => value.hash(state),
+        }
     }
 }
 

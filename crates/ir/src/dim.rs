@@ -63,7 +63,8 @@ impl Dim {
         // The symbol for a quotient spells its dividend out, and one with a negative term may itself be negative.
         let is_length = |symbol: &Name| !(symbol.starts_with('(') && symbol.contains('-'));
         let counts = |(product, coefficient): (&Vec<Name>, &i64)| *coefficient >= 0 && product.iter().all(is_length);
-        self.terms().is_some_and(|terms| terms.iter().all(counts))
+        let Dim::Symbolic(polynomial) = self else { return self.fixed().is_some_and(|length| length >= 0) };
+        polynomial.0.iter().all(counts)
     }
 
     /// Of two descriptions of one length, the one that says more.
@@ -76,7 +77,8 @@ impl Dim {
 
     /// The length if every symbol stands for `length`. `None` if it is unknown or overflows.
     pub fn with_all_symbols(&self, length: i64) -> Option<i64> {
-        self.terms()?.iter().try_fold(0i64, |sum, (product, coefficient)| {
+        let Dim::Symbolic(polynomial) = self else { return self.fixed() };
+        polynomial.0.iter().try_fold(0i64, |sum, (product, coefficient)| {
             sum.checked_add(length.checked_pow(product.len() as u32)?.checked_mul(*coefficient)?)
         })
     }
@@ -87,6 +89,9 @@ impl Dim {
 
     /// The quotient, if `divisor` is a single term that provably divides this.
     pub fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
+        if let (Dim::Fixed(length), Dim::Fixed(divisor)) = (self, divisor) {
+            return (length.checked_rem(*divisor)? == 0).then(|| Dim::Fixed(length / divisor));
+        }
         let divisor = divisor.terms().filter(|terms| terms.len() == 1)?;
         let (symbols, &coefficient) = divisor.first_key_value()?;
         let mut quotient = Vec::new();
@@ -231,6 +236,9 @@ impl<T: Into<Dim>> Add<T> for Dim {
         if let (Dim::Fixed(a), Dim::Fixed(b)) = (&self, &other) {
             return a.checked_add(*b).map_or(Dim::Unknown, Dim::Fixed);
         }
+        if self.is(0) || other.is(0) {
+            return if self.is(0) { other } else { self };
+        }
         let Some((a, b)) = self.terms().zip(other.terms()) else { return Dim::Unknown };
         Dim::from_terms(a.into_iter().chain(b).map(|(product, coefficient)| (product, Some(coefficient))))
     }
@@ -251,6 +259,9 @@ impl<T: Into<Dim>> Mul<T> for Dim {
         let other = other.into();
         if let (Dim::Fixed(a), Dim::Fixed(b)) = (&self, &other) {
             return a.checked_mul(*b).map_or(Dim::Unknown, Dim::Fixed);
+        }
+        if self.is(1) || other.is(1) {
+            return if self.is(1) { other } else { self };
         }
         let Some((a, b)) = self.terms().zip(other.terms()) else { return Dim::Unknown };
         Dim::from_terms(a.iter().flat_map(|(left, x)| {

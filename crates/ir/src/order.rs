@@ -14,6 +14,12 @@ impl Graph {
         for (index, &id) in listed.iter().enumerate() {
             position[id] = index;
         }
+        let follows_operands = |(index, &id): (usize, &NodeId)| {
+            self[id].reads().filter_map(|value| self.producer(value)).all(|producer| position[producer] < index)
+        };
+        if listed.iter().enumerate().all(follows_operands) {
+            return listed;
+        }
         let mut successors = vec![Vec::new(); listed.len()];
         let mut last_effect = None;
         for (index, &id) in listed.iter().enumerate() {

@@ -1,6 +1,6 @@
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use crate::{Def, Graph, Location, Name, NodeId, Region, Value, ValueId};
+use crate::{Def, Graph, IdSet, Location, Name, NodeId, Region, Value, ValueId};
 
 /// How far a rewrite may move a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,7 +70,7 @@ impl Patch {
         {
             return Err(PatchError::Stale);
         }
-        let inside: HashSet<NodeId> = region.nodes.iter().copied().collect();
+        let inside: IdSet<NodeId> = region.nodes.iter().copied().collect();
         if !region.outputs.iter().all(|&output| graph.producer(output).is_some_and(|node| inside.contains(&node))) {
             return Err(PatchError::Stale);
         }
@@ -101,7 +101,7 @@ impl Patch {
 
     /// An output keeps its identity, so it needs a node's result that no other output claims.
     fn check_graph_outputs(&self, graph: &Graph) -> Result<(), PatchError> {
-        let mut claimed = HashSet::new();
+        let mut claimed = IdSet::default();
         for (&old, &new) in self.region.outputs.iter().zip(self.body.outputs()) {
             let has_producer = match self.body.inputs().iter().position(|&input| input == new) {
                 Some(position) => {
@@ -135,7 +135,7 @@ impl Graph {
         // Graph outputs go first, since they must keep their identity.
         let mut pairs: Vec<(ValueId, ValueId)> = region.outputs.iter().copied().zip(results).collect();
         pairs.sort_by_key(|&(old, _)| !self.is_output(old));
-        let inputs: HashSet<ValueId> = region.inputs.iter().copied().collect();
+        let inputs: IdSet<ValueId> = region.inputs.iter().copied().collect();
         let mut renamed = HashMap::new();
         for (old, new) in pairs {
             match (renamed.get(&new), self[new].def.clone()) {
@@ -148,7 +148,7 @@ impl Graph {
         }
 
         let candidates = region.nodes.iter().chain(&added).copied().collect();
-        let replaced: HashSet<NodeId> = region.nodes.iter().copied().collect();
+        let replaced: IdSet<NodeId> = region.nodes.iter().copied().collect();
         touched.extend(self.remove_unused(candidates, |node| replaced.contains(&node)));
         let mut imported: Vec<ValueId> = body.outputs().iter().map(|new| copies[new]).collect();
         imported.retain(|&value| self.has_value(value));

@@ -1,6 +1,6 @@
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use crate::{Def, Graph, NodeId, ValueId};
+use crate::{Def, Graph, IdSet, NodeId, ValueId};
 
 /// Some nodes of a graph, and the values on their boundary.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,7 +17,7 @@ pub struct Region {
 impl Region {
     /// The outputs are all results that something outside needs.
     pub fn of(graph: &Graph, nodes: Vec<NodeId>) -> Region {
-        let inside: HashSet<NodeId> = nodes.iter().copied().collect();
+        let inside: IdSet<NodeId> = nodes.iter().copied().collect();
         let escapes = |&value: &ValueId| graph.is_output(value) || graph.users(value).any(|n| !inside.contains(&n));
         let outputs = nodes.iter().flat_map(|&node| graph[node].outputs.iter().copied()).filter(escapes).collect();
         Region::with_outputs(graph, nodes, outputs)
@@ -25,7 +25,7 @@ impl Region {
 
     /// Other results may have readers outside too. A patch leaves the nodes that those need in place.
     pub fn with_outputs(graph: &Graph, nodes: Vec<NodeId>, outputs: Vec<ValueId>) -> Region {
-        let mut seen: HashSet<ValueId> = nodes.iter().flat_map(|&node| graph[node].outputs.iter().copied()).collect();
+        let mut seen: IdSet<ValueId> = nodes.iter().flat_map(|&node| graph[node].outputs.iter().copied()).collect();
         let inputs = (nodes.iter().flat_map(|&node| graph[node].reads()))
             .filter(|&value| !matches!(graph[value].def, Def::Constant(_) | Def::Unbound) && seen.insert(value))
             .collect();

@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use crate::{DType, Element, TensorType};
 
 /// Dense, row-major data of a known shape. Cloning shares the data.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Hash)]
 pub struct Tensor {
     element: Element,
     shape: Vec<usize>,

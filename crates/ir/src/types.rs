@@ -146,14 +146,17 @@ impl From<DType> for Element {
 
 impl Hash for Element {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.dtype, self.per_tensor().map(|(scale, zero_point)| (scale.to_bits(), zero_point))).hash(state);
+        (self.dtype, self.granularity()).hash(state);
+        if let Some(quantization) = &self.quantization {
+            (bytemuck::cast_slice::<f64, u64>(&quantization.scales), &quantization.zero_points).hash(state);
+        }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct TensorType {
     pub element: Element,
-    dims: Option<Vec<Dim>>,
+    dims: Option<Arc<[Dim]>>,
 }
 
 impl TensorType {
@@ -162,7 +165,7 @@ impl TensorType {
     }
 
     pub fn scalar(element: impl Into<Element>) -> TensorType {
-        TensorType { element: element.into(), dims: Some(Vec::new()) }
+        TensorType { element: element.into(), dims: Some(Arc::default()) }
     }
 
     pub fn unranked(element: impl Into<Element>) -> TensorType {
@@ -215,7 +218,7 @@ impl TensorType {
     /// Whether one tensor could have both shapes.
     pub fn shape_may_equal(&self, other: &TensorType) -> bool {
         let Some((a, b)) = self.dims.as_ref().zip(other.dims.as_ref()) else { return true };
-        a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.may_equal(b))
+        a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| a.may_equal(b))
     }
 
     /// Whether one tensor could have both types.

@@ -1,11 +1,13 @@
 //! Chooses among the alternatives of one graph.
 
-use crate::outline::{Alternative, Outline};
+use std::collections::BTreeSet;
+
+use crate::outline::Outline;
 use crate::simulate::Score;
-use crate::{Placer, Planner, problem};
+use crate::{Objective, Placer, Planner, problem};
 
 /// Bounds the ops that are simulated in all, so that huge graphs take near-linear time.
-const SIMULATION_BUDGET: usize = 20_000_000;
+const SIMULATION_BUDGET: usize = 5_000_000;
 const MAX_PASSES: usize = 4;
 
 impl Planner<'_> {
@@ -23,21 +25,17 @@ impl Planner<'_> {
         match self.placer {
             Placer::Planner(_) => best(best(unchanged, solved), cured).1,
             // A policy such as "the largest partition alone" is beyond the solver, so its neighbours are tried too.
-            Placer::Runtime => best(unchanged, improve(outline, best(solved, cured), score)).1,
+            Placer::Runtime => best(unchanged, improve(outline, self.objective, best(solved, cured), score)).1,
         }
     }
 }
 
 /// Takes the alternatives that cure most, as long as they do not overlap.
 fn every_cure(outline: &Outline) -> Vec<usize> {
-    let cured = |alternative: &Alternative| {
-        let before = alternative.replaces.iter().filter(|&&position| !outline.ops[position].is_welcome()).count();
-        before.saturating_sub(alternative.ops.iter().filter(|op| !op.is_welcome()).count())
-    };
     let mut order: Vec<usize> =
-        (0..outline.alternatives.len()).filter(|&index| cured(&outline.alternatives[index]) > 0).collect();
+        (0..outline.alternatives.len()).filter(|&index| outline.alternatives[index].cured > 0).collect();
     order.sort_by_key(|&index| {
-        (std::cmp::Reverse(cured(&outline.alternatives[index])), outline.alternatives[index].ops.len())
+        (std::cmp::Reverse(outline.alternatives[index].cured), outline.alternatives[index].ops.len())
     });
     let mut taken = vec![false; outline.ops.len()];
     order.retain(|&index| {
@@ -52,33 +50,65 @@ fn every_cure(outline: &Outline) -> Vec<usize> {
 /// Switches single alternatives on and off while that lowers the score. One that gains nothing is switched off.
 fn improve(
     outline: &Outline,
-    (mut best, mut chosen): (Score, Vec<usize>),
+    objective: Objective,
+    (mut best, chosen): (Score, Vec<usize>),
     score: impl Fn(&[usize]) -> Score,
 ) -> (Score, Vec<usize>) {
-    let overlap = |a: usize, b: usize| {
-        let others = &outline.alternatives[b].replaces;
-        outline.alternatives[a].replaces.iter().any(|position| others.binary_search(position).is_ok())
-    };
-    let mut trials = SIMULATION_BUDGET / outline.ops.len().max(1);
+    let (mut selection, mut trials) = (Selection::of(outline, chosen), SIMULATION_BUDGET / outline.ops.len().max(1));
     for _ in 0..MAX_PASSES {
         let mut changed = false;
-        for index in (0..outline.alternatives.len()).take(trials) {
+        for index in 0..outline.alternatives.len() {
+            let displaced = selection.in_the_way_of(index);
+            let added = (!displaced.contains(&index)).then_some(index);
+            let cured = |&index: &usize| outline.alternatives[index].cured;
+            let lost = displaced.iter().map(cured).sum::<isize>() - added.iter().map(cured).sum::<isize>();
+            // The ops that no device takes are a floor to those on the CPU.
+            let is_hopeless = objective == Objective::Placement
+                && best.faults == 0
+                && lost > 0
+                && selection.unwelcome + lost > best.cpu_ops as isize;
+            if is_hopeless || trials == 0 {
+                continue;
+            }
             trials -= 1;
-            let is_on = chosen.contains(&index);
-            let trial: Vec<usize> = chosen
-                .iter()
-                .copied()
-                .filter(|&other| !overlap(index, other))
-                .chain((!is_on).then_some(index))
-                .collect();
+            let kept = selection.chosen.iter().copied().filter(|other| displaced.binary_search(other).is_err());
+            let trial = Vec::from_iter(kept.chain(added));
             let found = score(&trial);
-            if found.beats(best) || (is_on && !best.beats(found)) {
-                (best, chosen, changed) = (found, trial, true);
+            if found.beats(best) || (added.is_none() && !best.beats(found)) {
+                (best, selection, changed) = (found, Selection::of(outline, trial), true);
             }
         }
         if !changed {
             break;
         }
     }
-    (best, chosen)
+    (best, selection.chosen)
+}
+
+/// Alternatives that do not overlap.
+struct Selection<'a> {
+    outline: &'a Outline,
+    chosen: Vec<usize>,
+    /// For each op, the one that replaces it.
+    owners: Vec<Option<usize>>,
+    /// How many ops are left that no device takes.
+    unwelcome: isize,
+}
+
+impl<'a> Selection<'a> {
+    fn of(outline: &'a Outline, chosen: Vec<usize>) -> Selection<'a> {
+        let mut owners = vec![None; outline.ops.len()];
+        let mut unwelcome = outline.ops.iter().filter(|op| !op.is_welcome()).count() as isize;
+        for &index in &chosen {
+            outline.alternatives[index].replaces.iter().for_each(|&position| owners[position] = Some(index));
+            unwelcome -= outline.alternatives[index].cured;
+        }
+        Selection { outline, chosen, owners, unwelcome }
+    }
+
+    /// The chosen ones that overlap an alternative, sorted.
+    fn in_the_way_of(&self, index: usize) -> Vec<usize> {
+        let replaces = self.outline.alternatives[index].replaces.iter();
+        replaces.filter_map(|&position| self.owners[position]).collect::<BTreeSet<_>>().into_iter().collect()
+    }
 }

@@ -36,6 +36,18 @@ impl Restructuring {
     const ALL: [Restructuring; 5] =
         [Self::InlineCalls, Self::UnrollLoops, Self::FlattenBranches, Self::GatherEffects, Self::UnrollFusedState];
 
+    /// Whether the model has anything of the kind that it changes.
+    fn concerns(self, module: &Module) -> bool {
+        let mut graphs = module.graphs().map(|(_, graph)| graph);
+        match self {
+            Self::InlineCalls | Self::UnrollLoops | Self::FlattenBranches => module.graph_count() > 1,
+            Self::GatherEffects => graphs.flat_map(Graph::nodes).any(|(_, node)| node.has_effects),
+            Self::UnrollFusedState => {
+                graphs.any(|graph| graph.values().any(|(_, value)| matches!(value.def, Def::State)))
+            }
+        }
+    }
+
     /// `None` if there is nothing to change. Else how often the graphs that it dissolves used to run.
     fn apply(self, Draft { rewriter, module }: &mut Draft<'_>) -> Option<Runs> {
         let settings = rewriter.settings;
@@ -75,11 +87,16 @@ impl Planner<'_> {
     /// Simplifies the model, and applies the rewrites that lower its cost.
     pub fn fit(&self, rewriter: &mut Rewriter<'_>, module: &mut Module) {
         simplify(rewriter, module);
+        if !Restructuring::ALL.iter().any(|restructuring| restructuring.concerns(module)) {
+            return self.refine(rewriter, module);
+        }
         let mut start = Draft { rewriter: rewriter.clone(), module: module.clone() };
         self.refine(rewriter, module);
         for restructuring in Restructuring::ALL {
             let needs_fault = restructuring == Restructuring::UnrollFusedState;
-            if needs_fault && self.score_module(rewriter, module).faults == 0 {
+            if !restructuring.concerns(&start.module)
+                || (needs_fault && self.score_module(rewriter, module).faults == 0)
+            {
                 continue;
             }
             let mut restructured = start.clone();
@@ -126,7 +143,8 @@ impl Planner<'_> {
             // Neighbouring rewrites leave reshapes back to back.
             let mut tidied = (rewriter.clone(), module.clone());
             simplify(&mut tidied.0, &mut tidied.1);
-            if !self.score_module(rewriter, module).beats(self.score_module(rewriter, &tidied.1)) {
+            let is_same = tidied.0.journal.applied.len() == rewriter.journal.applied.len();
+            if is_same || !self.score_module(rewriter, module).beats(self.score_module(rewriter, &tidied.1)) {
                 (*rewriter, *module) = tidied;
             }
         }

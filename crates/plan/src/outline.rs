@@ -1,8 +1,6 @@
 //! A graph and its alternatives, reduced to what placement and cost depend on, so that many variants can be scored.
 
-use std::collections::{HashMap, HashSet};
-
-use inseam_ir::{Graph, NodeId, Patch, TensorType, ValueId, stable_topological_order};
+use inseam_ir::{Graph, IdMap, IdSet, NodeId, Patch, TensorType, ValueId, stable_topological_order};
 use inseam_ops::{Dialect, Work, lower_node};
 use inseam_rewrite::Settings;
 use inseam_targets::{Refusal, RefusalKind, Target, Traits, Verdict};
@@ -54,6 +52,8 @@ pub(crate) struct Alternative {
     /// The positions of the ops that it stands for, in order. No two chosen alternatives share one.
     pub replaces: Vec<usize>,
     pub ops: Vec<Op>,
+    /// How many fewer ops it leaves that no device takes.
+    pub cured: isize,
     /// What takes the place of each replaced tensor. `None` is a constant.
     results: Vec<(usize, Option<usize>)>,
 }
@@ -86,7 +86,7 @@ pub(crate) struct Flow<'a> {
 
 const IN_BODY: &str = "it is inside a branch or a loop, which the device does not enter";
 
-type Numbering = HashMap<ValueId, usize>;
+type Numbering = IdMap<ValueId, usize>;
 
 impl Outline {
     pub fn new(
@@ -99,13 +99,13 @@ impl Outline {
         let nodes = graph.order();
         let mut outline =
             Outline { nodes: nodes.clone(), ops: Vec::new(), tensors: Vec::new(), alternatives: Vec::new(), is_body };
-        let mut numbers = Numbering::new();
+        let mut numbers = Numbering::default();
         outline.ops =
             nodes.iter().map(|&node| outline.describe(planner, settings, graph, node, &mut numbers)).collect();
         for output in graph.outputs().iter().filter_map(|output| numbers.get(output)) {
             outline.tensors[*output].is_output = true;
         }
-        let positions: HashMap<NodeId, usize> = nodes.into_iter().zip(0..).collect();
+        let positions: IdMap<NodeId, usize> = nodes.into_iter().zip(0..).collect();
         for patch in patches {
             let mut replaces: Vec<usize> = owned_nodes(graph, &patch).map(|node| positions[&node]).collect();
             replaces.sort_unstable();
@@ -146,10 +146,12 @@ impl Outline {
             .collect::<Option<_>>()?;
         let pin = replaces.iter().find_map(|&position| self.ops[position].pin);
         let describe = |node| Op { is_unread: false, pin, ..self.describe(planner, settings, &placed, node, &mut own) };
-        let ops = body.order().into_iter().map(describe).collect();
+        let ops: Vec<Op> = body.order().into_iter().map(describe).collect();
+        let cured = replaces.iter().filter(|&&position| !self.ops[position].is_welcome()).count() as isize
+            - ops.iter().filter(|op| !op.is_welcome()).count() as isize;
         let results =
             region.outputs.iter().zip(body.outputs()).map(|(old, new)| (numbers[old], own.get(new).copied())).collect();
-        (!replaces.is_empty()).then_some(Alternative { patch, replaces, ops, results })
+        (!replaces.is_empty()).then_some(Alternative { patch, replaces, ops, cured, results })
     }
 
     fn describe(
@@ -281,7 +283,7 @@ impl Outline {
 
 /// The nodes of a patch's region, short of those that only prepare weights for it.
 fn owned_nodes<'a>(graph: &'a Graph, patch: &'a Patch) -> impl Iterator<Item = NodeId> + 'a {
-    let mut weights = HashSet::<ValueId>::new();
+    let mut weights = IdSet::<ValueId>::default();
     patch.region.nodes.iter().copied().filter(move |&id| {
         let node = &graph[id];
         let prepares =

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::HashSet;
 
-use inseam_ir::{Exactness, Graph};
+use inseam_ir::{Contents, Exactness, Graph};
 use inseam_targets::Verdict;
 
 use crate::outline::{Alternative, Op, Outline};
@@ -46,8 +46,9 @@ pub(crate) fn drop_wasteful(outline: &mut Outline, graph: &Graph) {
 
 /// Equal constants are stored once.
 fn stored_bytes(graph: &Graph) -> usize {
-    let distinct: HashSet<&[u8]> = graph.values().filter_map(|(_, value)| Some(&value.constant()?.bytes[..])).collect();
-    distinct.into_iter().map(<[u8]>::len).sum()
+    let distinct: HashSet<_> =
+        graph.values().filter_map(|(_, value)| Some(Contents(&value.constant()?.bytes))).collect();
+    distinct.into_iter().map(|data| data.0.len()).sum()
 }
 
 /// Whether it trades integer weights for floats, unasked and with no fault to cure.

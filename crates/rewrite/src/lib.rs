@@ -6,6 +6,7 @@ mod control;
 mod core;
 mod inline;
 mod legalize;
+mod memo;
 mod ranges;
 mod rewriter;
 mod shapes;

@@ -7,6 +7,7 @@ use inseam_targets::{Target, Verdict};
 use inseam_verify::{PatchCheck, check_patch};
 
 use crate::FLOAT_STRETCH;
+use crate::memo::Memo;
 use crate::ranges::{Interval, Ranges};
 
 /// What may be rewritten, and how.
@@ -92,6 +93,8 @@ pub struct Rewriter<'a> {
     ranges: Option<(GraphId, Ranges)>,
     /// How many bytes folding has added to the model's constants, or has saved if negative.
     pub(crate) growth: isize,
+    /// The cheaper form of each chain of data movement met so far, if it has one.
+    pub(crate) compositions: Memo<Option<Graph>>,
 }
 
 impl<'a> Settings<'a> {
@@ -138,12 +141,14 @@ impl<'a> Rewriter<'a> {
             refuted: settings.banned.iter().cloned().collect(),
             ranges: None,
             growth: 0,
+            compositions: Memo::default(),
         }
     }
 
     /// For work on the body of a patch, which is checked as a whole when it is applied.
     pub(crate) fn for_drafts(&self) -> Rewriter<'a> {
-        Rewriter::new(Settings { check_each: false, fuel: None, banned: &[], ranges: &[], ..self.settings })
+        let settings = Settings { check_each: false, fuel: None, banned: &[], ranges: &[], ..self.settings };
+        Rewriter { compositions: self.compositions.clone(), ..Rewriter::new(settings) }
     }
 
     /// Whether the settings let the patch in, and it fits the graph.

@@ -1,8 +1,6 @@
 //! Shape propagation. Dynamic lengths are followed as symbols, so that arithmetic on shapes can be seen through.
 
-use std::collections::HashMap;
-
-use inseam_ir::{Def, Dim, Graph, Node, Tensor, TensorType, ValueId};
+use inseam_ir::{Def, Dim, Graph, IdMap, Node, Tensor, TensorType, ValueId};
 use inseam_ops::{Dialect, Fact, Known, Lowered, Program, Undefined, Val, estimate, lower};
 
 /// An op cannot take the shapes that reach it.
@@ -19,9 +17,9 @@ const MAX_FOLLOWED_ELEMENTS: usize = 64;
 /// What is known of the values of a graph, beyond what their types say.
 #[derive(Default)]
 pub(crate) struct Facts {
-    facts: HashMap<ValueId, Fact>,
+    facts: IdMap<ValueId, Fact>,
     /// While the graph's types carry the symbols: the types that had names of their own before.
-    own_names: Option<HashMap<ValueId, TensorType>>,
+    own_names: Option<IdMap<ValueId, TensorType>>,
 }
 
 impl Facts {
@@ -30,7 +28,7 @@ impl Facts {
     pub fn shared_with(graph: &mut Graph) -> Facts {
         let is_named = |ty: &TensorType| ty.dims().iter().any(|dim| matches!(dim, Dim::Symbolic(_)));
         let named = graph.values().filter(|(_, value)| is_named(&value.ty)).map(|(id, value)| (id, value.ty.clone()));
-        let mut facts = Facts { facts: HashMap::new(), own_names: Some(named.collect()) };
+        let mut facts = Facts { facts: IdMap::default(), own_names: Some(named.collect()) };
         facts.record_inputs(graph);
         facts
     }

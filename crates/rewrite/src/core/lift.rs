@@ -1,6 +1,4 @@
-use std::collections::HashMap;
-
-use inseam_ir::{Graph, NodeId, Region, ValueId, stable_topological_order};
+use inseam_ir::{Graph, IdMap, NodeId, Region, ValueId, stable_topological_order};
 use inseam_ops::{Dialect, Op, Program, Val, lower_node};
 
 /// The meaning of a node, if it is a function of its operands alone and all of its shapes are static.
@@ -46,7 +44,7 @@ pub(crate) fn in_dependency_order(graph: &Graph, nodes: &[NodeId]) -> Vec<NodeId
 pub(crate) fn lift(dialect: &dyn Dialect, graph: &Graph, region: &Region) -> Option<Program> {
     let mut program = Program::new();
     region.inputs.iter().all(|&value| graph[value].ty.is_ranked()).then_some(())?;
-    let mut vals: HashMap<ValueId, Val> =
+    let mut vals: IdMap<ValueId, Val> =
         region.inputs.iter().map(|&value| (value, program.input(graph[value].ty.clone()))).collect();
     for node in region.nodes.iter().map(|&node| &graph[node]) {
         let lowered = lower_node(dialect, graph, node).ok()?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use inseam_ir::{Exactness, Graph, GraphId, Module, NodeId, Patch, Region, ValueId};
+use inseam_ir::{Exactness, Graph, GraphId, IdSet, Likeness, Module, NodeId, Patch, Region, ValueId};
 use inseam_ops::Program;
 use inseam_rules::Role;
 use inseam_targets::{Target, Verdict};
@@ -10,6 +10,7 @@ use inseam_targets::{Target, Verdict};
 use super::search::{Carriers, Search};
 use super::{FLOAT_STRETCH, RESPELL, decisive, floating, regions, respelling, restated_version};
 use crate::core::{Selector, folding_exactness, lift, tidy_keeping_weights};
+use crate::memo::Memo;
 use crate::ranges::Ranges;
 use crate::{Interval, Rewriter, Settings, simplify};
 
@@ -18,6 +19,8 @@ pub(super) struct Legalizer<'a> {
     target: &'a Target,
     usual: Searches<'a>,
     exact: Searches<'a>,
+    curable: Memo<bool>,
+    cures: Memo<Option<Patch>>,
 }
 
 struct Searches<'a> {
@@ -42,6 +45,13 @@ impl Host<'_> {
     fn bounds(&self, region: &Region) -> Vec<Interval> {
         region.inputs.iter().map(|&input| self.ranges.get(self.graph, input)).collect()
     }
+
+    /// All that a search for the region goes by.
+    fn likeness(&self, region: &Region) -> Option<Likeness> {
+        let likeness = Likeness::of(self.graph, region)?.with(self.is_decisive(region));
+        let bits = |bounds: Interval| [bounds.low, bounds.high].map(f64::to_bits);
+        Some(self.bounds(region).into_iter().map(bits).fold(likeness, Likeness::with))
+    }
 }
 
 impl<'a> Legalizer<'a> {
@@ -53,7 +63,14 @@ impl<'a> Legalizer<'a> {
                 in_floats: Search::new(selector, Carriers::Floats),
             }
         };
-        Legalizer { rewriter, target, usual: searches(rewriter.settings.exactness), exact: searches(Exactness::Exact) }
+        Legalizer {
+            rewriter,
+            target,
+            usual: searches(rewriter.settings.exactness),
+            exact: searches(Exactness::Exact),
+            curable: Memo::default(),
+            cures: Memo::default(),
+        }
     }
 
     pub fn alternatives(&self, graph: &Graph, ranges: &Ranges, depth: usize) -> Vec<Patch> {
@@ -83,9 +100,10 @@ impl<'a> Legalizer<'a> {
         let dialect = self.rewriter.settings.dialect;
         let is_member =
             |&node: &NodeId| self.target.groups(dialect, graph, node).iter().any(|group| !group.verdict.is_good());
-        let mut patches = self.by_rules(graph);
+        let members = IdSet::from_iter(graph.nodes().map(|(node, _)| node).filter(is_member));
+        let mut patches = if members.is_empty() { Vec::new() } else { self.by_rules(graph) };
         patches.retain(|patch| {
-            patch.region.nodes.iter().any(is_member)
+            patch.region.nodes.iter().any(|node| members.contains(node))
                 && !self.target.breaks_group(dialect, graph, &patch.region.nodes)
                 && self.rewriter.admits(graph, patch)
         });
@@ -105,34 +123,47 @@ impl<'a> Legalizer<'a> {
         lift(self.rewriter.settings.dialect, host.graph, region)
     }
 
+    fn searches(&self, host: &Host<'_>, region: &Region) -> &Searches<'a> {
+        if host.is_decisive(region) { &self.exact } else { &self.usual }
+    }
+
     fn by_search(&self, host: &Host<'_>, refused: &[NodeId]) -> Vec<Patch> {
         let (settings, graph) = (&self.rewriter.settings, host.graph);
-        let searches = |region: &Region| if host.is_decisive(region) { &self.exact } else { &self.usual };
         let is_curable = |node| {
             let region = regions::around(settings, graph, &[node]);
-            self.lift(host, &region)
-                .is_some_and(|program| searches(&region).in_integers.cures(&program, &host.bounds(&region)))
+            self.curable.recall(host.likeness(&region), || {
+                let search = &self.searches(host, &region).in_integers;
+                self.lift(host, &region).is_some_and(|program| search.cures(&program, &host.bounds(&region)))
+            })
         };
-        let legalize = |(region, carriers): (Region, Carriers)| {
-            let search = match carriers {
-                Carriers::Integers => &searches(&region).in_integers,
-                Carriers::Floats => &searches(&region).in_floats,
-            };
-            let (program, bounds) = (self.lift(host, &region)?, host.bounds(&region));
-            let is_fine_alone = self.is_fine_alone(graph, &region);
-            let is_grouped = |&node: &NodeId| !self.target.groups(settings.dialect, graph, node).is_empty();
-            let outcome = match is_fine_alone && !region.nodes.iter().any(is_grouped) {
-                true => search.in_another_shape(&program, &bounds)?,
-                false => search.legalize(&program, &bounds)?,
-            };
-            let body = search.selector.emit(&outcome.program, graph, &region)?;
-            // The same ops in the same place would look cured on their own, and be refused again.
-            let ops = region.nodes.iter().map(|&node| &graph[node].op);
-            (!is_fine_alone || !body.nodes().map(|(_, node)| &node.op).eq(ops)).then_some(())?;
-            let exactness = outcome.exactness.max(respelling::exactness(settings.dialect, graph, &region, &body));
-            Some(Patch { name: outcome.mechanism.into(), exactness, region, body })
+        let cure = |(region, carriers): (Region, Carriers)| {
+            let is_grouped =
+                region.nodes.iter().any(|&node| !self.target.groups(settings.dialect, graph, node).is_empty());
+            let key = host.likeness(&region).map(|likeness| likeness.with((carriers, is_grouped)));
+            let patch = self.cures.recall(key, || self.cure(host, &region, carriers, is_grouped))?;
+            Some(Patch { region, ..patch })
         };
-        regions::candidates(settings, graph, refused, is_curable).into_iter().filter_map(legalize).collect()
+        regions::candidates(settings, graph, refused, is_curable).into_iter().filter_map(cure).collect()
+    }
+
+    fn cure(&self, host: &Host<'_>, region: &Region, carriers: Carriers, is_grouped: bool) -> Option<Patch> {
+        let (dialect, graph) = (self.rewriter.settings.dialect, host.graph);
+        let search = match carriers {
+            Carriers::Integers => &self.searches(host, region).in_integers,
+            Carriers::Floats => &self.searches(host, region).in_floats,
+        };
+        let (program, bounds) = (self.lift(host, region)?, host.bounds(region));
+        let is_fine_alone = self.is_fine_alone(graph, region);
+        let outcome = match is_fine_alone && !is_grouped {
+            true => search.in_another_shape(&program, &bounds)?,
+            false => search.legalize(&program, &bounds)?,
+        };
+        let body = search.selector.emit(&outcome.program, graph, region)?;
+        // The same ops in the same place would look cured on their own, and be refused again.
+        let ops = region.nodes.iter().map(|&node| &graph[node].op);
+        (!is_fine_alone || !body.nodes().map(|(_, node)| &node.op).eq(ops)).then_some(())?;
+        let exactness = outcome.exactness.max(respelling::exactness(dialect, graph, region, &body));
+        Some(Patch { name: outcome.mechanism.into(), exactness, region: region.clone(), body })
     }
 
     /// An op that only prepares weights, as ops that the runtime folds. Folding it here would make the file larger.

@@ -113,6 +113,12 @@ impl<'a> Search<'a> {
         let own = (!unit.is_glue && depth > 0)
             .then(|| self.selector.price(program, unit))
             .filter(|price| !price.is_accepted())?;
+        // No way of computing floats from floats suits a device that has only integers.
+        let is_float = |&val: &Val| program.ty(val).dtype().is_float();
+        let has_only_integers = self.selector.target.is_some_and(|target| target.precision() == Precision::Integer);
+        if has_only_integers && own.is_absent && unit.operands.iter().take(1).chain(&unit.results).all(is_float) {
+            return None;
+        }
         let form = form_of(site);
         if !self.open.borrow_mut().insert(form.clone()) {
             return None;

@@ -1,16 +1,16 @@
 //! Computes pure ops once that have the same operands and attributes.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use inseam_ir::{Exactness, Graph, Node, NodeId, Patch, Region, ValueId};
+use inseam_ir::{Contents, Exactness, Graph, Location, Node, NodeId, Patch, Region, ValueId};
 use inseam_ops::Dialect;
 
 use super::work::{Gate, Work};
 
 pub(crate) const MERGE_DUPLICATES: &str = "merge-duplicates";
 
-/// Only this much of a constant is hashed, so that weights are read only when a match is likely.
-const HASHED_BYTES: usize = 64;
+/// How many earlier nodes with the same fingerprint each is compared with.
+const MAX_COMPARED: usize = 32;
 
 /// Merges a node with an equal one that was visited before.
 pub(super) fn merge(work: &mut Work<'_, '_>, node: NodeId) -> bool {
@@ -21,21 +21,27 @@ pub(super) fn merge(work: &mut Work<'_, '_>, node: NodeId) -> bool {
     let similar = work.similar.entry(fingerprint(graph, &graph[node])).or_default();
     similar.retain(|&other| other != node && graph.has_node(other));
     let twin = similar.iter().copied().find(|&other| same(dialect, graph, &graph[other], &graph[node]));
+    similar.drain(..similar.len().saturating_sub(MAX_COMPARED));
     similar.push(node);
-    work.attempt(Gate::Checked, |work| Some(merging(work.graph(), twin?, node)))
+    let Some(twin) = twin.filter(|&twin| !(work.rewriter.settings.keep)(&graph[twin])) else { return false };
+    let location = Location::derived(MERGE_DUPLICATES.into(), [twin, node].map(|node| &graph[node].location));
+    let is_merged = work.attempt(Gate::InContext, |work| Some(merging(work.graph(), twin, node)));
+    if is_merged && work.graph().has_node(twin) {
+        work.module[work.id].edit_node(twin, |twin| twin.location = location);
+    }
+    is_merged
 }
 
 /// The order of the operands plays no part.
 fn fingerprint(graph: &Graph, node: &Node) -> u64 {
-    let hash = |value: ValueId| {
-        let mut hasher = DefaultHasher::new();
-        match graph[value].constant() {
-            Some(constant) => (&node.op, &constant.bytes[..constant.bytes.len().min(HASHED_BYTES)]).hash(&mut hasher),
-            None => (&node.op, value).hash(&mut hasher),
-        }
-        hasher.finish()
+    fn hash(what: impl Hash) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(what)
+    }
+    let of_operand = |value: ValueId| match graph[value].constant() {
+        Some(constant) => hash(Contents(&constant.bytes)),
+        None => hash(value),
     };
-    node.reads().map(hash).fold(0, u64::wrapping_add)
+    node.reads().map(of_operand).fold(hash((&node.op, &node.attrs)), u64::wrapping_add)
 }
 
 fn same(dialect: &dyn Dialect, graph: &Graph, a: &Node, b: &Node) -> bool {
@@ -55,10 +61,12 @@ fn same(dialect: &dyn Dialect, graph: &Graph, a: &Node, b: &Node) -> bool {
         && (same_operands(&b.inputs) || matches!(b.inputs[..], [x, y] if same_operands(&[y, x]) && commutes()))
 }
 
+/// It leaves `first` and its readers alone, of which there may be very many.
 fn merging(graph: &Graph, first: NodeId, second: NodeId) -> Patch {
-    // The replacement takes the place of the last node listed.
-    let region =
-        Region::with_outputs(graph, vec![second, first], [&graph[first].outputs[..], &graph[second].outputs].concat());
-    let kept = Region { nodes: vec![first], inputs: region.inputs.clone(), outputs: graph[first].outputs.repeat(2) };
-    Patch { name: MERGE_DUPLICATES.into(), exactness: Exactness::Exact, region, body: kept.to_graph(graph) }
+    let mut region = Region::with_outputs(graph, vec![second], graph[second].outputs.clone());
+    let own_inputs = region.inputs.len();
+    region.inputs.extend(&graph[first].outputs);
+    let mut body = region.empty_body(graph);
+    body.set_outputs(body.inputs()[own_inputs..].to_vec());
+    Patch { name: MERGE_DUPLICATES.into(), exactness: Exactness::Exact, region, body }
 }

@@ -1,6 +1,4 @@
-use std::collections::HashSet;
-
-use inseam_ir::{Exactness, Graph, NodeId, Patch, Region};
+use inseam_ir::{Exactness, Graph, IdSet, Likeness, NodeId, Patch, Region};
 use inseam_ops::{Dialect, Instr, Op, lower_node};
 
 use super::stand_ins::recomposed;
@@ -18,14 +16,14 @@ pub(super) fn compose(work: &Work<'_, '_>, root: NodeId) -> Option<Patch> {
     if !only_moves(work, root) {
         return None;
     }
-    let (mut chain, mut next) = (vec![root], 0);
+    // Otherwise each reader of one part of a wide split would take all of it apart.
+    let is_narrow = |node: NodeId| graph[node].outputs.len() <= 4 * MAX_CHAIN.max(graph[root].inputs.len());
+    let (mut chain, mut seen, mut next) = (vec![root], IdSet::default(), 0);
     while let Some(&node) = chain.get(next).filter(|_| chain.len() < MAX_CHAIN) {
         next += 1;
-        for producer in graph[node].reads().filter_map(|value| graph.producer(value)) {
-            if !chain.contains(&producer) && only_moves(work, producer) {
-                chain.push(producer);
-            }
-        }
+        let producers = graph[node].reads().filter_map(|value| graph.producer(value));
+        let producers = producers.filter(|&producer| seen.insert(producer) && is_narrow(producer));
+        chain.extend(producers.filter(|&producer| only_moves(work, producer)));
     }
     // The whole chain may be dearer in another form while its last link or two are not.
     let mut lengths = vec![chain.len(), chain.len().min(2), 1];
@@ -33,9 +31,13 @@ pub(super) fn compose(work: &Work<'_, '_>, root: NodeId) -> Option<Patch> {
     lengths.into_iter().find_map(|length| {
         let nodes = in_dependency_order(graph, &chain[..length]);
         let region = Region::with_outputs(graph, nodes, graph[root].outputs.clone());
-        let body = recomposed(&work.selector(), graph, &region, Some)?;
-        Some(Patch { name: COMPOSE_MOVEMENT.into(), exactness: Exactness::Exact, region, body })
-            .filter(|patch| pays(work.dialect(), graph, patch))
+        let patch =
+            |body| Patch { name: COMPOSE_MOVEMENT.into(), exactness: Exactness::Exact, region: region.clone(), body };
+        let compose = || {
+            let composed = patch(recomposed(&work.selector(), graph, &region, Some)?);
+            pays(work.dialect(), graph, &composed).then_some(composed.body)
+        };
+        work.rewriter.compositions.recall(Likeness::of(graph, &region), compose).map(patch)
     })
 }
 
@@ -49,7 +51,7 @@ fn only_moves(work: &Work<'_, '_>, node: NodeId) -> bool {
 
 /// Whether the patch leaves fewer ops and no more work, or as many ops and less work.
 pub(super) fn pays(dialect: &dyn Dialect, graph: &Graph, patch: &Patch) -> bool {
-    let mut dying = HashSet::new();
+    let mut dying = IdSet::default();
     for &node in patch.region.nodes.iter().rev() {
         let is_unneeded = |value| {
             patch.region.outputs.contains(value)

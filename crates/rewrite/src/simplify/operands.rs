@@ -10,7 +10,8 @@ pub(crate) const SKIP_RESHAPING: &str = "skip-reshaping";
 pub(super) fn skip_reshaping(work: &Work<'_, '_>, id: NodeId) -> Option<Patch> {
     let (graph, meaning) = (work.graph(), work.meaning(id)?);
     let [instr] = meaning.program.instrs() else { return None };
-    (instr.results == meaning.program.outputs).then_some(())?;
+    let can_skip = matches!(instr.op, Op::Binary(_) | Op::Select | Op::Reshape(_) | Op::Broadcast(_));
+    (can_skip && instr.results == meaning.program.outputs).then_some(())?;
     instr.operands.iter().enumerate().find_map(|(position, &operand)| {
         let Source::Input(input) = *meaning.program.source(operand) else { return None };
         let value = graph[id].input(meaning.operands[input])?;

@@ -1,8 +1,8 @@
 //! The state of the simplifier in one graph: what it knows, and which nodes it has yet to visit.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 
-use inseam_ir::{Graph, GraphId, Module, NodeId, Patch, ValueId};
+use inseam_ir::{Graph, GraphId, IdMap, IdSet, Module, NodeId, Patch, ValueId};
 use inseam_ops::{Dialect, Lowered, Op, Program};
 
 use super::{Budget, bodies};
@@ -31,13 +31,19 @@ pub(super) struct Work<'w, 'a> {
     pub budget: Budget,
     pub facts: Facts,
     /// Visited nodes, by a hash of their op and operands.
-    pub similar: HashMap<u64, Vec<NodeId>>,
+    pub similar: IdMap<u64, Vec<NodeId>>,
     /// Of the visited nodes that only move, pick or map elements.
-    meanings: HashMap<NodeId, Lowered>,
+    meanings: IdMap<NodeId, Meaning>,
     pending: VecDeque<NodeId>,
-    queued: HashSet<NodeId>,
+    queued: IdSet<NodeId>,
     /// What patches have added or touched since the sweep began.
-    changed: HashSet<NodeId>,
+    changed: IdSet<NodeId>,
+}
+
+struct Meaning {
+    lowered: Lowered,
+    /// The positions of the inputs that are no data to it.
+    unread: Vec<usize>,
 }
 
 impl<'w, 'a> Work<'w, 'a> {
@@ -66,16 +72,14 @@ impl<'w, 'a> Work<'w, 'a> {
 
     /// The meaning of a node that only moves, picks or maps elements. It may hold lengths that other operands give.
     pub fn meaning(&self, node: NodeId) -> Option<&Lowered> {
-        self.meanings.get(&node)
+        self.meanings.get(&node).map(|meaning| &meaning.lowered)
     }
 
     /// The same, if each operand is either a constant or mere data.
     pub fn whole_meaning(&self, node: NodeId) -> Option<&Program> {
-        let (graph, lowered) = (self.graph(), self.meaning(node)?);
-        let is_covered = |(position, input): (usize, &Option<ValueId>)| {
-            input.is_none_or(|value| graph.is_constant(value)) || lowered.operands.contains(&position)
-        };
-        let is_whole = !lowered.operands.is_empty() && graph[node].inputs.iter().enumerate().all(is_covered);
+        let (graph, Meaning { lowered, unread }) = (self.graph(), self.meanings.get(&node)?);
+        let mut unread = unread.iter().filter_map(|&position| graph[node].input(position));
+        let is_whole = !lowered.operands.is_empty() && unread.all(|value| graph.is_constant(value));
         is_whole.then_some(&lowered.program)
     }
 
@@ -103,7 +107,11 @@ impl<'w, 'a> Work<'w, 'a> {
             self.pending.extend(users.filter(|&user| self.queued.insert(user)));
         }
         match meaning.as_ref().filter(|meaning| is_light(&meaning.program)) {
-            Some(meaning) => self.meanings.insert(id, meaning.clone()),
+            Some(lowered) => {
+                let read = IdSet::from_iter(&lowered.operands);
+                let unread = (0..node.inputs.len()).filter(|position| !read.contains(position)).collect();
+                self.meanings.insert(id, Meaning { lowered: lowered.clone(), unread })
+            }
             None => self.meanings.remove(&id),
         };
         Some((id, meaning))
@@ -137,7 +145,7 @@ impl<'w, 'a> Work<'w, 'a> {
     /// Lines up the nodes near a change. Returns whether there was one.
     pub fn start_next_sweep(&mut self) -> bool {
         let (graph, mut front) = (&self.module[self.id], Vec::from_iter(self.changed.drain()));
-        let mut near = HashSet::new();
+        let mut near = IdSet::default();
         front.extend(&self.pending);
         for _ in 0..=PATTERN_DEPTH {
             front.retain(|&node| graph.has_node(node) && near.insert(node));

@@ -1,0 +1,163 @@
+//! Keys under which work is remembered, since models repeat themselves.
+
+use std::hash::{Hash, Hasher};
+
+use crate::{Def, Graph, IdMap, IdSet, Region, ValueId};
+
+/// Larger constants are weights, which seldom repeat.
+const MAX_CONSTANT_BYTES: usize = 512;
+
+/// Equal for regions that differ in nothing but their names and their place in the graph. It holds the whole
+/// description rather than a digest, so unequal regions never meet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Likeness(Vec<u8>);
+
+/// Keeps what it is given.
+struct Recorder<'a>(&'a mut Vec<u8>);
+
+impl Hasher for Recorder<'_> {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        unreachable!("`Hash` only writes")
+    }
+}
+
+impl Likeness {
+    /// `None` for a region with weights, state or bodies.
+    ///
+    /// Of the surroundings it records which values are ports, which inputs ops compute, and which results others read.
+    pub fn of(graph: &Graph, region: &Region) -> Option<Likeness> {
+        let (mut likeness, mut numbers) = (Likeness(Vec::with_capacity(1024)), IdMap::default());
+        let inside = IdSet::from_iter(region.nodes.iter().copied());
+        let mut add_value = |likeness: &mut Likeness, id: ValueId| {
+            let next = numbers.len();
+            let number = *numbers.entry(id).or_insert(next);
+            likeness.add(number);
+            if number == next { likeness.add_description(graph, id) } else { Some(()) }
+        };
+        likeness.add((region.inputs.len(), region.nodes.len(), region.outputs.len()));
+        region.inputs.iter().try_for_each(|&id| add_value(&mut likeness, id))?;
+        for node in region.nodes.iter().map(|&id| &graph[id]) {
+            (node.regions.is_empty() && !node.has_effects).then_some(())?;
+            likeness.add((&node.op, &node.attrs, node.version, Vec::from_iter(node.extra.iter().map(|(key, _)| key))));
+            likeness.add((node.inputs.len(), node.implicit_inputs, node.outputs.len()));
+            for input in &node.inputs {
+                likeness.add(input.is_some());
+                input.iter().try_for_each(|&id| add_value(&mut likeness, id))?;
+            }
+            for &id in &node.outputs {
+                add_value(&mut likeness, id)?;
+                likeness.add(graph.users(id).all(|user| inside.contains(&user)));
+            }
+        }
+        region.outputs.iter().try_for_each(|&id| add_value(&mut likeness, id))?;
+        Some(likeness)
+    }
+
+    /// Tells apart what also differs in `detail`.
+    pub fn with(mut self, detail: impl Hash) -> Likeness {
+        self.add(detail);
+        self
+    }
+
+    fn add(&mut self, detail: impl Hash) {
+        detail.hash(&mut Recorder(&mut self.0));
+    }
+
+    fn add_description(&mut self, graph: &Graph, id: ValueId) -> Option<()> {
+        let value = &graph[id];
+        let data = match &value.def {
+            Def::Constant(data) if data.decoder.is_none() && data.bytes.len() <= MAX_CONSTANT_BYTES => {
+                Some(&data.bytes)
+            }
+            Def::Input | Def::Result(..) => None,
+            _ => return None,
+        };
+        self.add((&value.ty, &value.default_shape, data));
+        self.add((graph.is_input(id), graph.is_output(id), graph.producer(id).is_some()));
+        value.companions.is_empty().then_some(())
+    }
+}
+
+/// The data of a constant as a key. Only its ends are hashed, so that weights are read only when a match is likely.
+#[derive(Clone, Copy, Eq)]
+pub struct Contents<'a>(pub &'a [u8]);
+
+impl Hash for Contents<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let (bytes, end) = (self.0, self.0.len().min(256));
+        (bytes.len(), &bytes[..end], &bytes[(bytes.len() - end).max(end)..]).hash(state);
+    }
+}
+
+impl PartialEq for Contents<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.0, other.0) || self.0 == other.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Attrs, DType, Element, Granularity, Node, Quantization, Tensor, TensorType};
+
+    #[derive(Clone)]
+    struct Sample {
+        name: &'static str,
+        op: &'static str,
+        alpha: f64,
+        scales: Vec<f64>,
+        constant: Vec<i64>,
+        swapped: bool,
+        is_read_outside: bool,
+    }
+
+    fn likeness(change: impl FnOnce(&mut Sample)) -> Option<Likeness> {
+        let (scales, constant) = (vec![0.5, 0.25], vec![1, 2]);
+        let mut sample =
+            Sample { name: "x", op: "f", alpha: 0.0, scales, constant, swapped: false, is_read_outside: false };
+        change(&mut sample);
+        let scheme = Quantization { scales: sample.scales, zero_points: vec![0, 0], granularity: Granularity::Axis(0) };
+        let (mut graph, ty) = (Graph::default(), TensorType::new(Element::with_quantization(DType::I8, scheme), [2]));
+        let x = graph.add_input(sample.name, ty.clone());
+        let constant =
+            graph.add_constant(&Tensor::from_ints(DType::I32, vec![sample.constant.len()], &sample.constant));
+        let first = Node::new(sample.op, [x, constant]).with_attrs(Attrs::new().with("alpha", sample.alpha));
+        let y = graph.add_op(first, [ty.clone()])[0];
+        let results = graph.add_op(Node::new("g", if sample.swapped { [y, x] } else { [x, y] }), [ty.clone()]);
+        let region = Region::with_outputs(&graph, graph.order(), results);
+        if sample.is_read_outside {
+            graph.add_op(Node::new("h", [y]), [ty]);
+        }
+        Likeness::of(&graph, &region)
+    }
+
+    #[test]
+    fn only_names_make_no_difference() {
+        let usual = likeness(|_| ()).unwrap();
+        assert_eq!(likeness(|sample| sample.name = "other").unwrap(), usual);
+        let changes: [fn(&mut Sample); 6] = [
+            |sample| sample.op = "other",
+            |sample| sample.alpha = -0.0,
+            |sample| sample.scales[1] = 0.125,
+            |sample| sample.constant[1] = 3,
+            |sample| sample.swapped = true,
+            |sample| sample.is_read_outside = true,
+        ];
+        for change in changes {
+            assert_ne!(likeness(change).unwrap(), usual);
+        }
+        assert_eq!(likeness(|sample| sample.constant = vec![0; 1000]), None);
+    }
+
+    #[test]
+    fn contents_that_differ_in_the_middle_are_not_equal() {
+        let (zeros, mut other) = ([0; 2000], [0; 2000]);
+        assert_eq!(IdSet::from_iter([Contents(&zeros), Contents(&other)]).len(), 1);
+        other[1000] = 1;
+        assert_eq!(IdSet::from_iter([Contents(&zeros), Contents(&other)]).len(), 2);
+    }
+}
