@@ -16,7 +16,6 @@
 
 mod advice;
 mod array;
-mod blind_spot;
 mod chain;
 mod changes;
 mod checked;

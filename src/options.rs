@@ -203,7 +203,7 @@ impl RewriteOptions {
             dialect,
             exactness: match self.class {
                 RewriteClass::Exact => Exactness::Exact,
-                RewriteClass::Rounding => Exactness::Rounding,
+                RewriteClass::Rounding => Exactness::Accumulating,
                 RewriteClass::Approximate => Exactness::Approximate,
             },
             skipped: names.iter().filter(|name| self.skips(name)).map(|&name| name.into()).collect(),
@@ -222,7 +222,7 @@ impl RewriteClass {
     pub(crate) fn of(exactness: Exactness) -> RewriteClass {
         match exactness {
             Exactness::Exact => RewriteClass::Exact,
-            Exactness::Rounding => RewriteClass::Rounding,
+            Exactness::Rounding | Exactness::Accumulating => RewriteClass::Rounding,
             Exactness::Approximate => RewriteClass::Approximate,
         }
     }

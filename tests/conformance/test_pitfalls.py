@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from ..ort.trials import TARGETS
 from .support import floats, graph_of, inseam, model_of, operands, ops, runtime
 
 
@@ -109,6 +110,7 @@ GRAPHS = {
     "a cast that truncates": "a = Cast<to = 6>(odd) y = Cast<to = 9>(a)",
     "a cast there and back": "a = Cast<to = 10>(odd) y = Cast<to = 1>(a) b = Cast<to = 2>(small) y2 = Cast<to = 6>(b)",
     "values that only a branch reads": "outer = Identity(m) " + branch("c", "{ a = Add(outer, square) }"),
+    "a weight that only a branch reads": branch("c", "{ a = Identity(square) }"),
     "a known branch with its own weight": branch("yes", "<float[1] own = {2}> { a = Mul(m, own) }"),
     "a known branch that gives its weight": branch("yes", "<float[3, 3] a = {1, 2, 3, 4, 5, 6, 7, 8, 9}> {}")
     + " y2 = Neg(m)",
@@ -127,6 +129,7 @@ GRAPHS = {
     "a mask that overflows float16": (
         "a = Mul(m, zero) b = Add(a, lowest) y = Softmax(b) h = Cast<to = 10>(b) y2 = Cast<to = 1>(h)"
     ),
+    "a sign lost on the way to a wider type": "a = Cast<to = 12>(small) y = Cast<to = 7>(a)",
     "a tiny term": "a = Add(half, tiny) y = Neg(a)",
     "a factor of zero": "a = Mul(wild, zero) y = Neg(a) y2 = Sub(wild, wild)",
     "a fold that gives NaN": "r = Sqrt(zero) i = Reciprocal(r) a = Mul(i, zero) y = Add(m, a)",
@@ -166,12 +169,14 @@ def checked(folder, model, *calls):
     assert len(result.graph.node) <= len(model.graph.node)
     assert result.ByteSize() <= model.ByteSize() + 4096
     for feeds in calls:
-        for found, expected in zip(
-            runtime(folder / "out.onnx", feeds), runtime(folder / "in.onnx", feeds), strict=True
-        ):
-            slack = 1e-5 * np.abs(expected[np.isfinite(expected)]).max(initial=0) if expected.dtype == "f4" else 0
-            np.testing.assert_allclose(found, expected, rtol=0, atol=min(slack, 1e-3), strict=True)
+        assert_same_outputs(folder, feeds)
     return result
+
+
+def assert_same_outputs(folder, feeds):
+    for found, expected in zip(runtime(folder / "out.onnx", feeds), runtime(folder / "in.onnx", feeds), strict=True):
+        slack = 1e-5 * np.abs(expected[np.isfinite(expected)]).max(initial=0) if expected.dtype == "f4" else 0
+        np.testing.assert_allclose(found, expected, rtol=0, atol=min(slack, 1e-3), strict=True)
 
 
 @pytest.mark.parametrize("is_dynamic", [False, True])
@@ -186,6 +191,11 @@ def test_the_outputs_stay(tmp_path, kind, is_dynamic):
     result = checked(tmp_path, model, feeds)
     if "DequantizeLinear(qw" in nodes or "Reciprocal" in nodes:
         assert {"DequantizeLinear", "Reciprocal", "Div"} & set(ops(result))
+    if not is_dynamic:
+        target = TARGETS[list(GRAPHS).index(kind) % len(TARGETS)]
+        inseam(tmp_path, f"fit in.onnx --target {target} -o out.onnx --no-verify --no-advice")
+        onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
+        assert_same_outputs(tmp_path, feeds)
 
 
 def test_draws_stay_random_and_apart(tmp_path):

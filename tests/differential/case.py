@@ -1,28 +1,24 @@
 """Checks what a command makes of a graph against its format's runtime, and shrinks the graphs on which it fails."""
 
-import os
-import pickle
-import signal
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from functools import cache, partial
+from random import Random
+from typing import Any
 
 import numpy as np
 
 from ..tool import Desk, Failed
-from .compare import Arrays, allowance, distance
-from .draft import DYNAMIC_PERIOD, real_values
-from .graph import Graph, Runner, Tensor, listing
-
-T = TypeVar("T")
+from .compare import Arrays, allowance, distance, first_difference
+from .draft import Unsuitable, real_values
+from .graph import CALLS, Graph, Runner, Tensor, listing
+from .guards import Fault, Guard, isolated, unguarded
+from .promises import open_results
 
 # A way to make a model of a graph, with the graph's inputs and outputs: the main graph, and then any bodies.
 Frame = Callable[[Graph], list[Graph]]
 
-NOISE_TRIALS = 6
-HANG_SECONDS = 20
+NOISE_TRIALS = 16
 
 
 @dataclass(frozen=True)
@@ -34,12 +30,15 @@ class Format:
     random_graph: Callable[[int], Graph]
     frames: list[Frame]
     load_optimised: Callable[[bytes], Runner]
+    # The ops with a meaning that no graph can be tried with, each with the reason.
+    untried: dict[str, str]
 
     def commands(self, seed: int) -> list[str]:
-        """Each command unverified, one of them exact, and one verified."""
-        commands = ["simplify", *(f"fit --target={name}" for name in self.targets)]
-        exact, verified = (commands[(seed // period) % len(commands)] for period in (1, len(commands)))
-        return [*(f"{command} --no-verify" for command in commands), f"{exact} --no-verify --exact", verified]
+        """`simplify`, and `fit` for one target. Both have `--exact` for one seed in four."""
+        choices = Random(f"commands {seed}")
+        exact = " --exact" * (choices.random() < 0.25)
+        objective = " --objective=placement" * (choices.random() < 0.5)
+        return [f"simplify{exact}", f"fit --target={choices.choice(self.targets)} --no-advice{objective}{exact}"]
 
 
 def as_it_is(graph: Graph) -> list[Graph]:
@@ -49,40 +48,6 @@ def as_it_is(graph: Graph) -> list[Graph]:
 def framed(graph: Graph, frame: Frame) -> bytes:
     main, *bodies = frame(graph)
     return main.serialized(*bodies)
-
-
-@dataclass(frozen=True)
-class Fault:
-    kind: str
-    detail: str
-
-
-def isolated(work: Callable[[], T]) -> T | Fault:
-    """Works in another process, since a runtime aborts on some models."""
-    reader, writer = os.pipe()
-    if not (child := os.fork()):
-        try:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            signal.alarm(HANG_SECONDS)
-            try:
-                outcome: object = work()
-            except Exception as error:
-                outcome = error
-            with open(writer, "wb") as pipe:
-                pickle.dump(outcome, pipe)
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with open(reader, "rb") as pipe:
-        answer = pipe.read()
-    if status := os.waitpid(child, 0)[1]:
-        return Fault("crash", f"the runtime ended with status {status}")
-    outcome = pickle.loads(answer)
-    if isinstance(outcome, RuntimeError | ValueError):
-        return Fault("refusal", str(outcome))
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome  # type: ignore[return-value]
 
 
 def outputs_of(runner: Runner, graph: Graph) -> list[Arrays]:
@@ -105,6 +70,16 @@ def is_dependable(graph: Graph, frame: Frame) -> bool:
     return all(gap(tensor.samples, output) == 0 for tensor, output in zip(graph.outputs, outputs, strict=True))
 
 
+def dependable_graph(format: Format, seed: int) -> tuple[Graph, Frame] | None:
+    try:
+        graph = format.random_graph(seed)
+    except Unsuitable:
+        return None
+    is_static = all(-1 not in x.signature for x in graph.tensors())
+    frames = [*Random(f"frame {seed}").choices(format.frames, k=is_static and seed % 7 == 0), as_it_is]
+    return next(((graph, frame) for frame in frames if unguarded(partial(is_dependable, graph, frame)) is True), None)
+
+
 def jittered(samples: Arrays, tensor: Tensor, rng: np.random.Generator) -> Arrays:
     signs = [rng.choice([-1, 1], x.shape if rng.random() < 0.5 else ()) for x in samples]
     if tensor.quant:
@@ -117,16 +92,17 @@ def jittered(samples: Arrays, tensor: Tensor, rng: np.random.Generator) -> Array
     return [np.asarray(x, tensor.dtype) for x in moved]
 
 
-def noise(graph: Graph) -> list[float]:
-    """How far each output moves when every op rounds differently."""
-    rng, spreads = np.random.default_rng(0), [0.0] * len(graph.outputs)
+def noise(graph: Graph) -> np.ndarray:
+    """How far each output moves in each call when every op rounds differently."""
+    rng, spreads = np.random.default_rng(0), np.zeros((len(graph.outputs), CALLS))
     for _ in range(NOISE_TRIALS):
         values: dict[Tensor, Arrays] = {}
         for op in graph.ops:
-            for result, samples in zip(op.results, graph.evaluate(op, values), strict=True):
-                values[result] = jittered(samples, result, rng)
-        gaps = [gap(tensor.samples, values.get(tensor, tensor.samples)) for tensor in graph.outputs]
-        spreads = list(map(max, spreads, gaps))
+            # A step may take an operand out of an op's domain.
+            if not isinstance(outcome := unguarded(partial(graph.evaluate, op, values)), Fault):
+                values |= {x: jittered(samples, x, rng) for x, samples in zip(op.results, outcome, strict=True)}
+        gaps = [list(map(distance, x.samples, values.get(x, x.samples))) for x in graph.outputs]
+        spreads = np.maximum(spreads, gaps)
     return spreads
 
 
@@ -135,21 +111,24 @@ def compare(graph: Graph, original: bytes, result: bytes, is_exact: bool) -> Fau
     with_shapes = not is_pinned(runner, graph)
     if (has := runner.interface(with_shapes)) != (had := graph.load(original).interface(with_shapes)):
         return Fault("interface", f"{had} became {has}")
-    spreads: list[float] = []
-    for position, (tensor, actual) in enumerate(zip(graph.outputs, outputs_of(runner, graph), strict=True)):
-        difference, allowed = gap(tensor.samples, actual), 0 if is_exact else max(map(allowance, tensor.samples))
-        if difference > allowed and not is_exact:
-            spreads = spreads or noise(graph)
-            allowed += 2 * spreads[position]
-        if difference > allowed:
-            return Fault("wrong", f"output {position} differs by {difference:.4g}, where {allowed:.4g} is allowed")
+    spreads, open_ = cache(partial(noise, graph)), open_results(graph, is_exact)
+    for position, (tensor, samples) in enumerate(zip(graph.outputs, outputs_of(runner, graph), strict=True)):
+        for call, actual in enumerate(samples):
+            difference = 0 if (tensor, call) in open_ else distance(tensor.samples[call], actual)
+            allowed = 0 if is_exact else max(map(allowance, tensor.samples))
+            if difference > allowed and not is_exact:
+                # Where rounding alone changes a shape, that excuses no other call.
+                allowed += 2 * max(x for at, x in enumerate(spreads()[position]) if at == call or np.isfinite(x))
+            if difference > allowed:
+                detail = first_difference(tensor.samples[call], actual, allowed)
+                return Fault("wrong", f"output {position} in call {call}: {detail}, where {allowed:.4g} is allowed")
     return None
 
 
 def ranges(graph: Graph) -> list[str]:
     """Flags that state the range of each integer input."""
     integers = [(at, real_values(x)) for at, x in enumerate(graph.inputs) if x.dtype in (np.int32, np.int64)]
-    return [f"--range=t{at}={values.min():.0f}:{values.max():.0f}" for at, values in integers]
+    return [f"--range=t{at}={x.min():.0f}:{x.max():.0f}" for at, x in integers if x.size]
 
 
 @dataclass
@@ -161,31 +140,27 @@ class Case:
     graph: Graph
     frame: Frame = as_it_is
     states_ranges: bool = False
-    slow_seconds: float = np.inf
+    guard: Guard = isolated
 
     def __post_init__(self) -> None:
         self.original = framed(self.graph, self.frame)
         self.passed: set[tuple[bytes, bool]] = set()
 
     @staticmethod
-    def of_seed(format: Format, desk: Desk, seed: int, slow_seconds: float = np.inf) -> "Case | None":
+    def of_seed(format: Format, desk: Desk, seed: int, guard: Guard = isolated) -> "Case | None":
         """`None` if the runtime itself fails on the graph."""
-        is_static = seed % DYNAMIC_PERIOD != 0
-        frame = dict(enumerate(format.frames, 1)).get(seed % 11 * is_static, as_it_is)
-        graph = isolated(lambda: graph if is_dependable(graph := format.random_graph(seed), frame) else None)
-        return Case(format, desk, graph, frame, seed % 2 == 0, slow_seconds) if isinstance(graph, Graph) else None
+        found = guard(partial(dependable_graph, format, seed))
+        return Case(format, desk, *found, seed % 2 == 0, guard) if isinstance(found, tuple) else None
 
     def arguments(self, command: str) -> list[str]:
         return command.split() + (ranges(self.graph) if self.states_ranges else [])
 
     def check(self, command: str) -> Fault | None:
-        (name, *flags), start = self.arguments(command), time.monotonic()
+        name, *flags = self.arguments(command)
         try:
             result, report = self.rewritten(name, flags)
         except Failed as failure:
             return Fault("error", str(failure))
-        if (seconds := time.monotonic() - start) > self.slow_seconds:
-            return Fault("slow", f"{seconds:.1f} seconds")
         if dropped := [each for each in report["dropped"] if "amplifies" not in each["reason"]]:
             return Fault("dropped", "{name} at {location}: {reason}".format(**dropped[0]))
         fault = self.judge(result, "--exact" in flags)
@@ -203,7 +178,7 @@ class Case:
     def judge(self, result: bytes, is_exact: bool) -> Fault | None:
         if (result, is_exact) in self.passed:
             return None
-        if fault := isolated(lambda: compare(self.graph, self.original, result, is_exact)):
+        if fault := self.guard(lambda: compare(self.graph, self.original, result, is_exact)):
             return fault
         if (fault := self.optimised_fault(result)) and not self.optimised_fault(self.original):
             return fault
@@ -211,13 +186,13 @@ class Case:
         return None
 
     def optimised_fault(self, model: bytes) -> Fault | None:
-        outcome = isolated(lambda: outputs_of(self.format.load_optimised(model), self.graph))
+        outcome = self.guard(lambda: outputs_of(self.format.load_optimised(model), self.graph))
         return Fault("optimised", outcome.detail) if isinstance(outcome, Fault) else None
 
     def shrunk(self, command: str, kind: str) -> "Case":
         """A case with as few ops and outputs as still show this kind of fault."""
         for graph in smaller_graphs(self.graph):
-            if not graph.inputs or isolated(partial(is_dependable, graph, self.frame)) is not True:
+            if not graph.inputs or self.guard(partial(is_dependable, graph, self.frame)) is not True:
                 continue
             case = replace(self, graph=graph)
             if (fault := case.check(command)) and fault.kind == kind:
@@ -226,12 +201,10 @@ class Case:
 
 
 def assert_sound(format: Format, desk: Desk, seed: int) -> None:
-    """Tries two of the commands on the seed's graph."""
     case = Case.of_seed(format, desk, seed)
     assert case
-    *unverified, exact, _ = format.commands(seed)
-    for command in (exact, unverified[(seed + 1) % len(unverified)]):
-        assert case.check(command) is None, f"{command}\n{listing(case.graph)}"
+    for command in format.commands(seed):
+        assert case.check(f"{command} --no-verify") is None, f"{command}\n{listing(case.graph)}"
 
 
 def part(graph: Graph, outputs: list[Tensor], without: int | None = None) -> Graph:
@@ -242,7 +215,7 @@ def part(graph: Graph, outputs: list[Tensor], without: int | None = None) -> Gra
             ops.append(op)
             needed.update(op.reads())
     made = {result for op in ops for result in op.results}
-    inputs = [x for x in graph.tensors() if x in needed - made and not x.is_constant]
+    inputs = [x for x in graph.tensors() if x in needed - made and x.is_fed]
     return replace(graph, inputs=inputs, ops=ops[::-1], outputs=outputs)
 
 

@@ -10,13 +10,23 @@ def distance(expected: np.ndarray, actual: np.ndarray) -> float:
     if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
         return np.inf
     differs = (expected != actual) & ((expected == expected) | (actual == actual))
-    gaps = np.abs(expected[differs].astype(np.longdouble) - actual[differs])
+    if not differs.any():
+        return 0
+    wide = np.clongdouble if expected.dtype.kind == "c" else np.longdouble
+    gaps = np.abs(expected[differs].astype(wide) - actual[differs])
     return float(np.nan_to_num(gaps.astype(float), nan=np.inf, posinf=np.inf).max(initial=0))
+
+
+def first_difference(expected: np.ndarray, actual: np.ndarray, allowed: float) -> str:
+    if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
+        return f"{actual.dtype}{actual.shape} for {expected.dtype}{expected.shape}"
+    pairs = zip(expected.reshape(-1, 1), actual.reshape(-1, 1), strict=True)
+    return next(f"{got[0]!s} for {want[0]!s}" for want, got in pairs if distance(want, got) > allowed)
 
 
 def allowance(expected: np.ndarray, share: float = 1e-4) -> float:
     """What rounding may change: a share of the peak of floats, and one step of the types that are quantized."""
-    if expected.dtype.kind == "f":
+    if expected.dtype.kind in "fc":
         return share * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
     return float(expected.dtype in (np.int8, np.uint8, np.int16))
 

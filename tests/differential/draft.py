@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from random import Random
 from types import ModuleType
 from typing import Any, TypeVar
@@ -14,10 +15,9 @@ from .graph import Graph, Quant, Tensor, constant, declared
 T = TypeVar("T")
 Shape = tuple[int, ...]
 
-MAX_ELEMENTS = 4000
-# Every so many seeds, an input has a dynamic axis.
-DYNAMIC_PERIOD = 5
-TYPES = {"f": np.float32, "i": np.int32, "l": np.int64, "b": np.bool_, "q": np.int8, "u": np.uint8}
+MAX_ELEMENTS = 2000
+MAX_ATTEMPTS = 2000
+TYPES = {"f": np.float32, "i": np.int32, "l": np.int64, "b": np.bool_, "q": np.int8, "u": np.uint8, "s": np.int16}
 
 
 class Unsuitable(Exception):
@@ -34,12 +34,12 @@ STEPS: dict[str, list[Step]] = {}
 
 
 def step(kinds: str = "filbqu", weight: int = 1, ranks: Sequence[int] = range(7)) -> Callable[[Step], Step]:
-    """Registers a way to extend a graph from a tensor whose type has one of these letters in `TYPES`."""
+    """Registers a way to go on from a tensor whose type has one of these letters in `TYPES`, or `q` for `s`."""
 
     def register(extend: Step) -> Step:
         @functools.wraps(extend)
         def checked(d: "Draft", x: Tensor) -> Tensor:
-            require(kind(x) in kinds and x.rank in ranks)
+            require(kind(x).replace("s", "q") in kinds and x.rank in ranks)
             return extend(d, x)
 
         STEPS.setdefault(extend.__module__, []).extend([checked] * weight)
@@ -62,14 +62,27 @@ class Draft(Random):
         super().__init__(seed)
         self.graph = graph
         graph.rng = np.random.default_rng(seed)
+        self.has_non_finite, self.has_empty = self.chance(0.2), self.chance(0.08)
+        self.is_body = False
+
+    def first_input(self, shape: list[int], like: Tensor) -> Tensor:
+        if shape and self.chance(0.2):
+            for _ in range(self.one_of(1, 1, 2)):
+                shape[self.one_of(0, self.axis(len(shape)))] = -1
+        if shape and self.has_empty and self.chance(0.6):
+            shape[self.axis(len(shape))] = 0
+        return self.input(tuple(shape), like)
 
     def grow(self, first: Tensor, modules: Sequence[ModuleType], theme: ModuleType) -> Graph:
         """Adds the steps of the modules, mostly those of the theme, and chooses the outputs."""
         steps = [each for module in [*modules, *[theme] * 8] for each in STEPS[module.__name__]]
-        graph, last, size = self.graph, first, self.randint(4, 20)
-        while len(graph.ops) < size:
+        graph, last, size = self.graph, first, self.randint(2, 10)
+        for _ in range(MAX_ATTEMPTS):
+            if len(graph.ops) >= size:
+                break
             tensors = graph.inputs + [x for op in graph.ops for x in op.results if x.dtype in TYPES.values()]
             last = self.extend(steps, last if self.chance(0.9) else self.choice(tensors)) or last
+        require(graph.ops)
         read = {x for op in graph.ops for x in op.reads()}
         outputs = [x for op in graph.ops for x in op.results if self.chance(0.1 if x in read else 0.9) or x is last]
         outputs += [x for x in graph.inputs if self.chance(0.04)]
@@ -81,12 +94,32 @@ class Draft(Random):
         try:
             last = self.choice(steps)(self, x)
             for result in (result for op in self.graph.ops[ops:] for result in op.results):
-                require(all(each.ndim == result.rank <= 6 and 0 < each.size <= MAX_ELEMENTS for each in result.samples))
-                require(np.abs(real_values(result)).max() < (1e5 if result.dtype.kind == "f" else 2**30))
+                self.require_usable(result)
+            require(last.dtype in TYPES.values())
             return last
-        except (Unsuitable, RuntimeError, ValueError):
+        except (Unsuitable, RuntimeError, ValueError, ZeroDivisionError):
             del self.graph.inputs[inputs:], self.graph.ops[ops:]
             return None
+
+    def require_usable(self, x: Tensor) -> None:
+        least = 0 if self.has_empty else 1
+        require(all(each.ndim == x.rank <= 6 and least <= each.size <= MAX_ELEMENTS for each in x.samples))
+        if x.dtype.kind != "c":
+            sizes = np.abs(real_values(x))
+            sizes = sizes[np.isfinite(sizes)] if self.has_non_finite else sizes
+            require(sizes.max(initial=0) < (1e5 if x.dtype.kind == "f" else 2**30))
+
+    def body(self, x: Tensor, steps: Sequence[Step]) -> Graph:
+        """A graph that makes a tensor like `x` of it, with a few of these steps."""
+        outer, last = self.graph, x
+        self.graph, self.is_body = replace(outer, inputs=[x], ops=[]), True
+        try:
+            for _ in range(self.randint(1, 3)):
+                last = self.choice(steps)(self, last)
+            require((last.signature, last.dtype, last.quant) == (x.signature, x.dtype, x.quant))
+            return self.graph.returning(last)
+        finally:
+            self.graph, self.is_body = outer, False
 
     def chance(self, probability: float) -> bool:
         return self.random() < probability
@@ -109,6 +142,8 @@ class Draft(Random):
 
     def quant(self, dtype: Any, span: float | None = None) -> Quant:
         least = int(np.iinfo(dtype).min)
+        if dtype == np.int16:
+            return Quant((float(np.float32((span or 8) / 65536 * self.one_of(1, self.uniform(1, 3)))),))
         scale = (span or self.one_of(1, 2, 4, 8, 16)) / 256 * self.one_of(1, self.uniform(0.7, 1.6), self.uniform(1, 3))
         return Quant((float(np.float32(scale)),), least + self.one_of(0, 128, 128, *self.sample(range(60, 200), 4)))
 
@@ -123,9 +158,19 @@ class Draft(Random):
         x = self.graph.input(shape, like.dtype, *self.limits(like), quant=like.quant)
         if kind(x) == "f":  # One call has ties, zeros and halves.
             x.samples[-1] = np.asarray(np.ceil(x.samples[-1] * 2) / 2)
+        if kind(x) == "f" and self.has_non_finite and self.chance(0.7):
+            x.samples[1] = self.spoiled(x.samples[1])
         return x
 
+    def spoiled(self, values: np.ndarray) -> np.ndarray:
+        """The values with infinities or NaNs among them."""
+        odd = self.one_of([-np.inf], [-np.inf], [np.inf], [np.inf, -np.inf], [np.nan], [np.nan, np.inf, -np.inf, -0.0])
+        is_hit = self.graph.rng.random(values.shape) < max(self.one_of(0, 0.3), 1.5 / max(values.size, 2))
+        return np.asarray(np.where(is_hit, self.graph.rng.choice(odd, values.shape), values), values.dtype)
+
     def constant(self, shape: Shape, like: Tensor) -> Tensor:
+        if kind(like) == "f" and self.has_non_finite and self.chance(0.1):
+            return constant(self.spoiled(self.graph.random(shape)))
         if self.chance(0.3):
             return self.filled(self.one_of(0, 0, 1, 1, -1, 2, 3, 6, 0.5, -0.5), like, shape)
         return constant(self.graph.random(shape, like.dtype, *self.limits(like)), quant=like.quant)
@@ -138,12 +183,13 @@ class Draft(Random):
     def partner(self, shape: Shape, like: Tensor, rescaled: bool = False) -> Tensor:
         """A further operand: a tensor that the graph has already, a constant or an input."""
         known = [x for x in self.graph.tensors() if (x.shape, x.dtype) == (shape, like.dtype)]
+        known = [x for x in known if not x.is_state and not x.is_sparse]
         known = [x for x in known if x.quant == like.quant or (rescaled and x.quant and len(x.quant.scales) == 1)]
         if known and self.chance(0.5):
             return self.choice(known)
         if rescaled and like.quant and self.chance(0.7):
             like = declared((), like.dtype, quant=self.quant(like.dtype))
-        return self.constant(shape, like) if self.chance(0.6) else self.input(shape, like)
+        return self.constant(shape, like) if self.is_body or self.chance(0.6) else self.input(shape, like)
 
     def broadcastable(self, shape: Shape) -> Shape:
         """A shape that broadcasts with this one."""
@@ -158,6 +204,8 @@ class Draft(Random):
         """A shape with this many elements."""
         require(rank or count == 1)
         shape, prime = [1] * rank, 2
+        if not count:
+            return self.sample([0, *self.shape(rank - 1)], rank)
         while count > 1:
             while count % prime:
                 prime += 1
@@ -173,4 +221,4 @@ class Draft(Random):
         """The quantization of a result whose values are about `gain` times those of `x`."""
         if not x.quant or (gain == 1 and self.chance(same)):
             return x.quant
-        return self.quant(x.dtype, x.quant.scales[0] * 256 * gain)
+        return self.quant(x.dtype, x.quant.scales[0] * 256**x.dtype.itemsize * gain)

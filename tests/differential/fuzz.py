@@ -1,35 +1,114 @@
 """Puts random graphs through `simplify` and `fit`, and writes a small model for each fault.
 
-INSEAM=target/release/inseam python -m tests.differential.fuzz onnx --count 2000 --output faults
+INSEAM=target/release/inseam python -m tests.differential.fuzz onnx --count 20000 --output faults
+
+The folder keeps a journal, so the same command takes up a run that was stopped.
 """
 
 import argparse
+import gc
+import itertools
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ..litert.trials import TFLITE
 from ..ort.trials import ONNX
 from ..tool import Desk
-from .case import Case
+from .case import Case, Format
 from .graph import listing
+from .guards import isolated, restart_clock, unguarded
 
 FORMATS = {format.extension: format for format in (TFLITE, ONNX)}
+# A worker tries at most this many seeds, and progress is printed as often.
+BATCH = 250
+SOUND, SKIPPED = "sound", "skipped"
 
 
-def report_faults(case: Case, seed: int, folder: Path) -> list[str]:
-    """Prints each kind of fault that the case shows, and returns the kinds."""
-    faults = {fault.kind: command for command in case.format.commands(seed)[::-1] if (fault := case.check(command))}
-    for kind, command in faults.items():
-        small, path = (
-            case if kind == "slow" else case.shrunk(command, kind),
-            folder / f"{seed}-{kind}.{case.format.extension}",
-        )
+class Journal:
+    """A line for each seed: what came of it, and the ops of its graph."""
+
+    def __init__(self, path: Path):
+        path.touch()
+        self.path, self.reader = path, path.open()
+        self.outcomes: dict[int, str] = {}
+        self.ops: set[str] = set()
+        self.catch_up()
+
+    def write(self, seed: int, outcome: str, case: Case | None) -> None:
+        ops = {name for graph in case.frame(case.graph) for name in graph.op_names()} if case else ()
+        with self.path.open("a") as file:
+            print(seed, outcome, *sorted(ops), file=file)
+
+    def catch_up(self) -> None:
+        for seed, outcome, *ops in map(str.split, self.reader.readlines()):
+            self.outcomes[int(seed)] = outcome
+            self.ops.update(ops)
+
+    def faults(self) -> Counter[str]:
+        return Counter(outcome for outcome in self.outcomes.values() if outcome not in (SOUND, SKIPPED))
+
+    def graphs(self) -> int:
+        return sum(outcome != SKIPPED for outcome in self.outcomes.values())
+
+    def __str__(self) -> str:
+        return f"{self.graphs()} graphs from {len(self.outcomes)} seeds; faults: {dict(self.faults())}"
+
+
+@dataclass
+class Run:
+    format: Format
+    desk: Desk
+    folder: Path
+    journal: Journal
+    verifies: bool
+
+    def commands(self, seed: int) -> list[str]:
+        return [command + " --no-verify" * (not self.verifies) for command in self.format.commands(seed)]
+
+    def sweep(self, seeds: list[int]) -> None:
+        """Goes on in one process until a seed gives any trouble, which may have spoilt the runtime."""
+        for seed in seeds:
+            restart_clock()
+            case = Case.of_seed(self.format, self.desk, seed, unguarded)
+            if case and any(map(case.check, self.commands(seed))):
+                return
+            self.journal.write(seed, SOUND if case else SKIPPED, case)
+
+    def examine(self, seed: int) -> None:
+        """Tries a seed with a process for each use of the runtime, and prints its first fault."""
+        case = Case.of_seed(self.format, self.desk, seed)
+        for command in self.commands(seed) if case else []:
+            if case and (fault := case.check(command)):
+                self.report(case, seed, command, fault.kind)
+                return self.journal.write(seed, fault.kind, case)
+        self.journal.write(seed, SOUND if case else SKIPPED, case)
+
+    def report(self, case: Case, seed: int, command: str, kind: str) -> None:
+        quick = isolated(lambda: replace(case, guard=unguarded).shrunk(command, kind))
+        small = replace(quick, guard=isolated) if isinstance(quick, Case) else case.shrunk(command, kind)
+        path = self.folder / f"{seed}-{kind}.{self.format.extension}"
         path.write_bytes(small.original)
         print(f"{path}:", *small.arguments(command))
-        print(f"  {small.check(command)}\n  {small.frame.__name__}:\n{listing(small.graph)}")
-    return list(faults)
+        print(f"  {small.check(command)}\n  {small.frame.__name__}:\n{listing(small.graph)}", flush=True)
+
+    def try_all(self, seeds: list[int]) -> None:
+        while pending := [seed for seed in seeds if seed not in self.journal.outcomes]:
+            isolated(partial(self.sweep, pending))
+            self.journal.catch_up()
+            for seed in [seed for seed in pending if seed not in self.journal.outcomes][:1]:
+                self.examine(seed)
+                self.journal.catch_up()
+
+
+def batches(journal: Journal, first: int, count: int) -> Iterator[list[int]]:
+    fresh = (seed for seed in itertools.count(first) if seed not in journal.outcomes)
+    while (missing := count - journal.graphs()) > 0:
+        yield list(itertools.islice(fresh, min(missing, BATCH)))
 
 
 def main() -> int:
@@ -37,19 +116,20 @@ def main() -> int:
     parser.add_argument("format", choices=FORMATS)
     parser.add_argument("seeds", type=int, nargs="*", help="these seeds, in place of --first and --count")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--count", type=int, default=100, help="how many seeds to try")
-    parser.add_argument("--slow", type=float, default=5, help="the seconds after which a command counts as slow")
-    parser.add_argument("--output", type=Path, required=True, help="the folder for the models")
+    parser.add_argument("--count", type=int, default=100, help="how many graphs to try")
+    parser.add_argument("--verify", action="store_true", help="leave verification on, to find its false alarms")
+    parser.add_argument("--output", type=Path, required=True, help="the folder for the models and the journal")
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
-    graphs, faults = 0, Counter[str]()
-    with tempfile.TemporaryDirectory() as folder:
-        for seed in arguments.seeds or range(arguments.first, arguments.first + arguments.count):
-            if case := Case.of_seed(FORMATS[arguments.format], Desk(Path(folder)), seed, arguments.slow):
-                graphs += 1
-                faults.update(report_faults(case, seed, arguments.output))
-    print(f"{graphs} graphs; faults: {dict(faults)}")
-    return 1 if faults else 0
+    gc.freeze()
+    with tempfile.TemporaryDirectory() as scratch:
+        # Seeds that are named are tried anew each time.
+        journal = Journal((Path(scratch) if arguments.seeds else arguments.output) / f"{arguments.format}.journal")
+        run = Run(FORMATS[arguments.format], Desk(Path(scratch)), arguments.output, journal, arguments.verify)
+        for seeds in [arguments.seeds] if arguments.seeds else batches(journal, arguments.first, arguments.count):
+            run.try_all(seeds)
+            print(journal, flush=True)
+    return 1 if journal.faults() else 0
 
 
 if __name__ == "__main__":

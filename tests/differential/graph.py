@@ -39,6 +39,7 @@ class Tensor:
     quant: Quant | None = None
     is_constant: bool = False
     is_state: bool = False
+    is_sparse: bool = False
     # Its op has not run yet, so even its rank is unknown.
     is_pending: bool = False
     name: str = ""
@@ -51,6 +52,10 @@ class Tensor:
     def signature(self) -> list[int]:
         lengths = zip(*(sample.shape for sample in self.samples), strict=True)
         return [each[0] if len(set(each)) == 1 else -1 for each in lengths]
+
+    @property
+    def is_fed(self) -> bool:
+        return not self.is_constant and not self.is_state
 
     @property
     def rank(self) -> int:
@@ -69,7 +74,11 @@ class Op:
     options: dict[str, Any]
 
     def reads(self) -> list[Tensor]:
-        return [operand for operand in self.operands if operand]
+        """Its operands, and what its bodies capture."""
+        return [x for x in self.operands if x] + [x for body in self.bodies() for x in body.captures()]
+
+    def bodies(self) -> list["Graph"]:
+        return [value for value in self.options.values() if isinstance(value, Graph)]
 
 
 def constant(value: Any, dtype: Any = None, quant: Quant | None = None) -> Tensor:
@@ -101,7 +110,7 @@ class Graph:
 
     def evaluate(self, op: Op, values: dict[Tensor, Arrays] | None = None) -> list[Arrays]:
         """The samples of each result, with `values` in place of the samples of those operands."""
-        inputs = [tensor for tensor in dict.fromkeys(op.reads()) if not tensor.is_constant]
+        inputs = [tensor for tensor in dict.fromkeys(op.reads()) if tensor.is_fed]
         runner = self.load(replace(self, inputs=inputs, ops=[op], outputs=op.results).serialized())
         samples = [(values or {}).get(tensor, tensor.samples) for tensor in inputs]
         calls = [runner([each[call] for each in samples]) for call in range(CALLS)]
@@ -125,13 +134,13 @@ class Graph:
     def weights(self, *shape: int) -> Tensor:
         return constant(self.random(shape, low=-0.5, high=0.5))
 
-    def declare(self, name: str, operands: list[Any], results: list[Tensor], **options: Any) -> list[Tensor]:
+    def declare(self, name: str, operands: list[Any], results: list[Tensor], /, **options: Any) -> list[Tensor]:
         """Adds an op without running it. Operands that are not tensors become constants."""
         tensors = [x if x is None or isinstance(x, Tensor) else constant(x) for x in operands]
         self.ops.append(Op(name, tensors, results, options))
         return results
 
-    def run(self, name: str, operands: list[Any], like: list[Tensor], **options: Any) -> list[Tensor]:
+    def run(self, name: str, operands: list[Any], like: list[Tensor], /, **options: Any) -> list[Tensor]:
         """Adds an op whose results have the element types of `like`."""
         results = self.declare(
             name, operands, [declared((), x.dtype, quant=x.quant, is_pending=True) for x in like], **options
@@ -152,6 +161,13 @@ class Graph:
     def calls(self) -> list[Arrays]:
         return [[tensor.samples[call] for tensor in self.inputs] for call in range(CALLS)]
 
+    def captures(self) -> list[Tensor]:
+        own = {*self.inputs, *(result for op in self.ops for result in op.results)}
+        return [tensor for tensor in self.tensors() if tensor.is_fed and tensor not in own]
+
+    def op_names(self) -> set[str]:
+        return {name for op in self.ops for name in {op.name}.union(*(body.op_names() for body in op.bodies()))}
+
     def tensors(self) -> list[Tensor]:
         touched = [tensor for op in self.ops for tensor in op.reads() + op.results]
         return list(dict.fromkeys(self.inputs + touched + self.outputs))
@@ -168,8 +184,12 @@ def listing(graph: Graph) -> str:
         name = names[x] if not x.is_constant else str(values) if values.size <= 10 else "constant"
         return f"{name}:{x.dtype}{quant}{x.signature}"
 
+    def options(op: Op) -> str:
+        shown = {key: f"{{\n{listing(x)}}}" if isinstance(x, Graph) else x for key, x in op.options.items()}
+        return " ".join(f"{key}={value}" for key, value in shown.items())
+
     lines = [
-        f"{', '.join(map(show, op.results))} = {op.name}({', '.join(map(show, op.operands))}) {op.options or ''}"
+        f"{', '.join(map(show, op.results))} = {op.name}({', '.join(map(show, op.operands))}) {options(op)}"
         for op in graph.ops
     ]
     return "\n".join(f"    {line}" for line in [*lines, f"return {', '.join(names[x] for x in graph.outputs)}"])

@@ -125,6 +125,8 @@ fn state_survives_unless_a_flag_says_otherwise() {
     let kept = fit(&recurrent(), GPU, RewriteOptions::new());
     assert!(kept.after.load_failure.is_none() && ops(&kept.model).contains("ASSIGN_VARIABLE"), "{kept}");
     assert!(kept.changes.notes.iter().any(|note| note.contains("reset")));
+    let exact = fit(&recurrent(), GPU, RewriteOptions::new().class(RewriteClass::Exact));
+    assert_eq!(ops(&exact.model), "UNIDIRECTIONAL_SEQUENCE_RNN");
     for state in [State::Explicit, State::Reset] {
         assert!(fit(&recurrent(), GPU, RewriteOptions::new().state(state)).after.is_whole());
     }

@@ -8,6 +8,7 @@ mod listing;
 mod partial_order;
 mod simplifying_onnx;
 mod sketch;
+mod verifying;
 
 /// The ops of all of a model's graphs, in order.
 fn ops(model: &inseam::Model) -> String {

@@ -11,6 +11,7 @@ from ..differential.graph import Op, Tensor
 from .runtime import Runner
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
+CUSTOM = "custom."
 RESOURCE = np.dtype(object)
 
 OPTIONS_BY_OP = {name.removesuffix("Options").upper(): name for name in vars(schema.BuiltinOptions)} | {
@@ -19,6 +20,8 @@ OPTIONS_BY_OP = {name.removesuffix("Options").upper(): name for name in vars(sch
         ["SUM", "MEAN", "REDUCEMAX", "REDUCEMIN", "REDUCEPROD", "REDUCEANY", "REDUCEALL"], "ReducerOptions"
     ),
     "L2NORMALIZATION": "L2NormOptions",
+    "UNIDIRECTIONALSEQUENCERNN": "SequenceRNNOptions",
+    "CONV3DTRANSPOSE": "Conv3DOptions",
 }
 
 
@@ -48,24 +51,41 @@ def tensor_table(tensor: Tensor, name: str, buffers: list[Any]) -> Any:
         made.quantization = table(
             "QuantizationParameters", scale=list(quant.scales), zeroPoint=zeros, quantizedDimension=quant.axis
         )
+    if tensor.is_sparse:
+        axes = [table("DimensionMetadata", denseSize=length) for length in tensor.shape]
+        made.sparsity = table("SparsityParameters", traversalOrder=list(range(tensor.rank)), dimMetadata=axes)
     if tensor.is_constant:
         made.buffer = len(buffers)
         buffers.append(table("Buffer", data=np.frombuffer(tensor.samples[0].tobytes(), np.uint8)))
     return made
 
 
-def op_table(op: Op, positions: dict[Tensor, int], codes: dict[str, int]) -> Any:
+def op_table(op: Op, positions: dict[Tensor, int], codes: dict[str, int], graphs: list[graph.Graph]) -> Any:
+    """An option may be a graph, which joins `graphs`."""
     made = table("Operator", opcodeIndex=codes.setdefault(op.name, len(codes)))
     made.inputs = [positions[operand] if operand else -1 for operand in op.operands]
     made.outputs = [positions[result] for result in op.results]
-    if op.options:
+    fields = dict(op.options)
+    for key, value in op.options.items():
+        if isinstance(value, graph.Graph):
+            fields[key] = len(graphs)
+            graphs.append(value)
+    if op.name.startswith(CUSTOM):
+        made.customOptions = np.frombuffer(fields["options"], np.uint8)
+    elif op.name == "STABLEHLO_COMPOSITE":
+        made.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+        made.builtinOptions2 = table("StableHLOCompositeOptions", **fields)
+    elif fields:
         options = OPTIONS_BY_OP[op.name.replace("_", "")]
         made.builtinOptionsType = getattr(schema.BuiltinOptions, options)
-        made.builtinOptions = table(options, **op.options)
+        made.builtinOptions = table(options, **fields)
     return made
 
 
 def code_table(name: str) -> Any:
+    if name.startswith(CUSTOM):
+        code = schema.BuiltinOperator.CUSTOM
+        return table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code, customCode=name.removeprefix(CUSTOM))
     code, version = getattr(schema.BuiltinOperator, name), 2 if name == "BROADCAST_TO" else 1
     return table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=version)
 
@@ -74,12 +94,13 @@ def serialize(*graphs: graph.Graph) -> bytes:
     """The first graph is the main one. Tensors without a name are called t0, t1 and so on, inputs first."""
     model = table("Model", version=3, buffers=[table("Buffer")], subgraphs=[])
     codes: dict[str, int] = {}
-    for each in graphs:
+    pending = list(graphs)
+    for each in pending:
         positions = {tensor: position for position, tensor in enumerate(each.tensors())}
         subgraph = table(
             "SubGraph",
             tensors=[tensor_table(tensor, tensor.name or f"t{at}", model.buffers) for tensor, at in positions.items()],
-            operators=[op_table(op, positions, codes) for op in each.ops],
+            operators=[op_table(op, positions, codes, pending) for op in each.ops],
             inputs=[positions[tensor] for tensor in each.inputs],
             outputs=[positions[tensor] for tensor in each.outputs],
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..differential import graph as any_format
 from ..differential.graph import constant, declared
-from .builder import Graph
+from .builder import RESOURCE, Graph
 
 
 def as_both_branches(graph: any_format.Graph) -> list[any_format.Graph]:
@@ -29,3 +29,16 @@ def as_loop_body(graph: any_format.Graph) -> list[any_format.Graph]:
     finals = [*map(replace, state[: -len(results)]), *results]
     main.declare("WHILE", [0, *graph.inputs, *zeros], finals, condSubgraphIndex=1, bodySubgraphIndex=2)
     return [main.returning(*results), condition, body]
+
+
+def through_variables(graph: any_format.Graph) -> list[any_format.Graph]:
+    """Each output is stored over an initial value, and read back."""
+    main, start, results = Graph(graph.inputs), Graph(), []
+    main.declare("CALL_ONCE", [], [], initSubgraphIndex=1)
+    main.ops += graph.ops
+    for position, x in enumerate(graph.outputs):
+        for each, value in [(start, constant(np.zeros_like(x.samples[0]), quant=x.quant)), (main, x)]:
+            handle = each.declare("VAR_HANDLE", [], [declared((), RESOURCE)], container="", sharedName=f"v{position}")
+            each.declare("ASSIGN_VARIABLE", [*handle, value], [])
+        results += main.declare("READ_VARIABLE", handle, [replace(x)])
+    return [main.returning(*results), start]

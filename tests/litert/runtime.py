@@ -11,6 +11,11 @@ from ..differential.compare import Arrays
 OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 
 
+def unsaturated(x: np.ndarray) -> np.ndarray:
+    """The builtin kernels of ops that can have an activation give the largest float for infinity. XNNPACK's do not."""
+    return np.where(np.abs(x) > 1e30, np.copysign(np.float32(np.inf), x), x) if x.dtype == np.float32 else x
+
+
 class Runner:
     """A loaded model, which keeps its state from call to call."""
 
@@ -29,7 +34,7 @@ class Runner:
         for port, array in zip(self.inputs, arrays, strict=True):
             self.interpreter.set_tensor(port["index"], array)
         self.interpreter.invoke()
-        return [np.asarray(self.interpreter.get_tensor(port["index"])) for port in self.outputs]
+        return [unsaturated(np.asarray(self.interpreter.get_tensor(port["index"]))) for port in self.outputs]
 
     def is_dynamic(self) -> bool:
         return any(-1 in port["shape_signature"] for port in self.inputs)

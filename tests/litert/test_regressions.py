@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert.schema_py_generated import TensorType
 
 from ..differential.case import Case
-from ..differential.graph import constant
+from ..differential.graph import Quant, constant
 from . import models
 from .builder import SAME, Graph
 from .trials import TFLITE
@@ -41,3 +41,22 @@ def test_an_exact_fit_keeps_the_order_in_which_groups_are_summed(desk):
     x = g.op("ADD", models.convolution(g, g.op("CUMSUM", x, -1, reverse=True), 2), 1.25)
     g.returning(g.op("CONV_2D", x, g.weights(4, 2, 2, 1), g.weights(4), padding=SAME, strideH=1, strideW=1))
     assert Case(TFLITE, desk, g).check("fit --target=ethos-u55 --exact") is None
+
+
+def test_a_branch_does_not_end_in_an_op_on_constants(desk):
+    g, yes, no = Graph(), Graph(), Graph()
+    yes.input((2,))
+    yes.returning(yes.op("CONCATENATION", yes.op("NEG", constant([1.0])), constant([2.0]), axis=0))
+    no.returning(no.op("NEG", no.input((2,))))
+    switch = g.input((), np.bool_)
+    switch.samples = [np.array(value) for value in (True, False, True)]
+    g.returning(g.op("IF", switch, g.input((2,)), to=np.float32, thenSubgraphIndex=yes, elseSubgraphIndex=no))
+    assert Case(TFLITE, desk, g).check("simplify --no-verify") is None
+
+
+def test_a_quantized_pole_saturates_at_the_right_end(desk):
+    g = Graph()
+    x = g.input((1, 64), np.int8, -128, 127, quant=Quant((0.05,), -128))
+    x.samples[0][0, 0] = -128
+    g.returning(g.op("RSQRT", x, quant=Quant((0.02,), -128)))
+    assert Case(TFLITE, desk, g).check("fit --target=xnnpack --objective=placement --no-verify") is None

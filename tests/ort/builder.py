@@ -11,6 +11,10 @@ from ..differential import graph
 from ..differential.graph import Tensor, constant, declared
 from .runtime import Runner
 
+MICROSOFT = "com.microsoft"
+# For a result whose type the runtime is to work out.
+UNTYPED = np.dtype(object)
+
 
 def longs(values: Any) -> Tensor:
     return constant(values, np.int64)
@@ -27,6 +31,7 @@ class Graph(graph.Graph):
     def serialized(self, *bodies: graph.Graph) -> bytes:
         opsets = [helper.make_opsetid("", self.opset)]
         version = helper.find_min_ir_version_for(opsets)
+        opsets += [helper.make_opsetid(MICROSOFT, 1)] * any(MICROSOFT in name for name in self.op_names())
         return bytes(helper.make_model(proto(self, {}), opset_imports=opsets, ir_version=version).SerializeToString())
 
     def load(self, model: bytes) -> Runner:
@@ -35,6 +40,8 @@ class Graph(graph.Graph):
 
 def port(tensor: Tensor, name: str, is_input: bool) -> onnx.ValueInfoProto:
     """Dynamic axes of inputs have one name if they have the same length in every call."""
+    if tensor.is_pending and tensor.dtype == UNTYPED:
+        return onnx.ValueInfoProto(name=name)
     lengths = zip(*(sample.shape for sample in tensor.samples), strict=True)
     shape = [each[0] if len(set(each)) == 1 else "_".join(map(str, ["n", *each])) for each in lengths]
     known = None if tensor.is_pending else [length if is_input else None for length in shape]
@@ -54,9 +61,10 @@ def proto(g: graph.Graph, names: dict[Tensor, str]) -> onnx.GraphProto:
 
     nodes = [
         helper.make_node(
-            op.name,
+            op.name.rpartition(".")[2],
             [names[x] if x else "" for x in op.operands],
             [names[x] for x in op.results],
+            domain=op.name.rpartition(".")[0] or None,
             **{key: attribute(value) for key, value in op.options.items()},
         )
         for op in g.ops

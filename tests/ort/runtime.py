@@ -26,7 +26,8 @@ class Runner:
     def __init__(self, model: bytes, level: Any = Level.ORT_DISABLE_ALL):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level, options.intra_op_num_threads, options.log_severity_level = level, 1, 4
-        self.graph = onnx.load_from_string(model).graph
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        self.model = model
         with refusals():
             self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
 
@@ -39,7 +40,8 @@ class Runner:
         return any(not isinstance(length, int) for port in self.session.get_inputs() for length in port.shape)
 
     def interface(self, with_shapes: bool = True) -> dict[str, Any]:
-        ports = [(port.name, port.type.tensor_type.elem_type) for port in [*self.graph.input, *self.graph.output]]
+        graph = onnx.load_from_string(self.model).graph
+        ports = [(port.name, port.type.tensor_type.elem_type) for port in [*graph.input, *graph.output]]
         return {"ports": ports, "shapes": [port.shape for port in self.session.get_inputs() if with_shapes]}
 
 

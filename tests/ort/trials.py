@@ -41,4 +41,5 @@ def as_loop_body(graph: Graph) -> list[Graph]:
 
 
 TARGETS = ["ort-qnn", "ort-webgpu", "ort-nnapi", "ort-coreml"]
-ONNX = Format("onnx", TARGETS, random_graph, [as_both_branches, as_loop_body], checked_and_optimised)
+UNTRIED: dict[str, str] = {}
+ONNX = Format("onnx", TARGETS, random_graph, [as_both_branches, as_loop_body], checked_and_optimised, UNTRIED)

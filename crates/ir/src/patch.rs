@@ -9,6 +9,8 @@ pub enum Exactness {
     Exact,
     /// Equal over the reals: float rounding or one quantization step may differ.
     Rounding,
+    /// The same, but roundings add up along many ops, so only a comparison of the whole model can vouch for it.
+    Accumulating,
     /// A different function that is close.
     Approximate,
 }
@@ -18,6 +20,7 @@ impl Exactness {
         match self {
             Exactness::Exact => "exact",
             Exactness::Rounding => "rounding",
+            Exactness::Accumulating => "accumulating",
             Exactness::Approximate => "approximate",
         }
     }

@@ -46,6 +46,11 @@ pub trait Dialect: Send + Sync {
         None
     }
 
+    /// Whether an op's floats are the same bits in the format's runtime whatever the shapes that the data comes in.
+    fn rounds_alike_in_any_shape(&self) -> bool {
+        false
+    }
+
     /// The lowest version of its op that can express the node.
     fn required_version(&self, graph: &Graph, node: &Node) -> u32;
 

@@ -102,6 +102,11 @@ impl Program {
         self.tensor(val).map_or_else(|| self.slots[val].contents.clone(), symbolic::of_constant)
     }
 
+    /// Whether it turns narrow numbers into floats.
+    pub fn dequantizes(&self) -> bool {
+        self.instrs.iter().any(|instr| instr.op == Op::Convert && self.ty(instr.results[0]).dtype().is_float())
+    }
+
     pub fn input(&mut self, ty: TensorType) -> Val {
         self.input_holding(ty, None)
     }

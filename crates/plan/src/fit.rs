@@ -65,8 +65,9 @@ impl Restructuring {
                     module.graphs().flat_map(|(_, graph)| graph.values().map(move |(id, value)| (graph, id, value)));
                 let states: Vec<_> = states.filter(|(_, _, value)| matches!(value.def, Def::State)).collect();
                 // A fused integer op rounds in ways of its own, which no other ops have.
+                let must_stay = |node: &Node| (settings.keep)(node) || settings.is_fragile(node);
                 let can_move = |&(graph, id, value): &(&Graph, ValueId, &Value)| {
-                    value.ty.dtype().is_float() && !graph.users(id).any(|node| (settings.keep)(&graph[node]))
+                    value.ty.dtype().is_float() && !graph.users(id).any(|node| must_stay(&graph[node]))
                 };
                 (!states.is_empty() && states.iter().all(can_move) && settings.fuel != Some(0)).then_some(())?;
                 inseam_edit::move_state_to_variables(module, settings.dialect, &|graph, node| {

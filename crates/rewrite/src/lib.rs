@@ -5,6 +5,7 @@
 mod control;
 mod core;
 mod inline;
+mod kernels;
 mod legalize;
 mod memo;
 mod ranges;
@@ -13,9 +14,8 @@ mod shapes;
 mod simplify;
 
 pub use control::{Runs, flatten_branches, inline_calls, unroll_loops};
-pub use legalize::{
-    FLOAT_STRETCH, alternatives, alternatives_for_groups, can_dequantize, expand_stateful, restated_versions,
-};
+pub use kernels::rounds_floats;
+pub use legalize::{alternatives, alternatives_for_groups, can_dequantize, expand_stateful, restated_versions};
 pub use ranges::Interval;
 pub use rewriter::{Check, Dropped, Journal, Record, RewriteKey, Rewriter, Settings};
 pub use shapes::{ShapeError, infer_shapes};
@@ -46,6 +46,6 @@ pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
     (legalize::EXPAND, "Writes an op in terms of simpler ones"),
     (legalize::SPLIT, "Cuts an op that exceeds a limit into parts that fit"),
     (legalize::CLOSE_ISLAND, "Computes a float stretch of a quantized graph in integers"),
-    (FLOAT_STRETCH, "Computes a whole stretch of a quantized type that the target lacks in floats"),
+    (legalize::FLOAT_STRETCH, "Computes a whole stretch of a quantized type that the target lacks in floats"),
     (legalize::DEQUANTIZE, "Computes a quantized op in floats"),
 ];

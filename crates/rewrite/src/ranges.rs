@@ -187,7 +187,8 @@ impl Ranges {
             true => bounds.magnitude() <= 1e4,
             false => bounds != Interval::of_element(element),
         };
-        telling.then_some((bounds.low, bounds.high))
+        let is_finite = element.dtype.is_float() && bounds.magnitude().is_finite();
+        telling.then_some((bounds.low, bounds.high)).or(is_finite.then_some((f32::MIN.into(), f32::MAX.into())))
     }
 }
 

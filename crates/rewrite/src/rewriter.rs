@@ -6,7 +6,7 @@ use inseam_rules::RuleSet;
 use inseam_targets::{Target, Verdict};
 use inseam_verify::{PatchCheck, check_patch};
 
-use crate::FLOAT_STRETCH;
+use crate::kernels;
 use crate::memo::Memo;
 use crate::ranges::{Interval, Ranges};
 
@@ -27,7 +27,7 @@ pub struct Settings<'a> {
     pub banned: &'a [RewriteKey],
     /// Ops that must stay as they are.
     pub keep: &'a dyn Fn(&Node) -> bool,
-    /// Ops whose results must keep every bit.
+    /// Ops whose results must keep every bit, in a runtime too.
     pub fragile: &'a dyn Fn(&Node) -> bool,
     /// What the user declared of the inputs with these names.
     pub ranges: &'a [(Name, Interval)],
@@ -63,6 +63,8 @@ pub struct Record {
     pub exactness: Exactness,
     /// It is inexact, and computes quantized values.
     pub rounds_steps: bool,
+    /// The ops that a runtime will compute with other kernels, although the check saw no difference in any bit.
+    pub unseen_kernels: Vec<Origin>,
     pub location: Location,
     pub check: Check,
 }
@@ -124,6 +126,11 @@ impl<'a> Settings<'a> {
         exactness <= loosest && !is_among(self.skipped)
     }
 
+    /// Whether the node must keep its kernel and get exact rewrites only.
+    pub fn is_fragile(&self, node: &Node) -> bool {
+        self.exactness == Exactness::Exact || (self.fragile)(node)
+    }
+
     /// Whether the oldest runtime that must load the model has the node's op in the version that it is written with.
     pub fn runtime_has(&self, graph: &Graph, node: &Node) -> bool {
         self.newest_runtime.is_none_or(|newest| {
@@ -157,8 +164,7 @@ impl<'a> Rewriter<'a> {
         settings.allows(&patch.name, patch.exactness)
             && patch.check(graph).is_ok()
             && !patch.region.nodes.iter().any(|&node| (settings.keep)(&graph[node]))
-            && (patch.exactness == Exactness::Exact
-                || !patch.region.nodes.iter().any(|&node| (settings.fragile)(&graph[node])))
+            && !disturbs_fragile_ops(settings, graph, patch)
             && body.nodes().all(|(_, node)| node.version.is_some() || settings.runtime_has(body, node))
             && settings.max_constant_bytes.is_none_or(|limit| !makes_large_constant(graph, patch, limit))
             && (self.refuted.is_empty() || !self.refuted.contains(&describe(graph, patch).0))
@@ -171,7 +177,10 @@ impl<'a> Rewriter<'a> {
             return None;
         }
         let (key, location) = describe(&module[id], patch);
-        let check = match self.settings.check_each.then(|| self.check(module, id, patch)) {
+        let outcome = self.settings.check_each.then(|| self.check(module, id, patch));
+        let may_hide_rounding =
+            self.settings.check_each && !matches!(&outcome, Some(PatchCheck::Same(seen)) if seen.share > 0.0);
+        let check = match outcome {
             None => Check::NotAsked,
             Some(PatchCheck::Same(_)) => Check::Passed,
             Some(PatchCheck::Unchecked(why)) => Check::Impossible(why),
@@ -190,8 +199,19 @@ impl<'a> Rewriter<'a> {
                 .iter()
                 .flat_map(|&node| &graph[node].outputs)
                 .any(|&value| graph[value].ty.element.is_quantized());
+        let replaced =
+            may_hide_rounding.then(|| kernels::replaced(self.settings.dialect, graph, &patch.region, &patch.body));
+        let unseen_kernels =
+            replaced.into_iter().flatten().flat_map(|node| graph[node].location.origins()).cloned().collect();
         let applied = module[id].apply(patch).ok()?;
-        self.journal.applied.push(Record { key, exactness: patch.exactness, rounds_steps, location, check });
+        self.journal.applied.push(Record {
+            key,
+            exactness: patch.exactness,
+            rounds_steps,
+            unseen_kernels,
+            location,
+            check,
+        });
         Some(applied)
     }
 
@@ -230,10 +250,15 @@ impl<'a> Rewriter<'a> {
         self.ranges.take_if(|(cached, _)| *cached != id);
         let (_, ranges) = self.ranges.get_or_insert_with(|| (id, Ranges::of_graph(module, id, &self.settings)));
         let bounds: Vec<_> = patch.region.inputs.iter().map(|&input| ranges.for_sampling(&module[id], input)).collect();
-        let loosened =
-            (&*patch.name == FLOAT_STRETCH).then(|| Patch { exactness: Exactness::Approximate, ..patch.clone() });
-        check_patch(module, id, loosened.as_ref().unwrap_or(patch), self.settings.dialect, &bounds)
+        check_patch(module, id, patch, self.settings.dialect, &bounds)
     }
+}
+
+fn disturbs_fragile_ops(settings: &Settings<'_>, graph: &Graph, patch: &Patch) -> bool {
+    let any_fragile = |nodes: &[NodeId]| nodes.iter().any(|&node| settings.is_fragile(&graph[node]));
+    any_fragile(&patch.region.nodes)
+        && (patch.exactness > Exactness::Exact
+            || any_fragile(&kernels::replaced(settings.dialect, graph, &patch.region, &patch.body)))
 }
 
 fn describe(graph: &Graph, patch: &Patch) -> (RewriteKey, Location) {

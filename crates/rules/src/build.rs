@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use inseam_expr::{Expr, Value};
 use inseam_ir::{Attrs, DType, Element, Graph, Name, Node, Region, Tensor, ValueId};
-use inseam_ops::{Dialect, Instr, Op, add_inferred, lower_node};
+use inseam_ops::{Dialect, add_inferred, lower_node};
 
 use crate::NoMatch;
 use crate::bindings::{Bindings, Bound};
@@ -199,8 +199,7 @@ impl<'a> Builder<'a> {
         }
         let program = lower_node(self.dialect, body, node).map_err(NoMatch::undefined(&node.op))?.program;
         // Weights are stored narrow on purpose.
-        let widens = |instr: &Instr| instr.op == Op::Convert && program.ty(instr.results[0]).dtype().is_float();
-        if program.instrs().iter().any(widens) {
+        if program.dequantizes() {
             return Ok(results);
         }
         let folded = inseam_eval::evaluate(&program, &[]).map_err(|error| NoMatch::Build(error.to_string()))?;

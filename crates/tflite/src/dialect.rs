@@ -57,6 +57,10 @@ impl Dialect for Tflite {
         Some(Spelling { attrs: spelling.attrs.clone().with(OPTION, activation), ..spelling.clone() })
     }
 
+    fn rounds_alike_in_any_shape(&self) -> bool {
+        true
+    }
+
     fn required_version(&self, graph: &Graph, node: &Node) -> u32 {
         ops::named(&node.op).map_or(1, |def| def.versions.required(&Usage { graph, node }))
     }

@@ -76,6 +76,8 @@ pub(crate) struct Call {
 pub struct Baseline {
     pub(crate) entries: Vec<Entry>,
     pub(crate) calls: Vec<Call>,
+    /// How many of them a candidate takes at most.
+    pub(crate) call_limit: usize,
     pub(crate) tolerance: Tolerance,
     pub(crate) stateless: bool,
     pub(crate) finds_overflows: bool,
@@ -113,6 +115,12 @@ impl Baseline {
 
     pub fn call_count(&self) -> usize {
         self.calls.len()
+    }
+
+    /// A quick test of whether rounding matters: it makes the first call of each entry graph, and allows for rounding.
+    pub fn first_calls(&self) -> Baseline {
+        let tolerance = if self.tolerance == Tolerance::Exact { Tolerance::Rounding } else { self.tolerance };
+        Baseline { tolerance, call_limit: self.entries.len(), finds_overflows: false, ..self.clone() }
     }
 
     /// The graphs of the original that ran. A rewrite in any other is not covered.
@@ -187,6 +195,7 @@ impl<'a> Recorder<'a> {
         let baseline = Baseline {
             entries: Vec::new(),
             calls: Vec::new(),
+            call_limit: usize::MAX,
             tolerance: match settings.tolerance {
                 _ if settings.exact => Tolerance::Exact,
                 share => share.map_or(Tolerance::Rounding, Tolerance::Share),

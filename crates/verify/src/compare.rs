@@ -105,7 +105,7 @@ impl Baseline {
 
     fn judge_calls(&self, mut run: impl FnMut(&Call) -> Result<Vec<Tensor>, Unchecked>) -> Comparison {
         let mut comparison = Comparison::default();
-        for (number, call) in (1..).zip(&self.calls) {
+        for (number, call) in (1..).zip(&self.calls).take(self.call_limit) {
             match run(call) {
                 Ok(outputs) => self.judge_call(number, call, &outputs, &mut comparison),
                 Err(reason) => comparison.mismatch = Some(Mismatch::Fails { call: number, reason }),

@@ -109,7 +109,7 @@ fn watch(replay: &mut Replay<'_>, call: &Call, mut observe: impl FnMut(GraphId, 
     replay.run(call, |interpreter, graph, inputs| interpreter.trace(graph, inputs, &mut observe)).ok();
 }
 
-fn has_nan(tensor: &Tensor) -> bool {
+pub(crate) fn has_nan(tensor: &Tensor) -> bool {
     match tensor.dtype() {
         DType::F32 => tensor.values::<f32>().iter().any(|value| value.is_nan()),
         dtype => dtype.is_float() && tensor.to_floats().unwrap_or_default().iter().any(|value| value.is_nan()),

@@ -12,6 +12,7 @@ mod hints;
 mod inspect;
 mod interface;
 mod noise;
+mod non_finite;
 mod patch;
 mod sample;
 mod settings;

@@ -7,10 +7,11 @@ use inseam_ops::{Dialect, Op, lower_node};
 use crate::baseline::{first_success, non_finite_count};
 use crate::difference::Tolerance;
 use crate::hints::input_hints;
+use crate::inspect::has_nan;
 use crate::noise::rounding_noise;
 use crate::sample::{Domain, Narrowing};
 use crate::trials::{Trial, Trials};
-use crate::{Difference, Unchecked};
+use crate::{Difference, Unchecked, non_finite};
 
 const APPROXIMATE_TOLERANCE: f64 = 0.05;
 /// Seeded values may keep a loop from ending.
@@ -59,6 +60,13 @@ pub fn check_patch(
         Ok(None) => PatchCheck::Same(contest.largest),
         Err(reason) => PatchCheck::Unchecked(reason.to_string()),
     }
+}
+
+fn with_nans_of(expected: &Tensor, found: &Tensor) -> Tensor {
+    let both = expected.to_floats().zip(found.to_floats()).filter(|_| has_nan(expected) && expected.ty() == found.ty());
+    let Some((ours, theirs)) = both else { return found.clone() };
+    let values = Vec::from_iter(ours.into_iter().zip(theirs).map(|(a, b)| if a.is_nan() { a } else { b }));
+    Tensor::from_floats(found.element().clone(), found.shape().to_vec(), &values)
 }
 
 /// A graph, in a module with whatever it runs.
@@ -131,7 +139,7 @@ impl Contest<'_> {
     ) -> Result<Option<Difference>, Unchecked> {
         let mut trials = Trials::new(inputs, domains, length).map_err(Unchecked::Fails)?;
         let (mut ran, mut failure) = (false, None);
-        for trial in trials.list() {
+        for trial in trials.list(non_finite::spreads(self.original.graph(), self.dialect, self.exactness)) {
             let attempt = |&narrowing: &Narrowing| self.try_inputs(&trials.draw(trial, narrowing));
             let narrowings = Narrowing::ladder(domains);
             // The seeded trials have already made up for what a sweep cannot cover.
@@ -173,11 +181,15 @@ impl Contest<'_> {
         let tolerance = match self.exactness {
             Exactness::Exact => Tolerance::Exact,
             Exactness::Rounding => Tolerance::Rounding,
-            Exactness::Approximate => Tolerance::Share(APPROXIMATE_TOLERANCE),
+            Exactness::Accumulating | Exactness::Approximate => Tolerance::Share(APPROXIMATE_TOLERANCE),
         };
         let mut noise = None;
+        // What ∞ − ∞ or 0 × ∞ makes NaN has no value over the reals.
+        let forgives_nan =
+            tolerance != Tolerance::Exact && !inputs.iter().all(Tensor::is_finite) && !inputs.iter().any(has_nan);
         for (position, (ours, theirs)) in expected.iter().zip(found).enumerate() {
             let least_peak = self.least_peak(position, ours);
+            let theirs = &if forgives_nan { with_nans_of(ours, theirs) } else { theirs.clone() };
             let mut difference = Difference::between(ours, theirs, least_peak, &[]);
             if !tolerance.allows(&difference, ours) && tolerance != Tolerance::Exact {
                 let measure = || rounding_noise(self.original.graph(), self.dialect, inputs, expected);
@@ -194,7 +206,7 @@ impl Contest<'_> {
     }
 
     fn least_peak(&mut self, position: usize, output: &Tensor) -> f64 {
-        let is_approximate = self.exactness == Exactness::Approximate;
+        let is_approximate = self.exactness > Exactness::Rounding;
         let usual = &mut self.peaks[position];
         if is_approximate || *usual == 0.0 {
             *usual = usual.max(peak(output));

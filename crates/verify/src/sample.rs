@@ -26,6 +26,10 @@ pub(crate) enum Spread {
     Small,
     /// As far out as the domain goes, its ends included.
     Extreme,
+    /// Usual values with infinities among them, where the domain has no end.
+    Infinite,
+    /// The same with NaNs.
+    NotANumber,
     /// Every element is the threshold, or the value beside one, with this number.
     Landmark(usize),
 }
@@ -124,6 +128,10 @@ impl Domain {
         }
     }
 
+    pub fn is_unbounded(&self) -> bool {
+        self.low.is_infinite() && self.high.is_infinite()
+    }
+
     fn zero(&self) -> f64 {
         self.element.per_tensor().map_or(0.0, |(_, zero_point)| zero_point as f64)
     }
@@ -138,6 +146,7 @@ impl Domain {
             (Spread::Landmark(number), _) => {
                 self.landmarks.get(number).map_or_else(|| self.window(Spread::Usual), |&mark| (mark, mark))
             }
+            (Spread::Infinite | Spread::NotANumber, _) => self.window(Spread::Usual),
             (Spread::Wide, true) => (-4.0, 4.0),
             (Spread::Small, true) => (-0.03, 0.03),
             (Spread::Positive, _) if is_compact => (middle, high),
@@ -189,6 +198,8 @@ impl Domain {
         match spread {
             Spread::Wide => ties.filter(|tie| (low..=high).contains(tie)).chain(self.landmarks.clone()).collect(),
             Spread::Extreme => vec![low, high],
+            Spread::Infinite if self.is_unbounded() => vec![self.low, self.low, self.high],
+            Spread::NotANumber if self.is_unbounded() => vec![f64::NAN],
             _ => Vec::new(),
         }
     }

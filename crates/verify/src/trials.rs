@@ -43,7 +43,8 @@ impl<'a> Trials<'a> {
         Ok(trials)
     }
 
-    pub fn list(&self) -> Vec<Trial> {
+    /// `non_finite` are the further spreads for floats without bounds.
+    pub fn list(&self, non_finite: &[Spread]) -> Vec<Trial> {
         use Spread::*;
         if self.domains.is_empty() {
             return vec![Trial::Seeded(Usual)];
@@ -57,7 +58,9 @@ impl<'a> Trials<'a> {
         let missed = self.domains.iter().zip(self.counts()).filter(|&(_, count)| count < MEETS_LANDMARKS);
         let landmarks = (0..missed.map(|(domain, _)| domain.landmarks.len()).max().unwrap_or(0)).map(Landmark);
         let seeded = spreads.iter().copied().cycle().take(spreads.len() * repeats).chain(landmarks).map(Trial::Seeded);
-        seeded.chain((0..self.sweep_trials(self.cases.len())).map(Trial::Sweep)).collect()
+        let odd = non_finite.iter().filter(|_| self.domains.iter().any(Domain::is_unbounded));
+        let odd = odd.cycle().take(non_finite.len() * repeats).copied().map(Trial::Seeded);
+        seeded.chain((0..self.sweep_trials(self.cases.len())).map(Trial::Sweep)).chain(odd).collect()
     }
 
     pub fn draw(&mut self, trial: Trial, narrowing: Narrowing) -> Vec<Tensor> {

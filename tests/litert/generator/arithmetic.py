@@ -27,7 +27,7 @@ def sum_or_product(d: Draft, x: Tensor) -> Tensor:
 @step("fi", weight=4)
 def quotient(d: Draft, x: Tensor) -> Tensor:
     left, right = pair(d, x)
-    require(np.abs(real_values(right)).min() > 0.05)
+    require(not (np.abs(real_values(right)) <= 0.05).any())
     name = d.one_of("DIV", "DIV", "FLOOR_DIV", "FLOOR_MOD")
     require(name == "DIV" or max(left.rank, right.rank) <= 4)
     return d.op(name, left, right, **({"fusedActivationFunction": d.activation()} if name == "DIV" else {}))
@@ -69,6 +69,7 @@ def bounded(d: Draft, x: Tensor) -> Tensor:
     require(x.rank or name in ("LOGISTIC", "TANH"))
     scale, zero = {"TANH": (128, 128), "L2_NORMALIZATION": (128, 128), "LOG_SOFTMAX": (16, 255)}.get(name, (256, 0))
     quant = x.quant and Quant((1 / scale,), int(np.iinfo(x.dtype).min) + zero)
+    quant = Quant((1 / 32768,)) if kind(x) == "s" else quant
     options: dict[str, Any] = {
         "SOFTMAX": {"beta": d.one_of(1, 1, 0.4, 2)},
         "L2_NORMALIZATION": {"fusedActivationFunction": 0},
@@ -85,8 +86,8 @@ def prelu(d: Draft, x: Tensor) -> Tensor:
 @step("filq", weight=6)
 def function(d: Draft, x: Tensor) -> Tensor:
     floats = ["ABS", "NEG", "SQUARE", "SIN", "COS", "EXP", "LOG", "SQRT", "RSQRT", "FLOOR", "CEIL", "ROUND", "SIGN"]
-    names = {"f": floats, "i": ["ABS", "NEG", "SIGN", "ZEROS_LIKE"], "l": ["NEG"], "q": ["ABS", "EXP", "RSQRT"]}
-    return d.op(d.choice(names[kind(x)]), x, quant=d.rescaled(x))
+    names = {"f": floats, "i": ["ABS", "NEG", "SIGN", "ZEROS_LIKE"], "l": ["NEG"]}
+    return d.op(d.choice(names.get(kind(x), ["ABS", "EXP", "RSQRT"])), x, quant=d.rescaled(x))
 
 
 @step("filqu", weight=4, ranks=range(5))
@@ -104,7 +105,7 @@ def logic(d: Draft, x: Tensor) -> Tensor:
 
 @step("b", weight=14, ranks=range(5))
 def choose_by(d: Draft, x: Tensor) -> Tensor:
-    like = d.choice([tensor for tensor in d.graph.tensors() if not tensor.is_constant])
+    like = d.choice([tensor for tensor in d.graph.tensors() if tensor.is_fed and tensor.dtype in TYPES.values()])
     sides = [d.partner(d.broadcastable(x.shape), like) for _ in range(2)]
     name = "SELECT" if sides[0].shape == sides[1].shape == x.shape else "SELECT_V2"
     return d.op(name, x, *sides, to=like.dtype, quant=like.quant)
@@ -124,8 +125,8 @@ def cast(d: Draft, x: Tensor) -> Tensor:
 
 @step("fqu", weight=3)
 def quantize(d: Draft, x: Tensor) -> Tensor:
-    dtype = d.one_of(np.int8, np.int8, np.uint8)
-    return d.op("QUANTIZE", x, to=dtype, quant=d.quant(dtype, 2 * float(np.abs(real_values(x)).max())))
+    dtype, sizes = d.one_of(np.int8, np.int8, np.int8, np.uint8, np.int16), np.abs(real_values(x))
+    return d.op("QUANTIZE", x, to=dtype, quant=d.quant(dtype, 2 * float(sizes[np.isfinite(sizes)].max(initial=0))))
 
 
 @step("qu", weight=2)

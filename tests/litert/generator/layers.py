@@ -1,6 +1,7 @@
 """Convolutions, products, pools and resizes."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,31 @@ from ...differential.graph import Quant, Tensor, constant
 from ..builder import SAME, VALID
 
 
+def stored_weights(d: Draft, shape: Shape, axis: int) -> Tensor:
+    """The weights of a float op, in one of the forms that save space."""
+    scales = tuple(float(np.float32(d.uniform(0.002, 0.008))) for _ in range(shape[axis]))
+    narrow = constant(d.graph.random(shape, np.int8, -127, 127), quant=Quant(scales, 0, axis))
+    if d.chance(0.3):
+        return narrow
+    if d.chance(0.15):
+        return d.op("DENSIFY", replace(d.graph.weights(*shape), is_sparse=True))
+    return d.op("DEQUANTIZE", d.one_of(narrow, constant(d.graph.random(shape, np.float16))), to=np.float32)
+
+
 def parameters(d: Draft, x: Tensor, shape: Shape, axis: int = 0) -> tuple[Tensor, Tensor, Quant | None]:
     """Weights whose output channels lie along `axis`, a bias, and the quantization of the result."""
     channels = shape[axis]
     if not x.quant:
         weights = d.partner(shape, x) if d.chance(0.3) else d.graph.weights(*shape)
-        if d.chance(0.1):
-            weights = d.op("DEQUANTIZE", constant(d.graph.random(shape, np.float16)), to=np.float32)
+        if d.chance(0.25):
+            weights = stored_weights(d, shape, axis)
         return weights, d.partner((channels,), x) if d.chance(0.3) else d.graph.weights(channels), None
-    count = channels if kind(x) == "q" and d.chance(0.5) else 1
+    count = channels if kind(x) != "u" and d.chance(0.5) else 1
     scales = tuple(float(np.float32(d.uniform(0.002, 0.008))) for _ in range(count))
-    zero = 0 if kind(x) == "q" else d.randint(110, 128)
-    weights = constant(d.graph.random(shape, x.dtype, zero - 110, zero + 127), quant=Quant(scales, zero, axis))
+    zero, dtype = (d.randint(110, 128), np.uint8) if kind(x) == "u" else (0, np.int8)
+    weights = constant(d.graph.random(shape, dtype, zero - 110, zero + 127), quant=Quant(scales, zero, axis))
     products = Quant(tuple(scale * x.quant.scales[0] for scale in scales))
-    bias = constant(d.graph.random((channels,), np.int32, -3000, 3000), quant=products)
+    bias = constant(d.graph.random((channels,), np.int64 if kind(x) == "s" else np.int32, -3000, 3000), quant=products)
     return weights, bias, d.rescaled(x, 0.4 * math.sqrt(math.prod(shape) / channels))
 
 
@@ -82,7 +94,15 @@ def transposed_convolution(d: Draft, x: Tensor) -> Tensor:
 def volume_convolution(d: Draft, x: Tensor) -> Tensor:
     weights, bias, _ = parameters(d, x, (d.randint(1, 3), *taps(d), x.shape[4], d.randint(1, 3)), axis=4)
     options = window(d) | {"strideD": d.randint(1, 2), "fusedActivationFunction": d.activation()}
-    return d.op("CONV_3D", x, weights, bias, **options)
+    if d.chance(0.7):
+        return d.op("CONV_3D", x, weights, bias, **options)
+    strides = [options[f"stride{axis}"] for axis in "DHW"]
+    sizes = [
+        (size - 1) * stride + (stride if options["padding"] == SAME else width)
+        for size, stride, width in zip(x.shape[1:4], strides, weights.shape, strict=False)
+    ]
+    filters = d.graph.weights(*weights.shape[:3], *weights.shape[:2:-1])
+    return d.op("CONV_3D_TRANSPOSE", [x.shape[0], *sizes, bias.shape[0]], filters, x, bias, to=x.dtype, **options)
 
 
 @step("fqu", weight=8, ranks=[4])

@@ -45,6 +45,8 @@ def transpose(d: Draft, x: Tensor) -> Tensor:
 def plain_slice(d: Draft, x: Tensor) -> Tensor:
     begin = [d.one_of(0, 0, d.randrange(size)) for size in x.shape]
     sizes = [d.one_of(-1, size - at, d.randint(1, size - at)) for at, size in zip(begin, x.shape, strict=True)]
+    if d.has_empty and d.chance(0.5):
+        sizes[d.axis(x.rank)] = 0
     start = positions(d, (x.rank,), 2) if min(x.shape) > 1 and d.chance(0.3) else None
     if start:
         return d.op("SLICE", x, start, constant([size - 1 for size in x.shape], start.dtype))
@@ -81,7 +83,7 @@ def concatenation(d: Draft, x: Tensor) -> Tensor:
     axis, parts = d.axis(x.rank), [x]
     for _ in range(d.one_of(0, 1, 1, 1, 2, 3)):
         shape = list(x.shape)
-        shape[axis] = d.one_of(shape[axis], 1, 2)
+        shape[axis] = d.one_of(shape[axis], 1, 0 if d.has_empty else 2)
         parts.insert(d.randint(0, len(parts)), d.partner(tuple(shape), x, rescaled=kind(x) == "u"))
     return d.op("CONCATENATION", *parts, axis=axis)
 

@@ -1,21 +1,23 @@
 """Random graphs that ONNX Runtime can run. A seed always gives the same graph."""
 
-from ...differential import graph
-from ...differential.draft import DYNAMIC_PERIOD, TYPES, Draft
-from ..builder import Graph
-from . import arithmetic, layers, movement
+from random import Random
 
-OPSETS = [9, 11, 11, 12, 13, 13, 14, 17, 18, 20, 21]
+from ...differential import graph
+from ...differential.draft import TYPES, Draft
+from ..builder import Graph
+from . import arithmetic, control, layers, movement, rare
+
+OPSETS = [9, 10, 11, 11, 12, 13, 13, 13, 14, 16, 17, 17, 18, 19, 20, 21, 21, 23, 24, 26, 28]
 
 
 def random_graph(seed: int) -> graph.Graph:
-    d, modules = Draft(seed, Graph(opset=OPSETS[seed // 3 % len(OPSETS)])), [arithmetic, layers, movement]
-    theme = d.choice(modules)
+    d, modules = (
+        Draft(seed, Graph(opset=Random(f"opset {seed}").choice(OPSETS))),
+        [arithmetic, layers, movement, rare, control],
+    )
+    theme = d.choice([*modules, *modules[:3]])
     like = graph.declared((), TYPES[d.choice("f" if theme is layers else "ffffffillb")])
     shape = list(d.shape(d.one_of(0, 1, 2, 2, 3, 3, 4, 4, 4, 4, 5, 5, 6)))
     if theme is layers:
         shape = [d.one_of(1, 1, 2), d.one_of(1, 2, 3, 4, 8), *(d.randint(1, 9) for _ in range(d.one_of(0, 1, 2, 2)))]
-    if shape and seed % DYNAMIC_PERIOD == 0:
-        for _ in range(d.one_of(1, 1, 2)):
-            shape[d.one_of(0, d.axis(len(shape)))] = -1
-    return d.grow(d.input(tuple(shape), like), modules, theme)
+    return d.grow(d.first_input(shape, like), modules, theme)

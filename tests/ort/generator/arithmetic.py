@@ -7,34 +7,10 @@ from ...differential.graph import Tensor, constant, declared
 from ..builder import cast, longs
 from .forms import clip, opset, reduce, some_axes
 
-FUNCTIONS = [
-    "Abs",
-    "Neg",
-    "Sign",
-    "Ceil",
-    "Floor",
-    "Round",
-    "Sqrt",
-    "Exp",
-    "Log",
-    "Sin",
-    "Cos",
-    "Tanh",
-    "Erf",
-    "Sigmoid",
-    "Relu",
-    "Relu",
-    "HardSwish",
-    "Reciprocal",
-    "Softplus",
-    "Softsign",
-    "Selu",
-    "Mish",
-    "Gelu",
-    "Atan",
-    "Identity",
-    "Dropout",
-]
+FUNCTIONS = (
+    "Abs Neg Sign Ceil Floor Round Sqrt Exp Log Sin Cos Tanh Erf Sigmoid Relu Relu HardSwish Reciprocal Softplus "
+    "Softsign Selu Mish Gelu Atan Identity Dropout"
+)
 
 
 def pair(d: Draft, x: Tensor) -> list[Tensor]:
@@ -55,7 +31,7 @@ def sum_or_product(d: Draft, x: Tensor) -> Tensor:
 @step("fil", weight=4)
 def quotient(d: Draft, x: Tensor) -> Tensor:
     left, right = pair(d, x)
-    require(np.abs(real_values(right)).min() > 0.05)
+    require(not (np.abs(real_values(right)) <= 0.05).any())
     return (
         d.op("Div", left, right) if kind(x) == "f" or d.chance(0.6) else d.op("Mod", left, right, fmod=d.randint(0, 1))
     )
@@ -74,7 +50,7 @@ def power(d: Draft, x: Tensor) -> Tensor:
 
 @step("fil", weight=12)
 def function(d: Draft, x: Tensor) -> Tensor:
-    return d.op(d.choice(FUNCTIONS), x)
+    return d.op(d.choice(FUNCTIONS.split()), x)
 
 
 @step("f", weight=4)
@@ -122,7 +98,8 @@ def reduction(d: Draft, x: Tensor) -> Tensor:
 def position(d: Draft, x: Tensor) -> Tensor:
     if d.chance(0.3):
         return d.choice(d.graph.run("TopK", [x, longs([d.randint(1, 3)])], [x, longs(0)], axis=d.axis(x.rank)))
-    return d.op(d.one_of("ArgMax", "ArgMin"), x, to=np.int64, axis=d.axis(x.rank), keepdims=d.randint(0, 1))
+    options = {"keepdims": d.randint(0, 1)} | ({"select_last_index": 1} if d.chance(0.2) else {})
+    return d.op(d.one_of("ArgMax", "ArgMin"), x, to=np.int64, axis=d.axis(x.rank), **options)
 
 
 @step("fil", ranks=range(1, 7))

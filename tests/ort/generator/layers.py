@@ -7,6 +7,7 @@ import numpy as np
 from ...differential.draft import Draft, Shape, require, step
 from ...differential.graph import Tensor, constant, declared
 from ..builder import cast, longs
+from . import arithmetic, movement
 from .forms import opset, pad
 
 IMAGES = range(3, 6)
@@ -58,7 +59,13 @@ def pool(d: Draft, x: Tensor) -> Tensor:
     require(all(size <= min(each.shape[axis] for each in x.samples) for axis, size in enumerate(sizes, 2)))
     options |= {"count_include_pad": d.randint(0, 1)} if name == "AveragePool" else {}
     options |= {"ceil_mode": 1} if "pads" in options and d.chance(0.3) else {}
-    return d.op(name, padded(d, x), kernel_shape=sizes, **options)
+    y = d.op(name, x := padded(d, x), kernel_shape=sizes, **options)
+    # Before opset 22, ONNX's shape inference counts a window that starts in the padding, and the runtime does not.
+    for a, b in zip(x.samples, y.samples, strict=True) if "ceil_mode" in options and opset(d) < 22 else []:
+        spans = (np.array(sizes) - 1) * options.get("dilations", 1) + 1
+        room = np.array(a.shape[2:]) + np.reshape(options["pads"], (2, -1)).sum(0) - spans
+        require(b.shape[2:] == tuple(-(-room // options["strides"]) + 1))
+    return y
 
 
 @step("f", weight=5, ranks=range(2, 6))
@@ -130,6 +137,16 @@ def resize(d: Draft, x: Tensor) -> Tensor:
     return d.op(
         "Resize", x, nothing, nothing, longs([*x.shape[:2], *(d.randint(1, 12) for _ in x.shape[2:])]), **options
     )
+
+
+@step("f", weight=8)
+def quantized_unit(d: Draft, x: Tensor) -> Tensor:
+    """An op between pairs of a quantize and a dequantize, as NPUs take it."""
+    others = [arithmetic.sum_or_product, arithmetic.function, arithmetic.reduction, arithmetic.bounded]
+    moves = [movement.transpose, movement.reshape, movement.slices, movement.join, movement.padding]
+    inner = d.choice([convolution, convolution, pool, product, resize, *others, *moves])
+    is_dequantized = any(op.name == "DequantizeLinear" and x in op.results for op in d.graph.ops)
+    return arithmetic.round_trip(d, inner(d, x if is_dequantized else arithmetic.round_trip(d, x)))
 
 
 @step("f", weight=2, ranks=[3])

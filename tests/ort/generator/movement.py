@@ -21,13 +21,20 @@ def shortest(x: Tensor, axis: int) -> int:
     return min(sample.shape[axis] for sample in x.samples)
 
 
+def joined(d: Draft, parts: list[Tensor], axis: int) -> Tensor:
+    require(all(x.rank == parts[0].rank and -x.rank <= axis < x.rank for x in parts))
+    # The runtime lets empty parts have any shape, which the standard does not.
+    require(len({str([np.delete(sample.shape, axis) for sample in x.samples]) for x in parts}) == 1)
+    return d.op("Concat", *d.sample(parts, len(parts)), axis=axis)
+
+
 @step(weight=8)
 def reshape(d: Draft, x: Tensor) -> Tensor:
     shape = d.factors(math.prod(x.shape), d.randint(0, 6))
     shape = [0 if x.shape[axis : axis + 1] == (size,) and d.chance(0.4) else size for axis, size in enumerate(shape)]
     if shape and d.chance(0.5):
         shape[d.axis(len(shape))] = -1
-    return d.op("Reshape", x, longs(shape))
+    return d.op("Reshape", x, longs(shape), **({"allowzero": 1} if 0 in x.shape and d.chance(0.7) else {}))
 
 
 @step(weight=5, ranks=RANKED)
@@ -96,17 +103,17 @@ def split(d: Draft, x: Tensor) -> Tensor:
         parts = d.graph.run("Split", [x, longs(sizes)], [x, x], axis=axis)
     else:
         parts = d.graph.run("Split", [x], [x, x], axis=axis, split=sizes)
-    return d.op("Concat", *d.sample(parts, len(parts)), axis=d.one_of(axis, -1)) if d.chance(0.4) else d.choice(parts)
+    return joined(d, parts, d.one_of(axis, -1)) if d.chance(0.4) else d.choice(parts)
 
 
 @step(weight=5, ranks=RANKED)
 def join(d: Draft, x: Tensor) -> Tensor:
-    axis = d.randrange(x.rank)
+    axis, other = d.randrange(x.rank), 0 if d.has_empty else 2
     shapes = [
-        (*x.shape[:axis], d.one_of(x.shape[axis], 1, 2), *x.shape[axis + 1 :]) for _ in range(d.one_of(0, 1, 1, 5))
+        (*x.shape[:axis], d.one_of(x.shape[axis], 1, other), *x.shape[axis + 1 :]) for _ in range(d.one_of(0, 1, 1, 5))
     ]
     parts = [x, *(d.partner(shape, x) for shape in shapes)]
-    return d.op("Concat", *d.sample(parts, len(parts)), axis=axis - x.rank * d.chance(0.3))
+    return joined(d, parts, axis - x.rank * d.chance(0.3))
 
 
 @step("fil", weight=4, ranks=RANKED)

@@ -6,7 +6,6 @@ mod floating;
 mod islands;
 mod offers;
 mod regions;
-mod respelling;
 mod search;
 mod stateful;
 mod whole;
@@ -28,8 +27,7 @@ pub(crate) const NARROW_TYPES: &str = "narrow-types";
 pub(crate) const EXPAND: &str = "expand-op";
 pub(crate) const SPLIT: &str = "split-op";
 pub(crate) const CLOSE_ISLAND: &str = "close-float-island";
-/// Rounding steps add up along such a stretch, so only a comparison of the whole model can vouch for it.
-pub const FLOAT_STRETCH: &str = "compute-stretch-in-float";
+pub(crate) const FLOAT_STRETCH: &str = "compute-stretch-in-float";
 pub(crate) const DEQUANTIZE: &str = "compute-in-float";
 
 /// How many times the result of a rewrite is itself rewritten by rules and legalizers.

@@ -8,11 +8,11 @@ use inseam_rules::Role;
 use inseam_targets::{Target, Verdict};
 
 use super::search::{Carriers, Search};
-use super::{FLOAT_STRETCH, RESPELL, decisive, floating, regions, respelling, restated_version};
+use super::{FLOAT_STRETCH, RESPELL, decisive, floating, regions, restated_version};
 use crate::core::{Selector, folding_exactness, lift, tidy_keeping_weights};
 use crate::memo::Memo;
 use crate::ranges::Ranges;
-use crate::{Interval, Rewriter, Settings, simplify};
+use crate::{Interval, Rewriter, Settings, kernels, simplify};
 
 pub(super) struct Legalizer<'a> {
     rewriter: &'a Rewriter<'a>,
@@ -77,9 +77,9 @@ impl<'a> Legalizer<'a> {
         let settings = &self.rewriter.settings;
         let host = Host { graph, ranges, decisive: decisive::values(settings.dialect, graph) };
         let mut refused = self.refused(graph);
-        // What is exact in the interpreter may still take a runtime to another kernel, which rounds differently.
+        // Left out of the regions, so that they do not hold up their neighbours.
         let must_keep_kernel =
-            |node| (settings.fragile)(node) && respelling::rounds_floats(settings.dialect, graph, node);
+            |node| (settings.fragile)(node) && kernels::depends_on_kernel(settings.dialect, graph, node);
         refused.retain(|&node| !(settings.keep)(&graph[node]) && !must_keep_kernel(&graph[node]));
 
         let mut patches: Vec<Patch> =
@@ -88,8 +88,9 @@ impl<'a> Legalizer<'a> {
         patches.extend(refused.iter().filter_map(|&node| self.widened_on_loading(&host, node)));
         patches.extend(self.in_floats_throughout(&host, &refused));
         patches.extend(self.by_rules(graph).into_iter().map(|patch| self.deepen(patch, depth)));
-        let may_flip_a_choice =
-            |patch: &Patch| patch.exactness == Exactness::Rounding && host.is_decisive(&patch.region);
+        let may_flip_a_choice = |patch: &Patch| {
+            matches!(patch.exactness, Exactness::Rounding | Exactness::Accumulating) && host.is_decisive(&patch.region)
+        };
         let breaks_group = |patch: &Patch| self.target.breaks_group(settings.dialect, graph, &patch.region.nodes);
         patches.retain(|patch| self.rewriter.admits(graph, patch) && !may_flip_a_choice(patch) && !breaks_group(patch));
         patches
@@ -162,7 +163,7 @@ impl<'a> Legalizer<'a> {
         // The same ops in the same place would look cured on their own, and be refused again.
         let ops = region.nodes.iter().map(|&node| &graph[node].op);
         (!is_fine_alone || !body.nodes().map(|(_, node)| &node.op).eq(ops)).then_some(())?;
-        let exactness = outcome.exactness.max(respelling::exactness(dialect, graph, region, &body));
+        let exactness = outcome.exactness.max(kernels::exactness(dialect, graph, region, &body));
         Some(Patch { name: outcome.mechanism.into(), exactness, region: region.clone(), body })
     }
 
@@ -197,7 +198,7 @@ impl<'a> Legalizer<'a> {
             let body = search.selector.emit(&outcome.program, graph, &region)?;
             Some(Patch {
                 name: FLOAT_STRETCH.into(),
-                exactness: outcome.exactness.max(Exactness::Rounding),
+                exactness: outcome.exactness.max(Exactness::Accumulating),
                 region,
                 body,
             })

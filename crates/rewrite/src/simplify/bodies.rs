@@ -1,10 +1,13 @@
 //! Carries what is known across the border between an op and the graphs that it runs.
 
 use inseam_ir::{Dim, Exactness, Graph, GraphId, Module, NodeId, Patch, Region, Tensor, TensorType, Value, ValueId};
-use inseam_ops::{Dialect, Op};
+use inseam_ops::{Dialect, Op, lower_node};
 
+use super::FOLD_CONSTANTS;
 use super::work::{Gate, Work};
+use crate::Settings;
 use crate::control::control_op;
+use crate::core::folding_exactness;
 use crate::shapes::{merged, without_symbols};
 
 pub(crate) const NARROW_CAPTURES: &str = "narrow-captures";
@@ -26,6 +29,45 @@ pub(super) fn adopt_result_types(dialect: &dyn Dialect, module: &mut Module, id:
         let found = without_symbols(&declared.with_dims(common), None);
         module[id].value_mut(result).ty = if declared.is_ranked() { merged(declared, &found) } else { found };
     }
+}
+
+/// Lets the sides of a branch give what they compute from constants as constants. LiteRT computes such a result while
+/// it loads, and then loses it.
+pub(super) fn fold_results(work: &mut Work<'_, '_>, node: NodeId) -> bool {
+    let Some(Op::If { .. }) = control_op(work.dialect(), work.module, work.id, node) else { return false };
+    let (mut folded, mut exactness) = (work.graph()[node].clone(), None);
+    for region in &mut folded.regions {
+        if let Some((side, own)) = with_constant_results(&work.rewriter.settings, &work.module[*region]) {
+            (*region, exactness) = (work.module.add_graph(side), exactness.max(Some(own)));
+        }
+    }
+    work.attempt(Gate::InContext, |work| {
+        let (exactness, region) = (exactness?, Region::with_outputs(work.graph(), vec![node], folded.outputs.clone()));
+        let body = super::operands::body_of(work.graph(), &region, folded);
+        Some(Patch { name: FOLD_CONSTANTS.into(), exactness, region, body })
+    })
+}
+
+fn with_constant_results(settings: &Settings<'_>, side: &Graph) -> Option<(Graph, Exactness)> {
+    let known = |&output: &ValueId| {
+        let node = &side[side.producer(output)?];
+        (!node.has_effects && !(settings.keep)(node) && side[output].ty.byte_size()? > 0).then_some(())?;
+        let program = lower_node(settings.dialect, side, node).ok()?.program;
+        let exactness = folding_exactness(&program);
+        let size = |value: ValueId| side[value].constant().map_or(0, |constant| constant.bytes.len());
+        let is_small = side[output].ty.byte_size()? <= node.reads().map(size).sum::<usize>() + MAX_COPIED_BYTES;
+        (program.inputs().is_empty() && is_small && settings.allows(FOLD_CONSTANTS, exactness)).then_some(())?;
+        let position = node.outputs.iter().position(|&own| own == output)?;
+        Some((inseam_eval::evaluate(&program, &[]).ok()?.swap_remove(position), exactness))
+    };
+    let known = Vec::from_iter(side.outputs().iter().map(known));
+    let (exactness, mut side) = (known.iter().flatten().map(|(_, exactness)| *exactness).max()?, side.clone());
+    let ends = side.outputs().to_vec().into_iter().zip(known);
+    let outputs = ends.map(|(old, known)| known.map_or(old, |(tensor, _)| side.add_constant(&tensor))).collect();
+    side.set_outputs(outputs);
+    side.remove_dead_nodes();
+    side.remove_orphans();
+    Some((side, exactness))
 }
 
 /// What becomes of one captured value.

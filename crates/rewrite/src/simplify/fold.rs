@@ -29,16 +29,11 @@ pub(super) fn fold(work: &mut Work<'_, '_>, id: NodeId, meaning: &Lowered) -> bo
         })
 }
 
-/// Whether the program turns narrow numbers into floats, as a dequantization does.
-pub(super) fn widens(program: &Program) -> bool {
-    program.instrs().iter().any(|instr| instr.op == Op::Convert && program.ty(instr.results[0]).dtype().is_float())
-}
-
 /// Replaces a node whose results do not depend on any input's data.
 fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> bool {
     // Weights are stored narrow on purpose, and runtimes know the op that widens them.
     let is_open = |instr: &Instr| instr.op.needs_module() || matches!(instr.op, Op::Dims(_));
-    if !program.inputs().is_empty() || widens(program) || program.instrs().iter().any(is_open) {
+    if !program.inputs().is_empty() || program.dequantizes() || program.instrs().iter().any(is_open) {
         return false;
     }
     let room = FREE_GROWTH_BYTES.max(work.budget.growth - work.rewriter.growth);

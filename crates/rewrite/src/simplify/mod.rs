@@ -91,7 +91,8 @@ fn simplify_graph(rewriter: &mut Rewriter<'_>, module: &mut Module, id: GraphId,
 fn rewrite_at(work: &mut Work<'_, '_>, node: NodeId, meaning: Option<&Lowered>) -> bool {
     if !work.graph()[node].regions.is_empty() {
         return work.attempt(Gate::Checked, |work| control::inline_branch(work.dialect(), work.module, work.id, node))
-            || bodies::narrow_captures(work, node);
+            || bodies::narrow_captures(work, node)
+            || bodies::fold_results(work, node);
     }
     meaning.is_some_and(|meaning| fold::fold(work, node, meaning))
         || work.attempt(Gate::InContext, |work| fold::idle_at_any_rank(work, node))

@@ -11,7 +11,6 @@ use inseam_ir::{
 };
 use inseam_ops::{Binary, Dialect, Instr, Lowered, Op, Operand, Program, SliceAxis, Val, add_spelled, lower_node};
 
-use super::fold::widens;
 use super::work::{Gate, Work};
 use crate::core::{finish_body, in_dependency_order};
 
@@ -112,7 +111,7 @@ impl Leading {
         (!node.has_effects && node.reads().all(is_operand) && node.outputs.iter().all(gives_floats)).then_some(())?;
         let lowered = lower_node(dialect, graph, node).ok()?;
         let program = &lowered.program;
-        (!widens(program) && program.instrs().iter().all(|instr| self.on_matrix(program, instr).is_some()))
+        (!program.dequantizes() && program.instrs().iter().all(|instr| self.on_matrix(program, instr).is_some()))
             .then_some(lowered)
     }
 }
@@ -153,7 +152,7 @@ impl Stretch {
         let region = Region::of(graph, in_dependency_order(graph, &nodes));
         // A reshape must not come between a dequantization and its op.
         let mut sources = region.inputs.iter().filter_map(|&input| work.meaning(graph.producer(input)?));
-        sources.all(|source| !widens(&source.program)).then_some(())?;
+        sources.all(|source| !source.program.dequantizes()).then_some(())?;
 
         let body = region.empty_body(graph);
         let originals = region.inputs.iter().copied().zip(body.inputs().iter().copied()).collect();

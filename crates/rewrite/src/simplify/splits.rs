@@ -3,7 +3,6 @@
 use inseam_ir::{Exactness, NodeId, Patch, Region, ValueId};
 use inseam_ops::{Op, lower_node};
 
-use super::fold::widens;
 use super::work::{Gate, Work};
 use crate::core::add_spelling;
 
@@ -45,7 +44,7 @@ fn split(work: &Work<'_, '_>, whole: ValueId, parts: &[Part]) -> Option<Patch> {
         dialect.spell_split(&graph[whole].ty, axis, &Vec::from_iter(parts.iter().map(|part| part.length)))?;
     // A runtime makes one quantized op of each slice with the conversions around it.
     let source = graph.producer(whole).and_then(|node| lower_node(dialect, graph, &graph[node]).ok());
-    source.is_none_or(|source| !widens(&source.program)).then_some(())?;
+    source.is_none_or(|source| !source.program.dequantizes()).then_some(())?;
 
     let outputs = Vec::from_iter(parts.iter().map(|part| graph[part.node].outputs[0]));
     let types = outputs.iter().map(|&value| graph[value].ty.clone()).collect();

@@ -5,6 +5,7 @@ use inseam_ops::{Binary, Op, Unary, Val};
 
 use super::site::Site;
 use super::{TABLE_FORMS, with_table};
+use crate::Interval;
 use crate::core::table_of;
 
 super::table! {
@@ -75,5 +76,19 @@ fn in_float(s: &mut Site) -> Option<Val> {
     if !s.ty.element.is_quantized() {
         return s.same_op(&operands).filter(|_| !s.ty.dtype().is_float());
     }
-    s.op(s.op.clone(), &operands).and_then(|result| s.convert(result, s.ty.element.clone()))
+    let result = s.op(s.op.clone(), &operands)?;
+    within_reach(s, result).and_then(|result| s.convert(result, s.ty.element.clone()))
+}
+
+/// A runtime counts the steps of a float in 32 bits before it saturates, so a larger one can land at the wrong end.
+fn within_reach(s: &mut Site, result: Val) -> Option<Val> {
+    let (operand, stored) = (s.bounds[0], Interval::of_element(&s.ty.element));
+    let (op, bound) = match s.op {
+        Op::Unary(Unary::Rsqrt) if operand.low <= 0.0 => (Binary::Min, stored.high),
+        Op::Unary(Unary::Log) if operand.low <= 0.0 => (Binary::Max, stored.low),
+        Op::Unary(Unary::Exp) if operand.high.exp() > 1e4 * stored.magnitude() => (Binary::Min, stored.high),
+        _ => return Some(result),
+    };
+    let bound = s.num(result, bound)?;
+    s.op(Op::Binary(op), &[result, bound])
 }

@@ -323,7 +323,7 @@ fn every_expansion_fires_and_keeps_its_promise() {
                 let allowed = match (class, expected.dtype().is_float()) {
                     (Exactness::Exact, _) => 0.0,
                     (Exactness::Rounding, true) => 1e-5,
-                    (Exactness::Approximate, true) => 1e-3,
+                    (Exactness::Accumulating | Exactness::Approximate, true) => 1e-3,
                     (_, false) => f64::from(expected.element().is_quantized()),
                 };
                 assert!(distance(expected, &found) <= allowed, "{} off: {context}", distance(expected, &found));

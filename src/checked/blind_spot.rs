@@ -1,54 +1,39 @@
 //! Checks a model whose outputs hold no numbers in the interpreter.
 //!
 //! Such a model divides something like 0 by 0, where a real runtime has rounding noise on both sides, so its outputs
-//! depend on the last bit of all that leads there. Those ops get exact rewrites only. For the comparison, the NaNs are
+//! depend on the last bit of all that leads there. Those ops are fragile. For the comparison, the NaNs are
 //! replaced by a number in both models, so that the outputs vouch for the rest again.
 
-use std::collections::BTreeSet;
-
-use inseam_ir::{DType, Def, Graph, GraphId, Location, Node, NodeId, Origin, Tensor, Value, ValueId};
+use inseam_ir::{DType, Def, Graph, GraphId, Location, Node, NodeId, Tensor, Value, ValueId};
 use inseam_ops::{Binary, Dialect, Op, add_spelled};
 use inseam_rewrite::infer_shapes;
 use inseam_verify::{Baseline, Weakness};
 
+use super::fragile::Fragile;
 use crate::Model;
 
 /// No function is singular there.
 const STAND_IN: f64 = 0.5;
 
-pub(crate) struct BlindSpot {
+pub(super) struct BlindSpot {
     /// The ops that make NaN out of numbers.
     sources: Vec<Location>,
-    /// Those and all that they depend on. `None` if no source was found, so that any op may matter.
-    upstream: Option<BTreeSet<Origin>>,
+    /// Those and all that they depend on. If no source was found, any op may matter.
+    pub fragile: Fragile,
 }
 
 impl BlindSpot {
     pub fn find(baseline: &Baseline, original: &Model) -> Option<BlindSpot> {
         baseline.weak_outputs().iter().find(|weak| weak.weakness == Weakness::NeverFinite)?;
         let (graph, sources) = (original.module.main(), baseline.nan_sources(&original.module, original.dialect()));
-        let (mut reached, mut pending) = (BTreeSet::new(), sources.clone());
-        while let Some(node) = pending.pop() {
-            if reached.insert(node) {
-                pending.extend(graph[node].reads().filter_map(|value| graph.producer(value)));
-            }
-        }
-        let upstream = reached.into_iter().flat_map(|node| graph[node].location.origins()).cloned();
-        Some(BlindSpot {
-            upstream: (!sources.is_empty()).then(|| upstream.collect()),
-            sources: sources.into_iter().map(|node| graph[node].location.clone()).collect(),
-        })
+        let mut fragile = if sources.is_empty() { Fragile::All } else { Fragile::default() };
+        fragile.add_with_sources(&original.module, sources.clone());
+        Some(BlindSpot { fragile, sources: sources.into_iter().map(|node| graph[node].location.clone()).collect() })
     }
 
     /// A source must stay as it is, so that it can be found again.
     pub fn is_source(&self, node: &Node) -> bool {
         self.sources.iter().any(|source| source.origins() == node.location.origins())
-    }
-
-    pub fn depends_on(&self, node: &Node) -> bool {
-        self.upstream.as_ref().is_none_or(|upstream| {
-            node.location.origins().iter().any(|origin| origin.graph > 0 || upstream.contains(origin))
-        })
     }
 
     /// The model with a number for each NaN that a source gives.

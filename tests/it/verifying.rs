@@ -1,0 +1,181 @@
+//! The verifier against rules that are wrong on purpose, and against models that amplify rounding.
+
+use inseam::{Changes, Model, RewriteOptions, Rules, SimplifyOptions, VerifyOptions};
+use inseam_ir::{DType::F32, ValueId};
+
+use crate::fitting::{GPU, on};
+use crate::listing;
+use crate::sketch::Sketch;
+
+const RULE: &str = "broken";
+
+fn with_rule(model: &Model, role: &str, rule: &str) -> RewriteOptions {
+    let text = format!("format 1\ndialect {}\n{role} rounding {RULE} \"Wrong.\"\n{rule}", model.format());
+    RewriteOptions::new().rules(Rules::new().text("broken.rules", text))
+}
+
+fn fit(model: &Model, target: &str, options: RewriteOptions) -> (Model, Changes) {
+    let fitted = inseam::fit(model, &on(target).advice(false).rewrite(options)).unwrap();
+    (fitted.model, fitted.changes)
+}
+
+/// Returns the reason given.
+#[track_caller]
+fn assert_dropped(original: &Model, (result, changes): (Model, Changes)) -> String {
+    assert!(!changes.dropped.is_empty() && changes.dropped.iter().all(|rule| rule.name == RULE), "{changes}");
+    assert!(changes.to_string().contains(RULE) && changes.rewrites.iter().all(|rule| rule.name != RULE), "{changes}");
+    let written = Model::from_bytes(result.to_bytes().unwrap()).unwrap();
+    assert!(inseam::verify(original, &written, &VerifyOptions::new()).unwrap().same);
+    changes.dropped[0].reason.clone()
+}
+
+/// Both `simplify` and `fit` name the rule, for this reason, and give a model with the same outputs.
+#[track_caller]
+fn assert_caught(model: &Model, rule: &str, reason: &str) {
+    let options = with_rule(model, "simplify", rule);
+    let simplified = inseam::simplify(model, &SimplifyOptions::new().rewrite(options.clone())).unwrap();
+    let fitted = fit(model, if model.format() == "onnx" { "ort-webgpu" } else { GPU }, options);
+    for outcome in [(simplified.model, simplified.changes), fitted] {
+        let given = assert_dropped(model, outcome);
+        assert!(given.contains(reason), "{given}");
+    }
+}
+
+const ALONE: &str = "on its own it changes a result";
+
+/// A model of two square matrices.
+fn tflite(build: impl FnOnce(&mut Sketch, ValueId, ValueId) -> ValueId) -> Model {
+    let mut s = Sketch::default();
+    let (a, b) = (s.input("a", F32, &[4, 4]), s.input("b", F32, &[4, 4]));
+    let y = build(&mut s, a, b);
+    s.into_model(&[y])
+}
+
+fn onnx(ops: &str) -> Model {
+    listing::model(17, &format!("a : 4,4\nb : 4,4\n{}", ops.replace(';', "\n")))
+}
+
+fn times(s: &mut Sketch, x: ValueId, factor: f64) -> ValueId {
+    let factor = s.constant(F32, &[], &[factor]);
+    s.op("MUL", &[x, factor])
+}
+
+fn tanh_of_double(s: &mut Sketch, x: ValueId) -> ValueId {
+    let doubled = times(s, x, 2.0);
+    s.op("TANH", &[doubled])
+}
+
+const TFLITE_SCALE: &str = "match TANH(MUL(x, 2)) into TANH(MUL(x, 2.02))";
+const ONNX_SCALE: &str = "match Tanh(Mul(x, 2)) into Tanh(Mul(x, 2.02))";
+
+#[test]
+fn a_wrong_axis_is_caught() {
+    let model = tflite(|s, a, _| s.listed("SUM", a, &[0]));
+    assert_caught(&model, "match SUM(x, axes) when uniform(axes) == 0 into SUM(x, [1])", ALONE);
+    assert_caught(
+        &onnx("y = Softmax a axis=0; return y"),
+        "match Softmax(x){axis = 0} into Softmax(x){axis = 1}",
+        ALONE,
+    );
+}
+
+#[test]
+fn swapped_operands_are_caught() {
+    let model = tflite(|s, a, b| {
+        let bounded = s.op("TANH", &[a]);
+        s.op("SUB", &[bounded, b])
+    });
+    assert_caught(&model, "match SUB(TANH(x), y) into SUB(y, TANH(x))", ALONE);
+    assert_caught(&onnx("t = Tanh a; y = Sub t b; return y"), "match Sub(Tanh(x), y) into Sub(y, Tanh(x))", ALONE);
+}
+
+#[test]
+fn a_dropped_bias_is_caught() {
+    let model = tflite(|s, a, _| {
+        let operands = [a, s.weights(&[4, 4]), s.constant(F32, &[4], &[0.0, 0.0, 1e-4, 0.0])];
+        s.op("FULLY_CONNECTED", &operands)
+    });
+    assert_caught(&model, "match FULLY_CONNECTED(x, w, bias) into FULLY_CONNECTED(x, w, none)", ALONE);
+    assert_caught(&onnx("y = Gemm a w4x4 w4; return y"), "match Gemm(x, w, bias) into Gemm(x, w)", ALONE);
+}
+
+#[test]
+fn a_scale_that_is_off_by_one_percent_is_caught() {
+    assert_caught(&tflite(|s, a, _| tanh_of_double(s, a)), TFLITE_SCALE, ALONE);
+    assert_caught(&onnx("m = Mul a 2.0; y = Tanh m; return y"), ONNX_SCALE, ALONE);
+}
+
+#[test]
+fn a_fault_in_a_branch_that_no_call_takes_is_caught() {
+    let model = tflite(|s, a, b| {
+        let [mut rare, mut usual] = [(); 2].map(|()| Sketch::default());
+        let [x, y] = [&mut rare, &mut usual].map(|side| side.input("x", F32, &[4, 4]));
+        let [x, y] = [tanh_of_double(&mut rare, x), usual.op("ABS", &[y])];
+        let sides = [s.listed("SUM", b, &[0, 1]), s.constant(F32, &[], &[1e6])];
+        let is_rare = s.op("GREATER", &sides);
+        s.control("IF", &[is_rare, a], [rare.into_graph(&[x]), usual.into_graph(&[y])], &[a])[0]
+    });
+    assert_caught(&model, TFLITE_SCALE, ALONE);
+    let model = onnx(
+        "sum = ReduceSum b keepdims=0; rare = Greater sum 1e6; y = If rare @1 @2 a; return y
+         --- a : 4,4; m = Mul a 2.0; t = Tanh m; return t
+         --- a : 4,4; u = Abs a; return u",
+    );
+    assert_caught(&model, ONNX_SCALE, ALONE);
+}
+
+#[test]
+fn a_fault_on_inputs_that_only_the_model_gives_is_found_by_bisection() {
+    let model = tflite(|s, a, _| {
+        let large = times(s, a, 200.0);
+        s.op("SIN", &[large])
+    });
+    assert_caught(&model, "match SIN(x) into COS(SUB(MINIMUM(x, 100), 1.5707964))", "differs in call 1");
+    let rule = "match Sin(x) into Cos(Sub(Min(x, 100), 1.5707964))";
+    assert_caught(&onnx("m = Mul a 200.0; y = Sin m; return y"), rule, "differs in call 1");
+}
+
+#[test]
+fn a_lost_nan_or_infinity_is_caught() {
+    let rule = "match MUL(x, 0) into ZEROS_LIKE(x)";
+    assert_caught(&tflite(|s, a, _| times(s, a, 0.0)), rule, "0 where NaN is expected");
+    let rule = "match Tanh(x) into Tanh(Sub(Mul(x, 2), x))";
+    assert_caught(&onnx("y = Tanh a; return y"), rule, "NaN where");
+}
+
+#[test]
+fn a_wrong_alternative_is_caught() {
+    let model = tflite(|s, a, b| s.op("ATAN2", &[a, b]));
+    assert_dropped(
+        &model,
+        fit(&model, "xnnpack", with_rule(&model, "alternative", "match ATAN2(y, x) into DIV(y, x)")),
+    );
+    let model = onnx("y = Tan a; return y");
+    assert_dropped(&model, fit(&model, "ort-nnapi", with_rule(&model, "alternative", "match Tan(x) into Sin(x)")));
+}
+
+#[test]
+fn what_leads_to_an_amplifier_is_not_rounded_anew() {
+    let simplified = |gain: &str| {
+        let ops = format!("c = Mul a 0.3; d = Mul c 0.7; t = Tanh d; m = Mul t {gain}; s = Sin m");
+        let model = onnx(&format!("{ops}; e = Mul s 0.3; y = Mul e 0.7; return y"));
+        let result = inseam::simplify(&model, &SimplifyOptions::new()).unwrap();
+        crate::assert_sound(&result.changes);
+        (result.model.op_count(), result.changes.notes.iter().any(|note| note.contains("amplifies rounding")))
+    };
+    assert_eq!([simplified("1e6"), simplified("2.0")], [(6, true), (5, false)]);
+}
+
+#[test]
+fn what_leads_to_an_amplifier_keeps_its_kernel() {
+    let convolutions_on_cpu = |gain: &str| {
+        let text =
+            format!("x : 1,2,8\nbefore = Conv x w2x2x3\nm = Mul before {gain}\ns = Sin m\ny = Conv s w2x2x3\nreturn y");
+        let options = on("ort-nnapi").advice(false).rewrite(RewriteOptions::new().keep("Mul"));
+        let fitted = inseam::fit(&listing::model(17, &text), &options).unwrap();
+        crate::assert_sound(&fitted.changes);
+        Vec::from_iter(fitted.after.on_cpu.into_iter().filter(|op| op.op == "Conv").map(|op| op.name))
+    };
+    assert_eq!(convolutions_on_cpu("1e6"), ["before"]);
+    assert!(convolutions_on_cpu("2.0").is_empty());
+}

@@ -1,0 +1,17 @@
+"""Graphs that were once rewritten wrongly."""
+
+from ..differential.case import Case
+from .builder import Graph
+from .trials import ONNX
+
+
+def test_an_exact_fit_keeps_the_kernel_of_a_product(desk):
+    g = Graph()
+    g.returning(g.op("MatMul", g.input((1, 3, 8, 8)), g.weights(8, 1)))
+    assert Case(ONNX, desk, g).check("fit --target=ort-nnapi --exact") is None
+
+
+def test_an_exact_fit_keeps_the_kernel_of_a_mean(desk):
+    g = Graph()
+    g.returning(g.op("GlobalAveragePool", g.input((2, 8, 5, 12))))
+    assert Case(ONNX, desk, g).check("fit --target=ort-webgpu --exact") is None
