@@ -58,13 +58,23 @@ impl Arrays {
     /// Reads an `.npz` file, or an `.npy` file as one array named `arr_0`.
     pub fn open(path: impl AsRef<Path>) -> Result<Arrays> {
         let path = path.as_ref();
-        npz::read(&files::read(path)?).map_err(|error| error.in_file(path))
+        Arrays::from_bytes(&files::read(path)?).map_err(|error| error.in_file(path))
+    }
+
+    /// Reads the contents of such a file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Arrays> {
+        npz::read(bytes)
+    }
+
+    /// The contents of an `.npz` file.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        npz::write(self)
     }
 
     /// Writes an `.npz` file, which appears whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         check_destination(&path, None::<&Path>)?;
-        let bytes = npz::write(self)?;
+        let bytes = self.to_bytes()?;
         files::write(path.as_ref(), |out| out.write_all(&bytes))
     }
 

@@ -1,17 +1,21 @@
 //! Reads files without copying them, and writes them whole or not at all.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read};
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8};
 use inseam_ir::Bytes;
 
 use crate::interrupt::WRITES;
 use crate::mapped::{self, Releasing};
-use crate::{Error, Result, Stage};
+use crate::{Error, Result, Stage, foreign};
 
 /// A pipe or a device has no size, and may have no end.
 const MAX_STREAM_BYTES: u64 = 1 << 31;
+/// Of a target, rule or manifest file.
+const MAX_TEXT_BYTES: u64 = 1 << 26;
 
 /// Maps a regular file, and reads anything else.
 pub(crate) fn read(path: &Path) -> Result<Bytes> {
@@ -26,7 +30,9 @@ pub(crate) fn read(path: &Path) -> Result<Bytes> {
         }
         read_stream(file, metadata.len())
     };
-    contents().map_err(|error| Error::io("read", path, &error))
+    let bytes = contents().map_err(|error| Error::io("read", path, &error))?;
+    foreign::check_download(&bytes).map_err(|error| error.in_file(path))?;
+    Ok(bytes)
 }
 
 /// `size` is 0 if it is not known.
@@ -38,18 +44,19 @@ pub(crate) fn read_stream(stream: impl Read, size: u64) -> io::Result<Bytes> {
     Ok(bytes.into())
 }
 
-/// Reads UTF-8, or the UTF-16 that some Windows tools write, without the byte-order mark.
+/// UTF-8, or the UTF-16 that some Windows tools write, without the byte-order mark.
+pub(crate) fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..])
+}
+
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let bytes = read(path)?;
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok()
-    };
-    let text = match &*bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(String::from),
-    };
-    text.filter(|text| !text.contains('\0')).ok_or_else(|| Error::file("the file is not UTF-8 text").in_file(path))
+    let (bytes, refusal) = (read(path)?, |why: String| Error::file(why).in_file(path));
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
+        return Err(refusal(format!("the file is larger than the limit of {} MiB", MAX_TEXT_BYTES >> 20)));
+    }
+    let text = decode(&bytes).filter(|text| !text.contains('\0'));
+    text.map(String::from).ok_or_else(|| refusal("the file is not UTF-8 text".into()))
 }
 
 /// Fails if `path` cannot become a file, or is one of `inputs`. Call it before long work, so as to fail early.
@@ -66,7 +73,13 @@ pub fn check_destination(path: impl AsRef<Path>, inputs: impl IntoIterator<Item 
         Ok(real) if inputs.into_iter().any(|input| input.as_ref().canonicalize().is_ok_and(|input| input == real)) => {
             refuse("it is an input, and inputs are never changed; choose another name".into())
         }
-        _ => Ok(()),
+        _ if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) => Ok(()),
+        real => {
+            let target = real.unwrap_or_else(|_| path.into());
+            tempfile::tempfile_in(folder_of(&target))
+                .map(drop)
+                .map_err(|error| Error::io("write", path, &error.kind().into()))
+        }
     }
 }
 

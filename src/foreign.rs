@@ -3,21 +3,25 @@
 use std::io::Cursor;
 use std::path::Path;
 
-use crate::Error;
+use inseam_ir::Module;
+
+use crate::{Error, Result};
 
 const SAVED_MODEL: &str = "a TensorFlow SavedModel; convert it with `tf.lite.TFLiteConverter` first";
 const KERAS: &str = "a Keras model; convert it with `tf.lite.TFLiteConverter` first";
-const PYTORCH: &str = "a PyTorch checkpoint; export it to .tflite first, for instance with litert-torch";
+const PYTORCH: &str = "a PyTorch checkpoint; export it first, with `torch.onnx.export` or litert-torch";
 const ARRAYS: &str = "NumPy data, not a model; pass it with `--inputs`";
 
 /// Where a file has these bytes, and what that makes it.
 const SIGNATURES: &[(usize, &[u8], &str)] = &[
-    (0, b"version https://git-lfs", "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"),
     (0, b"\x89HDF", KERAS),
     (0, b"\x93NUMPY", ARRAYS),
     (0, b"\x80\x02\x8a\x0a", PYTORCH),
     (0, b"\x08\x01\x12", SAVED_MODEL),
     (0, b"\x1f\x8b", "compressed with gzip; unpack it first"),
+    (0, b"\xfd7zXZ", "compressed with xz; unpack it first"),
+    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"),
+    (0, b"ML\xefR", "MLIR bytecode; print it as text first"),
     (257, b"ustar", "a tar archive; unpack it first"),
     (0, b"GGUF", "a GGUF file, which holds weights but no graph"),
     (8, b"{\"", "a safetensors file, which holds weights but no graph"),
@@ -26,13 +30,43 @@ const SIGNATURES: &[(usize, &[u8], &str)] = &[
     (0, b"LITERTLM", "a LiteRT-LM bundle; extract the .tflite model from it first"),
 ];
 
+/// Ops that stand for a part of a model which a vendor's compiler has turned into code.
+const COMPILED: &[(&str, &str)] = &[
+    ("custom.ethos-u", "Vela"),
+    ("custom.edgetpu-custom-op", "the Edge TPU compiler"),
+    ("com.microsoft.EPContext", "an execution provider of ONNX Runtime"),
+];
+
+/// Fails on what a failed download leaves in place of a file of any kind.
+pub(crate) fn check_download(bytes: &[u8]) -> Result<()> {
+    let what = match bytes {
+        _ if bytes.starts_with(b"version https://git-lfs") => {
+            "a Git LFS pointer; fetch its contents with `git lfs pull`"
+        }
+        _ if is_web_page(bytes) => "a web page; download the raw file instead",
+        _ => return Ok(()),
+    };
+    Err(Error::file(format!("the file is {what}")))
+}
+
+/// Fails on a model that can be read and written, but no longer run, placed or rewritten.
+pub(crate) fn check_uncompiled(module: &Module) -> Result<()> {
+    let mut nodes = module.graphs().flat_map(|(_, graph)| graph.nodes());
+    match nodes.find_map(|(_, node)| COMPILED.iter().find(|(op, _)| **op == *node.op)) {
+        Some((_, compiler)) => Err(Error::unsupported(format!(
+            "the model has already been compiled by {compiler}; give inseam the original, and compile its result"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// The error for contents that no format recognises.
 pub(crate) fn describe(bytes: &[u8]) -> Error {
     let has = |offset: usize, magic: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic));
     let signed = SIGNATURES.iter().find(|(offset, magic, _)| has(*offset, magic)).map(|(.., what)| what.to_string());
     let what = match bytes {
         [] => "empty".into(),
-        _ if is_web_page(bytes) => "a web page, not a model; download the raw file instead".into(),
+        _ if let Err(error) = check_download(bytes) => return error,
         _ => signed.or_else(|| archive(bytes)).unwrap_or_else(|| match bytes.len() {
             ..8 => "too short to be a model; it may be truncated".into(),
             _ => format!("not a model in a format that inseam reads ({})", crate::format::extensions()),

@@ -13,7 +13,7 @@ pub(crate) struct Format {
     pub name: &'static str,
     /// The ops that a module may have, which can depend on the version of the format that it declares.
     pub dialect_of: fn(&Module) -> &'static dyn Dialect,
-    recognises: fn(&[u8]) -> bool,
+    pub recognises: fn(&[u8]) -> bool,
     pub read: fn(Bytes, &mut Sources) -> Result<Module>,
     /// May put data into a second file of the given name, if there is one.
     pub encode: for<'a> fn(&'a Module, Option<&str>) -> Result<Contents<'a>>,
@@ -83,7 +83,7 @@ fn read_onnx(bytes: Bytes, sources: &mut Sources) -> Result<Module> {
 
 pub(crate) fn onnx_error(error: inseam_onnx::Error) -> Error {
     match error {
-        inseam_onnx::Error::Unsupported(_) => Error::unsupported(error),
+        inseam_onnx::Error::Unsupported(_) | inseam_onnx::Error::Limit(_) => Error::unsupported(error),
         inseam_onnx::Error::Opset(_) => Error::argument(error),
         _ => Error::file(error),
     }

@@ -28,19 +28,18 @@ impl Model {
         Stage::Reading.begin();
         let sources = Sources { model: std::path::absolute(path).ok(), data: Vec::new() };
         let bytes = files::read(path)?;
-        if inseam_mlir::is_mlir(&bytes)
-            || (text::is_asked_for(path) && !bytes.is_empty() && str::from_utf8(&bytes).is_ok())
-        {
-            return Model::read_text(&path.to_string_lossy(), &bytes, sources);
+        match text::of_contents(&bytes, text::is_asked_for(path)) {
+            Some(text) => Model::read_text(path, &text, sources),
+            None => Model::read(bytes, sources).map_err(|error| error.in_file(path)),
         }
-        Model::read(bytes, sources).map_err(|error| error.in_file(path))
     }
 
     /// Reads a model from the contents of its file.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Model> {
-        match bytes.into() {
-            bytes if inseam_mlir::is_mlir(&bytes) => Model::read_text("<text>", &bytes, Sources::default()),
-            bytes => Model::read(bytes.into(), Sources::default()),
+        let bytes = Bytes::from(bytes.into());
+        match text::of_contents(&bytes, false) {
+            Some(text) => Model::read_text("<text>".as_ref(), text.as_ref(), Sources::default()),
+            None => Model::read(bytes, Sources::default()),
         }
     }
 
@@ -137,13 +136,18 @@ impl Model {
         Model { module, format: self.format, sources: self.sources.clone() }
     }
 
-    fn read_text(file: &str, bytes: &[u8], sources: Sources) -> Result<Model> {
-        text::read(file, bytes).map(|(format, module)| Model { module, format, sources })
+    fn read_text(path: &Path, text: &[u8], sources: Sources) -> Result<Model> {
+        let (format, module) = text::read(&path.to_string_lossy(), text)?;
+        Model { module, format, sources }.within_limits().map_err(|error| error.in_file(path))
     }
 
-    fn read(bytes: Bytes, mut sources: Sources) -> Result<Model> {
+    pub(crate) fn read(bytes: Bytes, mut sources: Sources) -> Result<Model> {
         let format = Format::of_contents(&bytes)?;
-        Ok(Model { module: (format.read)(bytes, &mut sources)?, format, sources })
+        Model { module: (format.read)(bytes, &mut sources)?, format, sources }.within_limits()
+    }
+
+    pub(crate) fn within_limits(self) -> Result<Model> {
+        self.module.check_limits().map_err(Error::unsupported).map(|()| self)
     }
 }
 

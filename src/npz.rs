@@ -2,6 +2,7 @@
 
 use std::io::{Cursor, Read, Write};
 
+use inseam_ir::limits::MAX_RANK;
 use inseam_ir::{DType, Tensor};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -63,6 +64,9 @@ fn read_array(mut source: impl Read, budget: &mut usize) -> Result<Array, String
     let header = Header::parse(&String::from_utf8_lossy(&header)).filter(|_| length <= MAX_HEADER_BYTES);
     let Header { descr, column_major, mut shape } = header.ok_or("its header does not describe a plain array")?;
 
+    if shape.len() > MAX_RANK {
+        return Err(format!("it has {} axes, and the limit is {MAX_RANK}", shape.len()));
+    }
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let dtype = TYPES.iter().find(|(own, _)| *own == code).map(|&(_, dtype)| dtype);
     let dtype = dtype.ok_or_else(|| format!("its type `{descr}` is not a type of number"))?;

@@ -95,6 +95,7 @@ pub struct Drift {
 impl Model {
     /// Dynamic-range quantization: large float32 weights become int8, while activations and biases stay float.
     pub fn quantize(&self, options: &QuantizeOptions) -> Result<Quantized> {
+        crate::foreign::check_uncompiled(&self.module)?;
         let settings = options.inputs.resolve(&self.module, self.module.entries())?;
         let (restated, mut notes) = self.restated_for_int8(options.weights.per_channel)?;
         let (dialect, mut module) = (restated.dialect(), restated.module);

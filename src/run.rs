@@ -5,7 +5,7 @@ use inseam_ir::{GraphId, Module, Tensor, did_you_mean};
 use inseam_verify::{entry_inputs, first_inputs, input_labels, output_labels};
 
 use crate::error::cannot_run;
-use crate::{Array, Arrays, Error, Inputs, Model, Result, Stage};
+use crate::{Array, Arrays, Error, Inputs, Model, Result, Stage, foreign};
 
 /// How [`Model::run`] calls a model.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +53,7 @@ pub struct Run {
 impl Model {
     /// Evaluates the model in the built-in interpreter.
     pub fn run(&self, options: &RunOptions) -> Result<Run> {
+        foreign::check_uncompiled(&self.module)?;
         Stage::Running.begin();
         let mut interpreter = Interpreter::new(&self.module, self.dialect());
         self.run_by(options, |graph, inputs| interpreter.run(graph, inputs))

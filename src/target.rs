@@ -4,7 +4,7 @@ use std::path::Path;
 use inseam_ir::did_you_mean;
 use serde::Serialize;
 
-use crate::format::{self, FORMATS};
+use crate::format::{self, FORMATS, Format};
 use crate::{Error, Result, files};
 
 /// The name and the text of each file in `targets/`.
@@ -48,7 +48,8 @@ impl Target {
     /// ```
     pub fn open(name_or_path: &str) -> Result<Target> {
         let name = built_in(name_or_path).map_or(name_or_path, |(name, _)| name);
-        let looks_like_path = name.ends_with(".toml") || name.contains(['/', '\\']) || Path::new(name).is_file();
+        let looks_like_path =
+            name.to_lowercase().ends_with(".toml") || name.contains(['/', '\\']) || Path::new(name).is_file();
         let text = match built_in(name) {
             Some((_, text)) => text.to_string(),
             None if looks_like_path => files::read_text(name.as_ref())?,
@@ -57,12 +58,15 @@ impl Target {
                 return Err(Error::argument(format!("there is no target `{name}` (there are {known}){hint}")));
             }
         };
-        let source = |wanted: &str| match built_in(wanted).or_else(|| BASES.iter().find(|(own, _)| *own == wanted)) {
+        let source = |wanted: &str| match built_in(wanted)
+            .or_else(|| BASES.iter().find(|(own, _)| own.eq_ignore_ascii_case(wanted)))
+        {
             _ if wanted == name => Some(text.clone()),
             Some((_, text)) => Some(text.to_string()),
             None => files::read_text(wanted.as_ref()).ok(),
         };
-        let target = inseam_targets::Target::load(name, &source).map_err(Error::file)?;
+        let dialects = Vec::from_iter(FORMATS.iter().map(Format::dialect));
+        let target = inseam_targets::Target::load_for(&dialects, name, &source).map_err(Error::file)?;
         let Some(format) = FORMATS.iter().find(|format| format.dialect().name() == target.dialect()) else {
             let (dialect, known) = (target.dialect(), format::extensions());
             return Err(Error::file(format!(

@@ -1,18 +1,32 @@
 //! Models as MLIR text, which is no format of its own: it holds the ops of one of the others.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::Path;
 
-use inseam_ir::Module;
+use inseam_ir::{Bytes, Module};
+use inseam_mlir::is_mlir;
 use inseam_mlir_text::{Diagnostic, PrintOptions, Source};
 
-use crate::format::Format;
-use crate::{Error, Result};
+use crate::format::{FORMATS, Format};
+use crate::{Error, Result, files};
 
 pub(crate) const EXTENSION: &str = "mlir";
 
 pub(crate) fn is_asked_for(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION))
+}
+
+/// The contents as UTF-8, if they are text and either look like MLIR or are `expected` to be.
+pub(crate) fn of_contents(bytes: &Bytes, expected: bool) -> Option<Bytes> {
+    if bytes.is_empty() || FORMATS.iter().any(|format| (format.recognises)(bytes)) {
+        return None;
+    }
+    match files::decode(bytes) {
+        Some(Cow::Owned(wide)) => Some(Bytes::from(wide)).filter(|text| expected || is_mlir(text)),
+        // Where MLIR has a byte that is not UTF-8, the parser points at it.
+        text => (is_mlir(bytes) || (expected && text.is_some())).then(|| bytes.clone()),
+    }
 }
 
 /// `file` is what messages call the text.

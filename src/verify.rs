@@ -100,6 +100,7 @@ pub struct FirstDifference {
 ///
 /// A difference is a result, not an error. A model that cannot be evaluated is an error.
 pub fn verify(original: &Model, candidate: &Model, options: &VerifyOptions) -> Result<Verification> {
+    [original, candidate].iter().try_for_each(|model| crate::foreign::check_uncompiled(&model.module))?;
     let mut settings = options.settings(&original.module)?;
     let pins = adopt_pinned_shapes(&original.module, &candidate.module, &mut settings);
     Stage::Running.begin();

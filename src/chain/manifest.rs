@@ -5,12 +5,14 @@ use std::path::Path;
 
 use inseam_ir::{DType, Dim, Element, TensorType};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::spelling;
 use crate::{Error, Result, files};
 
 pub(super) const FILE: &str = "manifest.json";
 const KIND: &str = "inseam-split";
-/// Rises only when an older reader would get a manifest wrong. Readers ignore the keys that they do not know.
+/// Rises only when an older reader would get a manifest wrong. Readers ignore keys that they do not know, unless misspelt.
 const VERSION: u64 = 1;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -104,12 +106,20 @@ impl Manifest {
     }
 
     fn parse(text: &str) -> Result<Manifest, String> {
-        let header = serde_json::from_str::<Header>(text).ok().filter(|header| header.kind == KIND);
-        let version = header.ok_or("it is not the manifest of a split model")?.version;
-        if version != VERSION {
-            return Err(format!("the manifest has version {version}, and this inseam reads only version {VERSION}"));
+        const FOREIGN: &str = "it is not the manifest of a split model";
+        let mut tree: Value = serde_json::from_str(text).map_err(|error| format!("{FOREIGN}: {error}"))?;
+        let tidied = spelling::tidy(&mut tree);
+        match (tree["kind"].as_str(), tree["version"].as_u64()) {
+            (Some(KIND), Some(VERSION)) => tidied?,
+            (Some(KIND), Some(version)) => {
+                return Err(format!(
+                    "the manifest has version {version}, and this inseam reads only version {VERSION}; use a newer inseam"
+                ));
+            }
+            (Some(KIND), None) => return tidied.and(Err("`version` must be a whole number".into())),
+            _ => return Err(tidied.err().map_or(FOREIGN.into(), |why| format!("{FOREIGN}: {why}"))),
         }
-        let manifest: Manifest = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let manifest: Manifest = serde_json::from_value(tree).map_err(|error| error.to_string())?;
         if let Some(file) = manifest.files().find(|file| !is_plain_name(file) || file.eq_ignore_ascii_case(FILE)) {
             return Err(format!("`{file}` is not the name of a file beside the manifest"));
         }

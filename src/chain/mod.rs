@@ -4,6 +4,7 @@ mod folder;
 mod joined;
 mod manifest;
 mod runner;
+mod spelling;
 
 use std::fmt;
 use std::path::Path;

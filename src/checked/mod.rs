@@ -44,6 +44,7 @@ impl<F: Fn(&mut Rewriter<'_>, &mut Module)> Rewrite for F {}
 
 impl<'a> Job<'a> {
     pub fn new(original: &'a Model, options: &RewriteOptions, targets: &'a [Target]) -> Result<Job<'a>> {
+        crate::foreign::check_uncompiled(&original.module)?;
         let (restated, mut notes) = original.restated(options, !targets.is_empty())?;
         let mut resolved = options.resolve(&original.module, restated.dialect())?;
         notes.extend(match targets.iter().find(|target| target.needs_static_shapes()) {

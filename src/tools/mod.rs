@@ -14,7 +14,8 @@ use inseam_tflite::Tflite;
 pub use opt::{OptOptions, OptOutcome, PassSummary, opt};
 pub use tac::{TacOptions, TacSummary, tac_translate};
 
-use crate::{Error, Result, Target, check_destination, files};
+use crate::format::Sources;
+use crate::{Error, Model, Result, Target, check_destination, files, foreign, text};
 
 /// The name and the text of each file in `rules/devices/`.
 const DEVICE_RULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/rules-devices.rs"));
@@ -28,9 +29,9 @@ impl inseam_passes::Library for Files {
         target.validate(&Tflite).map_err(|error| error.to_string())?;
         let mut rules = RuleSet::default();
         for file in target.rule_files() {
-            let text = match DEVICE_RULES.iter().find(|(stem, _)| stem == file) {
+            let text = match DEVICE_RULES.iter().find(|(stem, _)| stem.eq_ignore_ascii_case(file)) {
                 Some((_, text)) => text.to_string(),
-                None if file.ends_with(".rules") => self.text(file)?,
+                None if file.to_lowercase().ends_with(".rules") => self.text(file)?,
                 None => {
                     let hint = inseam_ir::did_you_mean(file, DEVICE_RULES.iter().map(|(stem, _)| *stem));
                     return Err(format!("{name}: there are no built-in rules named `{file}`{hint}"));
@@ -58,14 +59,29 @@ fn check_output(output: &Path, input: &Path) -> Result<()> {
     if is_standard(output) { Ok(()) } else { check_destination(output, [input]) }
 }
 
+enum Input {
+    Text(Bytes),
+    /// A .tflite model.
+    Model(Model),
+}
+
 /// The name for messages, and the contents.
-fn read(path: &Path) -> Result<(String, Bytes)> {
-    if !is_standard(path) {
-        return Ok((path.display().to_string(), files::read(path)?));
-    }
-    let bytes =
-        files::read_stream(io::stdin().lock(), 0).map_err(|error| Error::io("read", "<stdin>".as_ref(), &error))?;
-    Ok(("<stdin>".into(), bytes))
+fn read(path: &Path) -> Result<(String, Input)> {
+    let name = if is_standard(path) { Path::new("<stdin>") } else { path };
+    let bytes = match is_standard(path) {
+        true => files::read_stream(io::stdin().lock(), 0).map_err(|error| Error::io("read", name, &error))?,
+        false if path.is_dir() => return Err(foreign::describe_folder(path).in_file(path)),
+        false => files::read(path)?,
+    };
+    let input = match text::of_contents(&bytes, true) {
+        Some(text) => Ok(Input::Text(text)),
+        None if bytes.is_empty() => Ok(Input::Text(bytes)),
+        None if inseam_onnx::is_onnx(&bytes) => {
+            Err(Error::file("this is an ONNX model, not a .tflite model or MLIR text"))
+        }
+        None => Model::read(bytes, Sources::default()).map(Input::Model),
+    };
+    Ok((name.display().to_string(), input.map_err(|error| error.in_file(name))?))
 }
 
 fn write(path: &Path, bytes: &[u8]) -> Result<()> {

@@ -5,7 +5,7 @@ use inseam_mlir_text::Source;
 use inseam_passes::{Driver, PASSES, Pipeline};
 use serde::Serialize;
 
-use super::{Files, check_output, is_standard, read, write};
+use super::{Files, Input, check_output, is_standard, read, write};
 use crate::{Error, Result};
 
 /// The passes that [`opt`] runs, and how it reads and prints.
@@ -94,13 +94,15 @@ impl OptOptions {
 pub fn opt(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &OptOptions) -> Result<OptOutcome> {
     let (input, output) = (input.as_ref(), output.as_ref());
     check_output(output, input)?;
-    let (name, mut bytes) = read(input)?;
-    if inseam_tflite::is_tflite(&bytes) {
-        let model = inseam_tflite::read(bytes).map_err(|error| Error::file(error).in_file(input))?;
-        let module =
-            inseam_mlir::tflite::from_model(&model).map_err(|error| Error::unsupported(error).in_file(input))?;
-        bytes = inseam_mlir::print(&module, Locations::Show).into();
-    }
+    let (name, contents) = read(input)?;
+    let bytes = match contents {
+        Input::Text(bytes) => bytes,
+        Input::Model(model) => {
+            let module = inseam_mlir::tflite::from_model(&model.module);
+            inseam_mlir::print(&module.map_err(|error| Error::unsupported(error).in_file(input))?, Locations::Show)
+                .into()
+        }
+    };
     let outcome = options.0.run(Source::from_utf8(&name, &bytes).map_err(crate::text::refusal)?, &Files);
     if !outcome.failed || is_standard(output) {
         write(output, outcome.output.as_bytes())?;

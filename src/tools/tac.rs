@@ -3,7 +3,7 @@ use std::fmt;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use inseam_ir::{Bytes, Exactness, Module};
+use inseam_ir::{Exactness, Module};
 use inseam_mlir::Locations;
 use inseam_mlir::tflite::{from_model, to_model};
 use inseam_mlir_text::Source;
@@ -14,7 +14,7 @@ use inseam_rules::RuleSet;
 use inseam_tflite::{RuntimeMetadata, Tflite};
 use serde::Serialize;
 
-use super::{Files, check_output, is_standard, read, write};
+use super::{Files, Input, check_output, is_standard, read, write};
 use crate::checked::Job;
 use crate::text::{self, refusal};
 use crate::{Changes, Error, Model, Result, RewriteClass, RewriteOptions};
@@ -94,8 +94,11 @@ pub fn tac_translate(input: impl AsRef<Path>, output: impl AsRef<Path>, options:
     let writes_mlir = options.writes_mlir || text::is_asked_for(output);
     let metadata_path = options.writes_metadata.then(|| output.with_extension("rtmeta"));
     check_outputs(input, output, metadata_path.as_deref(), writes_mlir)?;
-    let (name, bytes) = read(input)?;
-    let translation = Translation::new(&name, &bytes, options, writes_mlir)?;
+    if !is_standard(output) {
+        crate::check_destination(output, &options.filters)?;
+    }
+    let (name, contents) = read(input)?;
+    let translation = Translation::new(&name, &contents, options, writes_mlir)?;
     let Attempt { text, model, places, changes, .. } = translation.best()?;
 
     let metadata = metadata_path.map(|path| places.to_bytes().map(|bytes| (path, bytes)));
@@ -143,29 +146,23 @@ struct Attempt {
 }
 
 impl<'a> Translation<'a> {
-    fn new(name: &'a str, bytes: &'a Bytes, options: &'a TacOptions, writes_mlir: bool) -> Result<Translation<'a>> {
+    fn new(name: &'a str, input: &'a Input, options: &'a TacOptions, writes_mlir: bool) -> Result<Translation<'a>> {
         let inlines = !(writes_mlir && options.keeps_subgraphs);
-        if inseam_tflite::is_tflite(bytes) {
-            let in_file = |error: Error| error.in_file(name.as_ref());
-            let original =
-                Model::of_tflite(inseam_tflite::read(bytes.clone()).map_err(|error| in_file(Error::file(error)))?);
-            let start = from_model(&original.module).map_err(|error| in_file(Error::unsupported(error)))?;
-            return Ok(Translation {
-                source: Source::new(name, ""),
-                start,
-                original: Some(original),
-                options,
-                inlines,
-            });
-        }
-        let neither = |_| Error::file(format!("{name}: this is neither a .tflite model nor MLIR text"));
-        let source = Source::from_utf8(name, bytes).map_err(neither)?;
+        let in_file = |error: Error| error.in_file(name.as_ref());
+        let source = match input {
+            Input::Text(bytes) => Source::from_utf8(name, bytes).map_err(refusal)?,
+            Input::Model(model) => {
+                let start = from_model(&model.module).map_err(|error| in_file(Error::unsupported(error)))?;
+                let (source, original) = (Source::new(name, ""), Some(model.clone()));
+                return Ok(Translation { source, start, original, options, inlines });
+            }
+        };
         let start = inseam_mlir::parse(&source).map_err(refusal)?;
         let original = match to_model(&start) {
             Err(error) if !writes_mlir || options.writes_metadata => {
                 return Err(refusal(error.diagnostic(&source)));
             }
-            model => model.ok().map(Model::of_tflite),
+            model => model.ok().map(|module| Model::of_tflite(module).within_limits()).transpose().map_err(in_file)?,
         };
         Ok(Translation { source, start, original, options, inlines })
     }

@@ -56,6 +56,9 @@ impl Signals {
     /// A signal that cannot be caught keeps its usual effect.
     fn catch() -> Signals {
         let signals = Signals { pending: Arc::default(), is_released: Arc::default() };
+        // Left alone, this would end the process at a quota. Caught, it makes the write fail.
+        #[cfg(unix)]
+        signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default()).ok();
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register_conditional_default(signal, signals.is_released.clone())
                 .and_then(|_| signal_hook::flag::register_usize(signal, signals.pending.clone(), signal as usize))

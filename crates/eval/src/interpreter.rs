@@ -14,6 +14,12 @@ use crate::peak::peak;
 use crate::plan::{Host, with_element};
 
 const DEFAULT_LOOP_LIMIT: u64 = 1_000_000;
+/// The bytes that the loops of one call may work through: a fixed amount, and so many passes over weights and inputs.
+const LOOP_BYTES: u64 = 16 << 30;
+const LOOP_PASSES: u64 = 4096;
+/// Running an op on nothing takes about as long as working through this many bytes.
+const BYTES_PER_OP: usize = 256;
+const MAX_COLLECTED_BYTES: usize = 1 << 30;
 const MAX_CALL_DEPTH: usize = 64;
 /// How many plans are kept for one place in a graph, whose shapes may differ in each iteration of a loop, and how many
 /// bytes they may hold beside the latest. The least recently used go first.
@@ -47,6 +53,12 @@ struct Call<'c, 'a, 'o> {
     interpreter: &'c mut Interpreter<'a>,
     observer: Option<&'c mut Observer<'o>>,
     iterations: u64,
+    input_bytes: usize,
+    /// How many loops are running.
+    loops: usize,
+    /// What loops have worked through, and what they may. The latter is worked out when it is first needed.
+    loop_bytes: u64,
+    allowed_loop_bytes: Option<u64>,
     /// The graphs that are running, the innermost last.
     stack: Vec<GraphId>,
     /// What the running block has stored, for the nodes after it.
@@ -102,7 +114,19 @@ impl<'a> Interpreter<'a> {
     }
 
     fn call(&mut self, graph: GraphId, inputs: &[Tensor], observer: Option<&mut Observer<'_>>) -> Result<Vec<Tensor>> {
-        let mut call = Call { interpreter: self, observer, iterations: 0, stack: Vec::new(), stored: Vec::new() };
+        let input_bytes = inputs.iter().map(|input| input.bytes().len()).sum();
+        let (iterations, loops, loop_bytes, allowed_loop_bytes, stack, stored) = Default::default();
+        let mut call = Call {
+            interpreter: self,
+            observer,
+            iterations,
+            input_bytes,
+            loops,
+            loop_bytes,
+            allowed_loop_bytes,
+            stack,
+            stored,
+        };
         call.run_graph(graph, inputs.to_vec())
     }
 
@@ -179,6 +203,9 @@ impl Call<'_, '_, '_> {
             Some(position) => variants.remove(position),
             None => Compiler::new(dialect, graph, frame).compile(sequence, start, traced, &self.interpreter.extras)?,
         };
+        if self.loops > 0 {
+            self.loop_bytes += (block.plan.footprint + BYTES_PER_OP * (block.end - start)) as u64;
+        }
         let stored_before = self.stored.len();
         let results = block.plan.run(block.inputs.iter().map(|input| frame[input].tensor.clone()), graph, self)?;
         frame.extend(self.stored.drain(stored_before..).map(|(id, tensor)| (id, Held { tensor, is_folded: false })));
@@ -259,6 +286,12 @@ impl Call<'_, '_, '_> {
         let mut results = self.iterate(body, arguments.to_vec())?.into_iter();
         arguments[carried].iter_mut().zip(&mut results).for_each(|(argument, result)| *argument = result);
         collected.iter_mut().zip(results).for_each(|(parts, result)| parts.push(result));
+        if collected
+            .iter()
+            .any(|parts| parts.last().is_some_and(|last| last.bytes().len() * parts.len() > MAX_COLLECTED_BYTES))
+        {
+            fail!(Limit, "a loop collects more than {} GiB", MAX_COLLECTED_BYTES >> 30);
+        }
         Ok(())
     }
 
@@ -266,8 +299,25 @@ impl Call<'_, '_, '_> {
         if self.iterations == self.interpreter.loop_limit {
             fail!(Limit, "loops have not ended after {} iterations", self.iterations);
         }
+        if self.loop_bytes > LOOP_BYTES && self.loop_bytes > self.allowed_loop_bytes() {
+            fail!(
+                Limit,
+                "loops have not ended after {} iterations and {} GiB of data",
+                self.iterations,
+                self.loop_bytes >> 30
+            );
+        }
         self.iterations += 1;
-        self.run_graph(body, inputs)
+        self.loops += 1;
+        self.run_graph(body, inputs).inspect(|_| self.loops -= 1)
+    }
+
+    fn allowed_loop_bytes(&mut self) -> u64 {
+        *self.allowed_loop_bytes.get_or_insert_with(|| {
+            let values = self.interpreter.module.graphs().flat_map(|(_, graph)| graph.values());
+            let weights: usize = values.filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum();
+            LOOP_BYTES + LOOP_PASSES * (weights + self.input_bytes) as u64
+        })
     }
 }
 

@@ -11,11 +11,12 @@ type Parsed = Result<Term, Error>;
 const KEYWORDS: [&str; 8] = ["if", "then", "else", "for", "in", "and", "or", "not"];
 
 pub(crate) fn is_reserved(name: &str) -> bool {
-    KEYWORDS.contains(&name) || named_literal(name).is_some()
+    KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(name)) || named_literal(name).is_some()
 }
 
 fn named_literal(name: &str) -> Option<Form> {
-    Some(match name {
+    let name = name.to_ascii_lowercase();
+    Some(match name.as_str() {
         "true" | "false" => Form::Literal(Value::Bool(name == "true"), Type::Bool),
         "none" => Form::Literal(Value::Absent, Type::Tensor),
         "inf" => Form::Literal(Value::Float(f64::INFINITY), Type::Number),
@@ -63,8 +64,8 @@ fn negation(tokens: &mut Tokens<'_>, scope: &Scope) -> Parsed {
 fn chain(tokens: &mut Tokens<'_>, scope: &Scope) -> Parsed {
     let start = tokens.span().start;
     let (mut parts, mut comparisons) = (vec![arithmetic(tokens, scope, 0)?], Vec::new());
-    while let Some(comparison) = Comparison::spelled(tokens.peek()) {
-        if tokens.take() == "not" {
+    while let Some(comparison) = Comparison::spelled(&tokens.peek().to_ascii_lowercase()) {
+        if tokens.take().eq_ignore_ascii_case("not") {
             tokens.expect("in")?;
         }
         comparisons.push(comparison);
@@ -122,8 +123,8 @@ fn atom(tokens: &mut Tokens<'_>, scope: &Scope) -> Parsed {
             (Form::Literal(value.map_err(|error| Error::new(span.clone(), error.to_string()))?, Type::Number), vec![])
         }
         Token::Str => (Form::Literal(Value::Str(tokens.expect_kind(Token::Str, "")?.into()), Type::Str), vec![]),
-        Token::Name if tokens.peek_at(1) == "(" && !KEYWORDS.contains(&text) => call(tokens, scope)?,
-        Token::Name if !KEYWORDS.contains(&text) => {
+        Token::Name if tokens.peek_at(1) == "(" && !tokens.is_at(&KEYWORDS) => call(tokens, scope)?,
+        Token::Name if !tokens.is_at(&KEYWORDS) => {
             let defined = scope.definitions.get(tokens.take()).filter(|_| scope.type_of(text).is_none());
             let form = named_literal(text).or(defined.cloned().map(Form::Defined));
             (form.unwrap_or_else(|| Form::Variable(text.into())), vec![])
@@ -148,7 +149,7 @@ fn call(tokens: &mut Tokens<'_>, scope: &Scope) -> Result<(Form, Vec<Term>), Err
     if let Some(definition) = scope.definitions.get(name) {
         return Ok((Form::Defined(definition.clone()), arguments));
     }
-    let Some(function) = FUNCTIONS.iter().find(|function| function.name == name) else {
+    let Some(function) = FUNCTIONS.iter().find(|function| function.name.eq_ignore_ascii_case(name)) else {
         let known = FUNCTIONS.iter().map(|function| function.name).chain(scope.definitions.keys().map(|name| &**name));
         return Err(Error::new(span, format!("unknown function `{name}`{}", did_you_mean(name, known))));
     };

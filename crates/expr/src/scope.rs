@@ -140,6 +140,11 @@ impl Scope {
         self.variables.get(variable).copied()
     }
 
+    /// Whether a call of this name is that of a function or a definition.
+    pub fn has_function(&self, name: &str) -> bool {
+        self.definitions.contains_key(name) || crate::FUNCTIONS.iter().any(|function| function.name == name)
+    }
+
     /// Takes a name for something new: one that is no keyword, element type or definition.
     pub fn read_new_name(&self, tokens: &mut Tokens<'_>) -> Result<Name, Error> {
         let (span, name) = (tokens.span(), tokens.expect_kind(Token::Name, "a name")?);

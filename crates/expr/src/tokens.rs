@@ -6,7 +6,7 @@ use crate::{Error, Span};
 pub(crate) const MAX_NESTING: usize = 48;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Logos)]
-#[logos(skip r"[ \t\r\n\u{feff}]+")]
+#[logos(skip r"[ \t\r\n\u{a0}\u{feff}]+")]
 #[logos(skip(r"#[^\n]*", allow_greedy = true))]
 pub enum Token {
     /// Keywords too. A name may have dots, as in `conv.padding`.
@@ -77,9 +77,14 @@ impl<'a> Tokens<'a> {
         text
     }
 
-    /// Takes the next token if it is `text`.
+    /// Whether the next token is one of these keywords or symbols, in any letter case.
+    pub fn is_at(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| self.peek().eq_ignore_ascii_case(word))
+    }
+
+    /// Takes the next token if it is this keyword or symbol.
     pub fn accept(&mut self, text: &str) -> bool {
-        (self.peek() == text).then(|| self.take()).is_some()
+        self.is_at(&[text]).then(|| self.take()).is_some()
     }
 
     pub fn expect(&mut self, text: &str) -> Result<(), Error> {

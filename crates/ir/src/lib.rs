@@ -8,6 +8,7 @@ mod constant;
 mod dim;
 mod graph;
 mod likeness;
+pub mod limits;
 mod location;
 mod module;
 mod node;
@@ -34,7 +35,7 @@ pub use patch::{Applied, Exactness, Patch, PatchError};
 pub use region::Region;
 /// For keys that the engine numbers itself, where a file cannot provoke collisions.
 pub use rustc_hash::{FxHashMap as IdMap, FxHashSet as IdSet};
-pub use suggest::did_you_mean;
+pub use suggest::{as_known, did_you_mean};
 pub use tensor::{Tensor, row_major_strides};
 pub use types::{DType, Element, Granularity, Quantization, TensorType};
 pub use validate::Invalid;

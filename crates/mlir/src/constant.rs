@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use inseam_ir::limits::MAX_EXPANDED_BYTES;
 use inseam_ir::{Bytes, Constant, DType, DecodeError, Decoder, Def, Name, Node, TensorType, Value, ValueId};
 use inseam_mlir_text::{Attribute, Blob, Dense, Sign, Strings, Type};
 
@@ -17,8 +18,6 @@ const OPS: [&str; 7] =
 
 /// A larger splat is written out only when something needs its data.
 pub const MAX_EAGER_BYTES: usize = 1 << 12;
-/// A few bytes of text can describe any size, so there has to be a limit.
-pub const MAX_EXPANDED_BYTES: usize = 1 << 31;
 
 const SPLAT: &str = "splat";
 const UNREAD: &str = "unread";

@@ -1,7 +1,7 @@
 //! Text as the model that it describes.
 
 use inseam_ir::Module;
-use inseam_mlir_text::{self as text, Diagnostic, Source};
+use inseam_mlir_text::{self as text, Diagnostic, Operation, Source};
 
 use crate::{onnx, tflite};
 
@@ -36,10 +36,30 @@ pub fn is_mlir(bytes: &[u8]) -> bool {
 }
 
 pub fn read_model(source: &Source<'_>) -> Result<(Format, Module), Diagnostic> {
-    let tree = text::parse(source)?;
+    let mut tree = text::parse(source)?;
+    respell(&mut tree.root);
     let model = match onnx::is_onnx(&tree) {
         true => onnx::to_model(&tree).map(|model| (Format::Onnx, model)),
         false => crate::read(&tree).and_then(|text| tflite::to_model(&text)).map(|model| (Format::Tflite, model)),
     };
     model.map_err(|error| error.diagnostic(source))
+}
+
+/// Gives the `tfl` ops and their enumerations the letter case that the dialect has.
+fn respell(op: &mut Operation) {
+    const ENUMERATIONS: [&str; 3] = ["fused_activation_function", "padding", "weights_format"];
+    if op.name.get(..4).is_some_and(|dialect| dialect.eq_ignore_ascii_case("tfl.")) {
+        op.name = op.name.to_lowercase().into();
+        for key in ENUMERATIONS {
+            let typed = op.attribute(key).and_then(|value| value.as_str());
+            if let Some(typed) = typed.filter(|typed| typed.contains(char::is_lowercase)) {
+                op.set_attribute(key, typed.to_uppercase().as_str());
+            }
+        }
+    }
+    op.regions
+        .iter_mut()
+        .flat_map(|region| &mut region.blocks)
+        .flat_map(|block| &mut block.operations)
+        .for_each(respell);
 }

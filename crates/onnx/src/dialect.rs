@@ -3,11 +3,13 @@ use std::mem::discriminant;
 use std::sync::OnceLock;
 
 use inseam_ir::{Dim, Graph, Module, Node, TensorType, ValueId};
-use inseam_ops::{Dialect, Lowering, Op, OpSchema, Operand, Result, Spelling, Val, Weights, require, unsupported};
+use inseam_ops::{
+    Dialect, Lowering, Op, OpSchema, Operand, Request, Result, Spelling, Val, Weights, require, unsupported,
+};
 
 use crate::functions::is_call;
 use crate::int8;
-use crate::ops::{self, OpDef, Request};
+use crate::ops::{self, OpDef};
 use crate::schema::key;
 
 /// A newer opset may have changed any op, so its ops have no meaning.
@@ -115,7 +117,7 @@ impl Dialect for Onnx {
             return Vec::from_iter(int8::dequantize(self.opset, stored));
         }
         let request = Request { op, operands, results };
-        if !request.fits_the_format() {
+        if !crate::ops::fits_the_format(&request) {
             return Vec::new();
         }
         self.defs.values().filter_map(|def| Some(def.spelling.as_ref()?(&request)?.named(def.name))).collect()

@@ -9,6 +9,8 @@ pub enum Error {
     Opset(String),
     #[error("unsupported: {0}")]
     Unsupported(String),
+    #[error(transparent)]
+    Limit(#[from] inseam_ir::limits::Exceeded),
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -28,6 +28,11 @@ pub fn locate_data(model: &Path, location: &str) -> Result<PathBuf> {
     }
     let real = |path: &Path| path.canonicalize().map_err(|error| refusal(location, error.kind().to_string()));
     let folder = real(model.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")))?;
+    if !folder.join(location).exists() {
+        let reason =
+            "the file is missing; it holds the model's weights, so copy or download it into the model's folder";
+        return Err(refusal(location, reason));
+    }
     let data = real(&folder.join(location))?;
     if !data.starts_with(&folder) && data.parent() != real(model)?.parent() {
         return Err(refusal(location, "it is a link that leads out of the model's folder"));

@@ -6,23 +6,20 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use inseam_ir::limits::{Extent, Outline};
 use inseam_ir::{Bytes, Def, Graph, GraphId, Module, Name, Node, NodeId, ValueId};
 
-use crate::error::{Error, Result, damaged};
+use crate::error::{Result, damaged};
 use crate::nested::{Kind, edited};
 use crate::read::{is_standard, op_name};
 use crate::schema::{attribute, function, graph, key, model, node, opset, value_info};
 use crate::wire::{Encoded, Message};
-
-/// Calls within calls multiply, so that a small file could stand for any number of nodes.
-const MAX_INSTANTIATED_NODES: usize = 1 << 20;
 
 /// The functions of a model, by op and overload.
 pub struct Functions {
     by_name: HashMap<(Name, Name), Message>,
     /// Those whose bodies are being read, the outermost first.
     open: Vec<(Name, Name)>,
-    instantiated_nodes: usize,
 }
 
 fn name_of(function: &Message) -> Result<Name> {
@@ -39,13 +36,20 @@ fn key_of_call(call: &Message) -> Result<(Name, Name)> {
 }
 
 impl Functions {
-    pub fn of(model: &Message) -> Result<Functions> {
-        let mut by_name = HashMap::new();
-        for proto in model.all(model::FUNCTIONS) {
+    /// Calls within calls multiply, so what they come to is checked before any is read.
+    pub fn of(model: &Message, main: &Bytes) -> Result<Functions> {
+        let (mut by_name, mut positions) = (HashMap::new(), HashMap::new());
+        for (position, proto) in model.all(model::FUNCTIONS).enumerate() {
             let function = Message::parse(proto)?;
+            positions.insert(key_of_function(&function)?, position);
             by_name.insert(key_of_function(&function)?, function);
         }
-        Ok(Functions { by_name, open: Vec::new(), instantiated_nodes: 0 })
+        if !by_name.is_empty() {
+            let bodies = model.all(model::FUNCTIONS).map(|proto| (proto, Kind::Function)).chain([(main, Kind::Graph)]);
+            let outlines = bodies.map(|(proto, kind)| outline(proto, kind, &positions)).collect::<Result<Vec<_>>>()?;
+            Extent::of(&outlines).check_ops()?;
+        }
+        Ok(Functions { by_name, open: Vec::new() })
     }
 
     pub fn is_in_body(&self) -> bool {
@@ -59,10 +63,7 @@ impl Functions {
         if self.open.contains(&key) {
             return damaged(format!("the function `{}` calls itself", key.0));
         }
-        let body = instance(function, call, &mut self.instantiated_nodes)?;
-        if self.instantiated_nodes > MAX_INSTANTIATED_NODES {
-            return Err(Error::Unsupported(format!("functions that expand to over {MAX_INSTANTIATED_NODES} nodes")));
-        }
+        let body = instance(function, call)?;
         self.open.push(key);
         Ok(Some(body))
     }
@@ -72,8 +73,20 @@ impl Functions {
     }
 }
 
+fn outline(proto: &Bytes, kind: Kind, positions: &HashMap<(Name, Name), usize>) -> Result<Outline> {
+    let mut outline = Outline::default();
+    edited(proto, kind, &mut |path, message| {
+        if let [.., Kind::Node | Kind::Constant] = path {
+            outline.ops += 1;
+            outline.callees.extend(positions.get(&key_of_call(message)?));
+        }
+        Ok(None)
+    })?;
+    Ok(outline)
+}
+
 /// The function as a graph, with an input for each operand that the call has and an output for each of its results.
-fn instance(function: &Message, call: &Message, node_count: &mut usize) -> Result<Bytes> {
+fn instance(function: &Message, call: &Message) -> Result<Bytes> {
     let (operands, results) = (Vec::from_iter(call.all(node::INPUT)), Vec::from_iter(call.all(node::OUTPUT)));
     let (inputs, outputs) = (function.all(function::INPUT), function.all(function::OUTPUT));
     let (inputs, outputs) = (Vec::from_iter(inputs), Vec::from_iter(outputs));
@@ -99,7 +112,6 @@ fn instance(function: &Message, call: &Message, node_count: &mut usize) -> Resul
     }
     let mut fill_in = |path: &[Kind], message: &Message| {
         let is_node = matches!(path, [.., Kind::Node | Kind::Constant]);
-        *node_count += usize::from(is_node);
         is_node.then(|| filled_in(message, &absent, &given)).transpose()
     };
     for proto in function.all(function::NODE) {

@@ -1,14 +1,15 @@
 //! Edits messages however deep they lie in a model, and leaves all else as it is.
 
 use inseam_ir::Bytes;
+use inseam_ir::limits::{Exceeded, MAX_NESTING};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::read::op_name;
 use crate::schema::{attribute, function, graph, model, node, sparse, training};
 use crate::wire::{Encoded, Message};
 
 /// Each level of subgraphs takes three messages.
-const MAX_DEPTH: usize = 128;
+const MAX_DEPTH: usize = 3 * (MAX_NESTING + 3);
 
 /// What a message is.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +57,7 @@ pub fn edited(proto: &Bytes, kind: Kind, edit: &mut Edit<'_>) -> Result<Bytes> {
 /// `None` if nothing changes.
 fn visit(proto: &Bytes, path: &mut Vec<Kind>, edit: &mut Edit<'_>) -> Result<Option<Bytes>> {
     if path.len() > MAX_DEPTH {
-        return Err(Error::Unsupported("graphs that nest so deep".into()));
+        return Err(Exceeded::Nesting.into());
     }
     let (mut message, last, mut is_changed) = (Message::parse(proto)?, path.len() - 1, false);
     if path[last] == Kind::Node && &*op_name(&message)? == "Constant" {

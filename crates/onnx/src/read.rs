@@ -2,19 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
+use inseam_ir::limits::{Exceeded, MAX_NESTING, MAX_OPS};
 use inseam_ir::{
     Attr, Bytes, DType, Def, Graph, GraphId, Location, Module, Name, Node, Origin, Tensor, TensorType, Value, ValueId,
 };
 
-use crate::error::{Error, Result, damaged};
+use crate::error::{Result, damaged};
 use crate::external::DataFiles;
 use crate::functions::{Functions, is_call};
 use crate::ops::OVERRIDABLE;
 use crate::schema::{SEPARATE_INITIALIZERS, attribute, function, graph, key, model, node, opset, value_info};
 use crate::wire::{Message, text};
 use crate::{Onnx, attribute as attributes, fingerprint, tensor, types};
-
-const MAX_NESTING: usize = 32;
 
 /// Whether the bytes start as a model does: with an IR version, then another of its fields.
 pub fn is_onnx(bytes: &[u8]) -> bool {
@@ -32,8 +31,8 @@ pub fn read(bytes: Bytes, open: &mut dyn FnMut(&str) -> Result<Bytes>) -> Result
         module.extra.set(key::OPSET, version);
     }
     let can_override = message.int(model::IR_VERSION).unwrap_or(0) >= SEPARATE_INITIALIZERS;
-    let functions = Functions::of(&message)?;
-    let mut reader = Reader { dialect: Onnx::of(&module), module, files, functions, can_override };
+    let functions = Functions::of(&message, main)?;
+    let mut reader = Reader { dialect: Onnx::of(&module), module, files, functions, can_override, node_count: 0 };
     if let Some(name) = reader.graph(main, 0)?.captures.first() {
         return damaged(format!("nothing defines `{name}`"));
     }
@@ -80,6 +79,7 @@ struct Reader<'a> {
     files: DataFiles<'a>,
     functions: Functions,
     can_override: bool,
+    node_count: usize,
 }
 
 /// A graph, with what its names stand for.
@@ -119,9 +119,13 @@ impl Reader<'_> {
     /// The main graph goes into the module. A nested one waits for its node, which knows all that is captured.
     fn graph(&mut self, proto: &Bytes, depth: usize) -> Result<Scope> {
         if depth > MAX_NESTING {
-            return Err(Error::Unsupported(format!("graphs that nest more than {MAX_NESTING} deep")));
+            return Err(Exceeded::Nesting.into());
         }
         let (message, id) = (Message::parse(proto)?, self.module.add_graph(Graph::default()));
+        self.node_count += message.all(graph::NODE).count();
+        if self.node_count > MAX_OPS {
+            return Err(Exceeded::Ops.into());
+        }
         let mut scope =
             Scope { id, graph: Graph::new(message.text(graph::NAME)?), values: HashMap::new(), captures: Vec::new() };
         scope.graph.extra.set(key::PROTO, proto.clone());

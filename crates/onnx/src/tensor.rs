@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use inseam_ir::limits::MAX_EXPANDED_BYTES;
 use inseam_ir::{Bytes, Constant, DType, DecodeError, Decoder, Def, Tensor, TensorType, Value, row_major_strides};
 
 use crate::error::{Error, Result, damaged};
@@ -13,8 +14,6 @@ use crate::wire::{Encoded, Message};
 
 /// Smaller tensors stay in the model file, where shape inference can read them.
 const MIN_EXTERNAL_BYTES: usize = 1024;
-/// The most that a sparse tensor may be blown up to.
-const MAX_DENSE_BYTES: usize = 1 << 31;
 
 /// Elements of under 8 bits, the first in the lowest bits.
 #[derive(Debug)]
@@ -50,7 +49,7 @@ impl Decoder for Sparse {
     fn decode(&self, stored: &Bytes, ty: &TensorType) -> Result<Bytes, DecodeError> {
         let dense = || {
             let size = Some(ty.dtype().bits() / 8).filter(|&size| size > 0)?;
-            let mut dense = vec![0; ty.byte_size().filter(|&bytes| bytes <= MAX_DENSE_BYTES)?];
+            let mut dense = vec![0; ty.byte_size().filter(|&bytes| bytes <= MAX_EXPANDED_BYTES)?];
             let strides = if self.0.shape().len() == 2 { row_major_strides(&ty.shape()?) } else { vec![1] };
             for (index, element) in self.0.to_ints()?.chunks(strides.len().max(1)).zip(stored.chunks_exact(size)) {
                 let add = |sum: usize, (&at, &stride): (&i64, &usize)| {
@@ -167,6 +166,8 @@ pub struct Storage<'a> {
 /// A tensor message, or a sparse one if the flag says so. Without a `name` it keeps the one that it was read with.
 pub fn encode(value: &Value, name: Option<&str>, storage: &mut Storage<'_>) -> Result<(Encoded, bool)> {
     let named = |message: &Message, dropped: &[u32]| {
+        // A name that stays keeps its place, so that a model which is written again has the same bytes.
+        let name = name.filter(|name| message.bytes(tensor::NAME).is_none_or(|old| old != name.as_bytes()));
         let mut out = message.without(&[dropped, name.map(|_| tensor::NAME).as_slice()].concat());
         if let Some(name) = name {
             out.text(tensor::NAME, name);

@@ -1,5 +1,6 @@
 //! The type rule of each core op. Kernels rely on what is checked here.
 
+use inseam_ir::limits::MAX_RANK;
 use inseam_ir::{DType, Dim, Element, Granularity, TensorType};
 
 use crate::{Op, PadMode, Result, SliceAxis, Undefined, WindowAxis, require, unsupported};
@@ -48,6 +49,9 @@ pub(crate) fn result_types(op: &Op, operands: &[&TensorType], element: Option<El
         }
         _ => {
             let dims = result_dims(op, operands)?;
+            if dims.len() > MAX_RANK {
+                unsupported!("a result with {} axes, where the limit is {MAX_RANK}", dims.len());
+            }
             require!(dims.iter().filter_map(Dim::fixed).all(|length| length >= 0), "{} is no shape", show(&dims));
             let ty = TensorType::new(result_element(op, operands, &dims, element)?, dims);
             require!(ty.shape().is_none() || ty.byte_size().is_some(), "{ty} is too large");

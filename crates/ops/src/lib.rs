@@ -21,5 +21,5 @@ pub use infer::{broadcast_dims, normalize_axis};
 pub use lower::{Fact, Known, Lowered, Lowering, estimate, lower, lower_node};
 pub use op::*;
 pub use program::{Instr, Program, Source, Val};
-pub use spelling::{Operand, SpelledOperand, Spelling};
+pub use spelling::{Operand, Request, SpelledOperand, Spelling};
 pub use work::{Work, working_dtype};

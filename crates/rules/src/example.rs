@@ -53,8 +53,8 @@ impl Example {
         let mut scope = names.definitions.clone();
         ('a'..='z').for_each(|letter| scope.declare(letter.to_string(), Type::Number));
         let (mut examples, mut base) = (Vec::new(), None);
-        while ["fires", "declines"].contains(&tokens.peek()) {
-            let (start, fires) = (tokens.span().start, tokens.take() == "fires");
+        while tokens.is_at(&["fires", "declines"]) {
+            let (start, fires) = (tokens.span().start, tokens.take().eq_ignore_ascii_case("fires"));
             let mut example = Example { fires, ..base.clone().unwrap_or_default() };
             example.read_setting(tokens, names, &scope)?;
             while tokens.accept(",") {

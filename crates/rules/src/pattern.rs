@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_expr::{Expr, Scope, Span, Token, Tokens, Type, Value};
-use inseam_ir::{Attr, Attrs, Graph, Name, did_you_mean};
+use inseam_ir::{Attr, Attrs, Graph, Name, as_known, did_you_mean};
 use inseam_ops::{Dialect, OpSchema};
 
 use crate::source::{Parsed, fault};
@@ -102,14 +102,20 @@ impl<'a> Names<'a> {
     pub fn starts_op(&self, tokens: &Tokens<'_>) -> bool {
         let name = tokens.peek();
         ["(", "|"].contains(&tokens.peek_at(1))
-            && (name.starts_with(char::is_uppercase) || self.dialect.schema(name).is_some())
+            && (name.starts_with(char::is_uppercase) || (!self.scope.has_function(name) && self.form(name).is_some()))
+    }
+
+    /// The op of this name, in any letter case.
+    fn form(&self, typed: &str) -> Option<Form> {
+        let exactly = |op: &str| Some(Form { op: op.into(), schema: self.dialect.schema(op)? });
+        exactly(typed).or_else(|| exactly(as_known(typed, self.dialect.ops())?))
     }
 
     pub fn read_form(&self, tokens: &mut Tokens<'_>) -> Parsed<Form> {
         let (span, op) = (tokens.span(), tokens.expect_kind(Token::Name, "an op")?);
-        match self.dialect.schema(op) {
-            Some(schema) if schema.has_effects => fault(span, format!("{op} has effects, so no rule may touch it")),
-            Some(schema) => Ok(Form { op: op.into(), schema }),
+        match self.form(op) {
+            Some(form) if form.schema.has_effects => fault(span, format!("{op} has effects, so no rule may touch it")),
+            Some(form) => Ok(form),
             None => fault(span, format!("unknown op `{op}`{}", did_you_mean(op, self.dialect.ops()))),
         }
     }
@@ -132,7 +138,7 @@ impl<'a> Names<'a> {
     }
 
     fn read_name(&self, tokens: &mut Tokens<'_>) -> Parsed<Name> {
-        if KEYWORDS.contains(&tokens.peek()) {
+        if tokens.is_at(&KEYWORDS) {
             return Err(tokens.expected("a name"));
         }
         self.scope.read_new_name(tokens)
@@ -233,7 +239,7 @@ impl Pattern {
             let (roughly, sign) = (tokens.accept("~"), if tokens.accept("-") { -1.0 } else { 1.0 });
             let magnitude = tokens.expect_kind(Token::Number, "a number")?.parse().unwrap_or(f64::NAN);
             Shape::Number { value: sign * magnitude, roughly }
-        } else if tokens.peek() == "shared" || [":", "(", "|"].contains(&tokens.peek_at(1)) {
+        } else if tokens.is_at(&["shared"]) || [":", "(", "|"].contains(&tokens.peek_at(1)) {
             Shape::Op(Box::new(OpPattern::read(tokens, names)?))
         } else {
             names.read_operand(tokens)?

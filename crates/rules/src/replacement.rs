@@ -90,7 +90,8 @@ impl Term {
             if tokens.accept("for") {
                 return Term::read_each(tokens, names);
             }
-            let term = if let Some(position) = names.made.iter().position(|name| tokens.accept(name)) {
+            let term = if let Some(position) = names.made.iter().position(|name| **name == *tokens.peek()) {
+                tokens.take();
                 Term::Made(position)
             } else if names.starts_op(tokens) || (names.nodes.contains_key(tokens.peek()) && tokens.peek_at(1) == "(") {
                 Term::Op(Box::new(NewOp::read(tokens, names)?))

@@ -118,7 +118,7 @@ impl Rule {
 
         if !read_revisions(tokens)?.contains(&dialect.revision()) {
             // Its ops may have other forms in this revision, so it cannot even be read.
-            while tokens.kind() != Token::End && !["define", "simplify", "alternative"].contains(&tokens.peek()) {
+            while tokens.kind() != Token::End && !tokens.is_at(&["define", "simplify", "alternative"]) {
                 tokens.take();
             }
             return Ok(None);

@@ -33,7 +33,7 @@ impl RuleSet {
     pub fn dialect_of(text: &str) -> Option<String> {
         let tokens = &mut Tokens::new(text.trim_start_matches('\u{feff}')).ok()?;
         tokens.expect("format").and_then(|_| tokens.expect_kind(Token::Number, "a version")).ok()?;
-        tokens.expect("dialect").and_then(|_| tokens.expect_kind(Token::Name, "a dialect")).ok().map(String::from)
+        tokens.expect("dialect").and_then(|_| tokens.expect_kind(Token::Name, "a dialect")).ok().map(str::to_lowercase)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Rule> {
@@ -64,8 +64,13 @@ impl RuleSet {
     }
 
     fn read_file(&self, source: &Arc<Source>, dialect: &dyn Dialect) -> Parsed<Vec<Rule>> {
-        let tokens = &mut Tokens::new(&source.text)?;
-        read_header(tokens, dialect)?;
+        let tokens = &mut Tokens::new(&source.text).or_else(|stray| {
+            // A later format may have other tokens, and is better named as that.
+            let mut before = Tokens::new(&source.text[..stray.span.start])?;
+            if before.peek_at(1).is_empty() { Err(stray) } else { read_version(&mut before).and(Err(stray)) }
+        })?;
+        read_version(tokens)?;
+        read_dialect(tokens, dialect)?;
         let (mut scope, mut added) = (Scope::default(), Vec::<Rule>::new());
         scope.set_ops(dialect.ops());
         while tokens.kind() != Token::End {
@@ -83,17 +88,24 @@ impl RuleSet {
     }
 }
 
-fn read_header(tokens: &mut Tokens<'_>, dialect: &dyn Dialect) -> Parsed<()> {
+fn read_version(tokens: &mut Tokens<'_>) -> Parsed<()> {
     if !tokens.accept("format") {
         return Err(tokens.expected(&format!("a rule file, which starts with `format {FORMAT}`")));
     }
     let (span, version) = (tokens.span(), tokens.expect_kind(Token::Number, "a version")?);
     if version != FORMAT {
-        return fault(span, format!("this file has format {version}, but this inseam reads format {FORMAT}"));
+        return fault(
+            span,
+            format!("this file has format {version}, but this inseam reads format {FORMAT}; use a newer inseam"),
+        );
     }
+    Ok(())
+}
+
+fn read_dialect(tokens: &mut Tokens<'_>, dialect: &dyn Dialect) -> Parsed<()> {
     tokens.expect("dialect")?;
     let (span, name) = (tokens.span(), tokens.expect_kind(Token::Name, "the name of a dialect")?);
-    if name != dialect.name() {
+    if !name.eq_ignore_ascii_case(dialect.name()) {
         return fault(span, format!("these rules are for `{name}`, not for `{}`", dialect.name()));
     }
     Ok(())

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use toml::Spanned;
+use toml::de::{DeTable, Deserializer};
 
 use crate::error::{Lines, Result};
 use crate::partition::{Absorb, Keep, Side};
 use crate::patterns::Outcome;
-use crate::{Objective, Precision, RefusalKind};
+use crate::{Objective, Precision, RefusalKind, spelling};
 
 const FORMAT: u32 = 1;
 
@@ -212,14 +213,18 @@ impl File {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let lines = Lines::new(name, text);
         let located = |error: toml::de::Error| lines.place(error.span().unwrap_or(0..0)).error(error.message());
-        match toml::from_str::<Header>(text).map_err(located)?.format {
+        let mut table = DeTable::parse(text).map_err(located)?;
+        spelling::tidy(table.get_mut(), false);
+        match Header::deserialize(Deserializer::from(table.clone())).map_err(located)?.format {
             None => Err(lines.place(0..0).error(format!("a target file starts with `format = {FORMAT}`"))),
             Some(format) if *format.get_ref() != FORMAT => {
-                let message =
-                    format!("the file has format {}, and this inseam reads format {FORMAT}", format.get_ref());
+                let message = format!(
+                    "the file has format {}, and this inseam reads format {FORMAT}; use a newer inseam",
+                    format.get_ref()
+                );
                 Err(lines.place(format.span()).error(message))
             }
-            Some(_) => Ok((toml::from_str(text).map_err(located)?, lines)),
+            Some(_) => Ok((File::deserialize(Deserializer::from(table)).map_err(located)?, lines)),
         }
     }
 }

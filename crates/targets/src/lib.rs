@@ -15,6 +15,7 @@ mod load;
 mod optimiser;
 mod partition;
 mod patterns;
+mod spelling;
 mod subject;
 mod target;
 mod types;

@@ -155,11 +155,12 @@ impl Limits {
     }
 }
 
-/// Formats keep floats in 32 bits, and a file may write `1` for `1.0`.
+/// Formats keep floats in 32 bits, and a file may write `1` for `1.0`, or `same` for `SAME`.
 fn same_value(written: &Attr, found: &Attr) -> bool {
     match (written, found) {
         (Attr::Float(written), Attr::Float(found)) => *written as f32 == *found as f32,
         (Attr::Int(written), Attr::Float(found)) => *written as f64 == *found,
+        (Attr::Str(written), Attr::Str(found)) => written.eq_ignore_ascii_case(found),
         _ => written == found,
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_expr::Type;
-use inseam_ir::{Attr, did_you_mean};
+use inseam_ir::{Attr, as_known, did_you_mean};
+use inseam_ops::Dialect;
 use toml::Spanned;
 
 use crate::cost::Prices;
@@ -16,20 +17,31 @@ use crate::patterns::{Outcome, Written};
 use crate::types::TypeName;
 use crate::units::{Quantization, Unit};
 use crate::validate::Mention;
-use crate::{Target, TargetError};
+use crate::{Target, TargetError, spelling};
 
 const MAX_CHAIN: usize = 16;
 
 impl Target {
     /// Reads a target. `source` gives the text for a name or a path, also for those that files extend.
     pub fn load(name_or_file: &str, source: &dyn Fn(&str) -> Option<String>) -> Result<Target> {
+        Target::load_for(&[], name_or_file, source)
+    }
+
+    /// Like [`Target::load`]. If the target is for one of `dialects`, its ops may be in any letter case.
+    pub fn load_for(
+        dialects: &[&dyn Dialect],
+        name_or_file: &str,
+        source: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Target> {
         let chain = read_chain(name_or_file, source)?;
+        let stated = chain.iter().find_map(|(file, _)| file.dialect.as_ref()).map(|name| name.get_ref().as_str());
+        let dialect = dialects.iter().copied().find(|dialect| Some(dialect.name()) == stated);
         let start = chain[0].1.place(0..0);
         let mut target = Target::empty(stem(name_or_file), start.clone());
         let mut sets = Sets::default();
         let mut groups = Vec::new();
         for (file, lines) in chain.iter().rev() {
-            Layer { target: &mut target, sets: &mut sets, lines }.apply(file, &mut groups)?;
+            Layer { target: &mut target, sets: &mut sets, lines, dialect }.apply(file, &mut groups)?;
         }
         for (ops, limits) in groups {
             for op in ops {
@@ -61,7 +73,8 @@ fn read_chain(name: &str, source: &dyn Fn(&str) -> Option<String>) -> Result<Vec
 
 /// A path counts from the file that names it.
 fn beside(file: &str, name: &str) -> String {
-    match std::path::Path::new(file).parent().filter(|_| name.ends_with(".toml") || name.ends_with(".rules")) {
+    let is_path = [".toml", ".rules"].iter().any(|extension| name.to_lowercase().ends_with(extension));
+    match std::path::Path::new(file).parent().filter(|_| is_path) {
         Some(folder) => folder.join(name).to_string_lossy().into_owned(),
         None => name.to_owned(),
     }
@@ -69,7 +82,7 @@ fn beside(file: &str, name: &str) -> String {
 
 fn stem(name_or_file: &str) -> &str {
     let name = name_or_file.rsplit(['/', '\\']).next().unwrap_or(name_or_file);
-    name.strip_suffix(".toml").unwrap_or(name)
+    name.rsplit_once('.').filter(|(_, extension)| extension.eq_ignore_ascii_case("toml")).map_or(name, |(stem, _)| stem)
 }
 
 fn check_complete(target: &Target, start: &Place) -> Result<()> {
@@ -104,6 +117,7 @@ struct Layer<'a> {
     target: &'a mut Target,
     sets: &'a mut Sets,
     lines: &'a Lines,
+    dialect: Option<&'a dyn Dialect>,
 }
 
 fn set<T: Clone>(field: &mut T, stated: Option<&T>) {
@@ -252,22 +266,29 @@ impl Layer<'_> {
             return Err(self.place(written).error("an `[[accept]]` table needs `ops`"));
         }
         let ops = self.ops(&group.ops);
-        for (op, attr) in ops.iter().flat_map(|op| group.attrs.keys().map(move |attr| (op, attr))) {
-            let mention = Mention { op: op.clone(), attr: Some(attr.get_ref().clone()), place: self.place(attr) };
-            self.target.mentions.push(mention);
+        let mut limits = self.limits(group)?;
+        for (typed, values) in &group.attrs {
+            let (attr, place) = (spelling::attr(self.dialect, &ops, typed.get_ref()), self.place(typed));
+            let mention = |op: &String| Mention { op: op.clone(), attr: Some(attr.clone()), place: place.clone() };
+            self.target.mentions.extend(ops.iter().map(mention));
+            limits.attrs.insert(attr, self.attrs(typed, values)?);
         }
-        Ok((ops, self.limits(group)?))
+        Ok((ops, limits))
     }
 
     fn ops(&mut self, names: &[Text]) -> Vec<String> {
-        let mut ops = BTreeSet::new();
+        let (mut ops, known) = (BTreeSet::new(), self.dialect.map(|dialect| dialect.ops()).unwrap_or_default());
         for written in names {
             let name = written.get_ref();
-            if let Some(members) = self.sets.ops.get(name) {
-                ops.extend(members.iter().cloned());
+            let op = as_known(name, known.iter().copied());
+            let set =
+                as_known(name, self.sets.ops.keys().map(String::as_str)).filter(|set| set == name || op.is_none());
+            if let Some(set) = set {
+                ops.extend(self.sets.ops[set].iter().cloned());
             } else {
-                self.target.mentions.push(Mention { op: name.clone(), attr: None, place: self.place(written) });
-                ops.insert(name.clone());
+                let op = op.unwrap_or(name).to_owned();
+                self.target.mentions.push(Mention { op: op.clone(), attr: None, place: self.place(written) });
+                ops.insert(op);
             }
         }
         ops.into_iter().collect()
@@ -278,7 +299,6 @@ impl Layer<'_> {
         let operand_types =
             group.operand_types.iter().map(|(key, names)| Ok((self.position(key)?, self.types(names)?)));
         let operand_ranks = group.operand_ranks.iter().map(|(key, ranks)| Ok((self.position(key)?, ranks.clone())));
-        let attrs = group.attrs.iter().map(|(name, values)| Ok((name.get_ref().clone(), self.attrs(name, values)?)));
         Ok(Limits {
             types: types(&group.types)?,
             result_types: types(&group.result_types)?,
@@ -297,7 +317,7 @@ impl Layer<'_> {
             all_constant: group.all_constant,
             encodings: group.encodings.clone(),
             state: group.state,
-            attrs: attrs.collect::<Result<_>>()?,
+            attrs: BTreeMap::new(),
         })
     }
 
@@ -334,8 +354,9 @@ impl Layer<'_> {
 
     fn members(&self, written: &Text) -> Result<Vec<TypeName>> {
         let name = written.get_ref();
-        let plain = || TypeName::all().find(|ty| ty.to_string() == *name).map(|ty| vec![ty]);
-        self.sets.types.get(name).cloned().or_else(plain).ok_or_else(|| {
+        let plain = || TypeName::all().find(|ty| ty.to_string().eq_ignore_ascii_case(name)).map(|ty| vec![ty]);
+        let set = as_known(name, self.sets.types.keys().map(String::as_str));
+        set.map(|set| self.sets.types[set].clone()).or_else(plain).ok_or_else(|| {
             let known: Vec<String> =
                 TypeName::all().map(|ty| ty.to_string()).chain(self.sets.types.keys().cloned()).collect();
             let hint = did_you_mean(name, known.iter().map(String::as_str));

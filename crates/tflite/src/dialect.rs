@@ -1,10 +1,10 @@
 use inseam_ir::{Graph, Module, Node, TensorType};
 use inseam_ops::{
-    Dialect, Lowering, Op, OpSchema, Operand, Result, Spelling, Unary, Val, Weights, require, unsupported,
+    Dialect, Lowering, Op, OpSchema, Operand, Request, Result, Spelling, Unary, Val, Weights, require, unsupported,
 };
 
 use crate::flat::UNKNOWN_FIELDS;
-use crate::ops::{self, Request, Usage};
+use crate::ops::{self, Usage};
 use crate::{metadata, trailer};
 
 /// The ops of TensorFlow Lite and LiteRT, as the runtime's builtin CPU kernels compute them.
@@ -42,7 +42,7 @@ impl Dialect for Tflite {
 
     fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling> {
         let request = Request { op, operands, results };
-        if !request.fits_the_format() {
+        if !crate::ops::fits_the_format(&request) {
             return Vec::new();
         }
         let spellings = ops::all().iter().filter_map(|def| Some(def.spelling.as_ref()?(&request)?.named(def.name)));

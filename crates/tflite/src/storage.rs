@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use inseam_ir::limits::MAX_EXPANDED_BYTES;
 use inseam_ir::{Attr, Attrs, Bytes, Constant, DType, DecodeError, Decoder, TensorType, Value};
 
 use crate::error::{Result, unwritable};
@@ -10,9 +11,6 @@ pub const SPARSITY: &str = "sparsity";
 pub const EXTERNAL: &str = "external_buffer";
 /// Not a field of the file: the entry for a tensor in TFLite Micro's compression metadata.
 pub const LOOKUP: &str = "lookup";
-
-/// A few bytes of sparse data can describe any size, so there has to be a limit.
-const MAX_DENSE_BYTES: usize = 1 << 31;
 
 /// Each encoding that needs a description, with the entry of a tensor's table that holds it.
 const DESCRIPTIONS: [(&str, &str); 3] = [("sparse", SPARSITY), ("external", EXTERNAL), ("compressed", LOOKUP)];
@@ -129,7 +127,7 @@ impl Decoder for Sparse {
 impl Sparse {
     fn densify(&self, stored: &Bytes, ty: &TensorType) -> Option<Bytes> {
         let size = ty.dtype().size();
-        let total = ty.byte_size().filter(|total| (1..=MAX_DENSE_BYTES).contains(total))?;
+        let total = ty.byte_size().filter(|total| (1..=MAX_EXPANDED_BYTES).contains(total))?;
         let elements = if is_packed(ty.dtype()) { unpack(stored, ty.dtype()).into() } else { stored.clone() };
         let levels = self.levels(&ty.shape()?)?;
         let mut dense = vec![0; total];

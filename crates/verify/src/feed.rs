@@ -5,7 +5,7 @@ use inseam_ir::{Dim, GraphId, Module, Tensor, TensorType};
 use inseam_ops::Dialect;
 
 use crate::hints::{Hints, input_hints};
-use crate::sample::{Domain, Narrowing, Spread, check_size};
+use crate::sample::{Domain, Narrowing, Spread, check_size, check_total};
 use crate::{Input, Settings, entry_inputs};
 
 /// The length of a dynamic axis other than the batch, where the file suggests none.
@@ -63,6 +63,11 @@ impl Feed {
 
     pub fn draw(&mut self, length: Length, spread: Spread, narrowing: Narrowing) -> Result<Vec<Tensor>, String> {
         let shapes = self.shapes(length);
+        let seeded = self.sources.iter().zip(&shapes).filter_map(|(source, shape)| match source {
+            Source::Seeded { ty, .. } => Some(ty.with_dims(shape.iter().copied())),
+            Source::Given(_) => None,
+        });
+        check_total(seeded)?;
         let tensor = |(source, shape): (&Source, Vec<usize>)| match source {
             Source::Given(tensor) => Ok(tensor.clone()),
             Source::Seeded { domain, ty, .. } => {

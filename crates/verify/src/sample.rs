@@ -7,6 +7,8 @@ use crate::hints::Hints;
 
 /// No seeded input is larger, whatever size a file declares.
 const MAX_ELEMENTS: usize = 1 << 27;
+/// Nor are the inputs of one call together.
+const MAX_TOTAL_ELEMENTS: usize = 1 << 30;
 /// Bounds no further apart than this are sampled from end to end.
 const COMPACT_SPAN: f64 = 131_072.0;
 /// A float bound past this says nothing, and would only overflow.
@@ -230,6 +232,15 @@ pub(crate) fn check_size(ty: &TensorType, shape: &[usize]) -> Result<(), String>
     match ty.element_count() {
         Some(..=MAX_ELEMENTS) => Ok(()),
         _ => Err(format!("{ty} is too large for seeded data")),
+    }
+}
+
+/// Refuses inputs that are too large together. One that is so by itself is left to [`check_size`].
+pub(crate) fn check_total(types: impl Iterator<Item = TensorType>) -> Result<(), String> {
+    let counts = types.filter_map(|ty| ty.element_count()).filter(|&count| count <= MAX_ELEMENTS);
+    match counts.fold(0, usize::saturating_add) {
+        ..=MAX_TOTAL_ELEMENTS => Ok(()),
+        total => Err(format!("inputs of {total} elements in all are too large for seeded data")),
     }
 }
 

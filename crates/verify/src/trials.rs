@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use inseam_ir::{Dim, Tensor, Value};
 
-use crate::sample::{Domain, Narrowing, Spread, check_size};
+use crate::sample::{Domain, Narrowing, Spread, check_size, check_total};
 
 /// Small inputs get more trials, until each spread has about this many values.
 const VALUES_PER_SPREAD: usize = 32;
@@ -36,6 +36,7 @@ impl<'a> Trials<'a> {
     /// Every dynamic length is made of `length`.
     pub fn new(inputs: &[&Value], domains: &'a [Domain], length: usize) -> Result<Trials<'a>, String> {
         let shapes = inputs.iter().map(|input| shape(input, length)).collect::<Result<Vec<_>, _>>()?;
+        check_total(inputs.iter().zip(&shapes).map(|(input, shape)| input.ty.with_dims(shape.iter().copied())))?;
         let mut trials = Trials { domains, shapes, cases: Vec::new(), sweeps_pairs: false, rng: Rng::with_seed(0) };
         if !domains.is_empty() && domains.iter().all(|domain| domain.element.dtype.size() == 1) {
             trials.plan_sweep();

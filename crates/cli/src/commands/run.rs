@@ -66,7 +66,11 @@ pub fn run(args: Args) -> Result<Report> {
     let options = args.signature.into_iter().fold(options, RunOptions::signature);
     let run = match chain {
         Some(chain) => chain.run(&options)?,
-        None => Model::open(&args.model)?.run(&options)?,
+        None => {
+            let model = Model::open(&args.model)?;
+            args.output.iter().try_for_each(|output| check_destination(output, model.files()))?;
+            model.run(&options)?
+        }
     };
     if let Some(output) = &args.output {
         run.outputs.save(output)?;

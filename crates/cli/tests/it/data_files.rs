@@ -21,17 +21,6 @@ fn every_built_in_target_is_listed_and_can_be_shown() {
 }
 
 #[test]
-fn a_target_file_is_read_however_it_was_saved() {
-    let desk = Desk::new();
-    let windows = format!("\u{feff}{}", TARGET.replace('\n', "\r\n"));
-    let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for contents in [TARGET.as_bytes(), windows.as_bytes(), &wide] {
-        desk.put("kiosk.toml", contents);
-        assert!(desk.output("targets show kiosk.toml", 0).starts_with("kiosk: Our kiosk\n"));
-    }
-}
-
-#[test]
 fn a_bad_target_is_refused() {
     let desk = Desk::new();
     desk.refuses("targets show litert_gpu", 2, "did you mean `litert-gpu`?");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
 use assert_cmd::cargo::cargo_bin_cmd;
@@ -11,18 +11,27 @@ use inseam_ir::{Attrs, DType, Dim, Graph, GraphId, Module, Node, Port, Signature
 use inseam_ops::add_inferred;
 use inseam_tflite::Tflite;
 
-pub struct Desk(tempfile::TempDir);
+pub struct Desk {
+    folder: tempfile::TempDir,
+    shell_setup: Option<&'static str>,
+}
 
 impl Desk {
     /// Starts with `model.tflite`, which is [`affine`] with a factor of 2.
     pub fn new() -> Desk {
-        let desk = Desk(tempfile::tempdir().unwrap());
+        let desk = Desk { folder: tempfile::tempdir().unwrap(), shell_setup: None };
         desk.put_model("model.tflite", &affine(2.0));
         desk
     }
 
+    /// Commands will start from a shell that has run `setup`, and on one thread, since each takes address space.
+    #[cfg(unix)]
+    pub fn in_shell(self, setup: &'static str) -> Desk {
+        Desk { shell_setup: Some(setup), ..self }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn put(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -43,10 +52,18 @@ impl Desk {
         fs::read(self.path(name)).unwrap()
     }
 
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8(self.get(name)).unwrap()
+    }
+
     /// The arguments are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = cargo_bin_cmd!("inseam");
-        command.current_dir(self.0.path()).args(arguments.split(' '));
+        if let Some(setup) = self.shell_setup {
+            command = Command::new("sh");
+            command.args(["-c", &format!("{setup}; exec \"$0\" \"$@\" --threads=1"), env!("CARGO_BIN_EXE_inseam")]);
+        }
+        command.current_dir(self.folder.path()).args(arguments.split(' '));
         command
     }
 
@@ -64,18 +81,24 @@ impl Desk {
     /// The command exits with `code`, prints one error that holds `message` and nothing else, and touches no file.
     #[track_caller]
     pub fn refuses(&self, arguments: &str, code: i32, message: &str) {
-        let before = self.files();
+        let before = files_in(self.folder.path());
         let outcome = self.command(arguments).assert().code(code).stdout("");
         let complaint = String::from_utf8_lossy(&outcome.get_output().stderr);
         assert!(complaint.starts_with("error: ") && complaint.contains(message), "{arguments}: {complaint}");
         assert_eq!(complaint.lines().filter(|line| line.starts_with("error")).count(), 1, "{complaint}");
-        assert!(self.files() == before, "{arguments}");
+        assert!(files_in(self.folder.path()) == before, "{arguments}");
     }
+}
 
-    fn files(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
-        let paths = fs::read_dir(self.0.path()).unwrap().map(|entry| entry.unwrap().path());
-        paths.map(|path| (path.clone(), fs::read(path).ok())).collect()
+fn files_in(folder: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    let mut files = BTreeMap::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() && !path.is_symlink() {
+            files.extend(files_in(&path));
+        }
+        files.insert(path.clone(), fs::read(path).ok());
     }
+    files
 }
 
 /// `sum = scaled + offset`, where `scaled = factor × image:0`. Both inputs have a dynamic batch, and three columns.

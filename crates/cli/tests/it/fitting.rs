@@ -82,3 +82,14 @@ fn each_mistake_gets_one_message_and_no_file() {
     }
     desk.refuses("fit model.tflite --target xnnpack -o model.tflite", 2, "input");
 }
+
+#[test]
+fn the_bytes_depend_on_no_thread_count_and_a_second_fit_changes_none() {
+    let desk = desk();
+    let fit = |model: &str, threads: u8| {
+        desk.output(&format!("fit {model} -t litert-gpu -o fitted-{threads} --threads {threads}"), 0);
+        desk.get(&format!("fitted-{threads}"))
+    };
+    let once = fit("example.tflite", 1);
+    assert!(once != desk.get("example.tflite") && once == fit("example.tflite", 7) && once == fit("fitted-1", 2));
+}

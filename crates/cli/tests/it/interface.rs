@@ -4,6 +4,7 @@
 //! `UPDATE_INTERFACE=1 cargo test -p inseam-cli interface` adds what is new. It removes nothing.
 
 use std::collections::BTreeSet;
+use std::process::Output;
 
 use serde_json::Value;
 
@@ -14,7 +15,9 @@ const SNAPSHOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/inte
 
 /// The flags in a help text, or the fields of a result with their types.
 fn offered(desk: &Desk, arguments: &str) -> BTreeSet<String> {
-    let text = String::from_utf8(desk.command(arguments).output().unwrap().stdout).unwrap();
+    let Output { stdout, stderr, .. } = desk.command(arguments).output().unwrap();
+    // A command whose product may go to standard output reports on standard error.
+    let text = String::from_utf8(if stdout.is_empty() { stderr } else { stdout }).unwrap();
     if arguments.ends_with(" -h") || arguments == "-h" {
         let lines = text.lines().map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
         return lines.flatten().map(|flag| flag.trim_end_matches(',').into()).collect();
@@ -67,6 +70,19 @@ fn no_flag_or_json_field_has_disappeared() {
     assert_eq!(missing, [""; 0]);
     if std::env::var_os("UPDATE_INTERFACE").is_some() {
         std::fs::write(SNAPSHOT, updated.join("\n")).unwrap();
+    }
+}
+
+#[test]
+fn every_command_is_in_the_snapshot() {
+    let (help, snapshot) = (Desk::new().output("-h", 0), std::fs::read_to_string(SNAPSHOT).unwrap());
+    let listed =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
+    let names = Vec::from_iter(listed.filter(|name| *name != "help"));
+    assert!(names.contains(&"fit"), "{help}");
+    for name in names {
+        let lines = || snapshot.lines().filter(|line| line.split(' ').next() == Some(name));
+        assert!(lines().any(|line| line.ends_with(" -h")), "the snapshot needs a line `{name} -h`");
     }
 }
 

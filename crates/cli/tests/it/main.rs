@@ -3,11 +3,17 @@ mod conventions;
 mod data_files;
 mod desk;
 mod editing;
+#[cfg(unix)]
+mod faults;
 mod files;
 mod fitting;
 mod interface;
+#[cfg(target_os = "linux")]
+mod limits;
 mod reporting;
 mod running;
+mod saved_files;
 mod splitting;
+mod stored_formats;
 mod tac;
 mod verifying;

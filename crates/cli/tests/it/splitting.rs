@@ -85,7 +85,7 @@ fn output(desk: &Desk, arguments: &str) -> Array {
 }
 
 /// The folder `parts`, as version 1 of the manifest was first written for [`counter`].
-fn desk_with_old_parts() -> Desk {
+pub fn desk_with_old_parts() -> Desk {
     let desk = desk();
     fs::create_dir(desk.path("parts")).unwrap();
     for (name, bytes) in contents(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/split-v1")) {

@@ -13,6 +13,8 @@ use crate::error::Result;
 use crate::kernels::{self, Arg, Bounds, Kernel, Site};
 use crate::memo::Recall;
 
+const MAX_LIVE_BYTES: u64 = 16 << 30;
+
 impl Builder {
     /// Each output comes with the node that computes it.
     pub fn finish(mut self, outputs: &[(NodeId, Slot)], graph: &Graph, memo: Option<&Recall>) -> Result<Plan> {
@@ -39,6 +41,10 @@ impl Builder {
         }
         let outputs = outputs.iter().map(|&slot| scheduler.export_output(slot)).collect();
         let Scheduler { memory, fresh, .. } = scheduler;
+        // The buffers have not been touched yet, so they take no memory so far.
+        if memory.buffers.iter().map(|buffer| buffer.len() as u64).sum::<u64>() > MAX_LIVE_BYTES {
+            crate::error::fail!(Limit, "it needs more than {} GiB of tensors at once", MAX_LIVE_BYTES >> 30);
+        }
         let constants = memory.constants.iter().map(|constant| constant.bytes().len());
         let footprint = constants.chain(memory.buffers.iter().map(|buffer| buffer.len())).sum();
         Ok(Plan { steps, outputs, memory, fresh, footprint })

@@ -1,5 +1,6 @@
 //! Sparse constants, as `tfl.pseudo_sparse_const`.
 
+use inseam_ir::limits::MAX_EXPANDED_BYTES;
 use inseam_ir::{Attr, Attrs, Bytes, Node, Tensor, Value};
 
 use crate::annotations::Annotated;
@@ -60,7 +61,7 @@ pub fn read(node: &Node, fields: &mut Attrs) -> Result<Bytes> {
         .and_then(|text| parameter(text, index_types, no_block_map));
     fields.set(SPARSITY, table.ok_or_else(|| error!("`s_param` must be a well-formed `{START}…>`"))?);
     let data = match attrs.get("compressed_data").map(attribute::write) {
-        Some(inseam_mlir_text::Attribute::Dense(dense)) => dense.expanded(constant::MAX_EXPANDED_BYTES),
+        Some(inseam_mlir_text::Attribute::Dense(dense)) => dense.expanded(MAX_EXPANDED_BYTES),
         _ => None,
     };
     data.ok_or_else(|| error!("`compressed_data` must be a dense constant"))

@@ -137,8 +137,6 @@ impl<'a, 'b> Builder<'a, 'b> {
 
     /// Adds one node, or returns the frame of the ops that take its place.
     fn step(&mut self, frame: &mut Frame<'a>, node: &'a Node) -> Result<Option<Frame<'a>>> {
-        self.work.ops_left =
-            self.work.ops_left.checked_sub(1).ok_or_else(|| error!("inlining the calls gives too many ops"))?;
         if let Some(callee) = inlined(node).map(|callee| &self.work.text[callee]) {
             let given = &node.inputs[if function::is_function(callee) { 0 } else { node.operands().len() }..];
             return Frame::new(callee, self.values(frame, given.iter().copied())?, Some(node)).map(Some);

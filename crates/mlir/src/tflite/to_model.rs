@@ -12,27 +12,18 @@ use crate::annotations::Annotated;
 use crate::error::{Error, Result, error};
 use crate::{attribute, constant, conventions, function};
 
-/// Inlining can make a few lines into any number of ops, so there has to be a limit.
-const MAX_ADDED_OPS: usize = 1 << 20;
-
 /// The model that a module in text form describes. Calls are inlined, since the runtime has no kernel for them.
 pub fn to_model(text: &Module) -> Result<Module> {
     let version = text.annotation(conventions::VERSION_KEY).map(attribute::write);
     conventions::check_version(version.as_ref()).map_err(|error| error.at(text.span()))?;
     interface::check_functions(text)?;
     check_recursion(text)?;
+    text.extent().check_ops().map_err(Error::new)?;
     let mut model = Module::default();
     model.extra = header::read(text)?;
-    let (habits, ops_left) = (Habits::of_text(text), text.node_count() + MAX_ADDED_OPS);
-    let mut work = Work {
-        text,
-        model,
-        habits,
-        subgraphs: HashMap::new(),
-        jobs: VecDeque::new(),
-        ops_left,
-        splats: Default::default(),
-    };
+    let habits = Habits::of_text(text);
+    let mut work =
+        Work { text, model, habits, subgraphs: HashMap::new(), jobs: VecDeque::new(), splats: Default::default() };
     for function in kept_functions(text)? {
         work.subgraph_of(function);
     }
@@ -59,7 +50,6 @@ pub struct Work<'a> {
     pub text: &'a Module,
     pub model: Module,
     pub habits: Habits,
-    pub ops_left: usize,
     pub splats: constant::SplatBudget,
     subgraphs: HashMap<GraphId, GraphId>,
     jobs: VecDeque<Job>,

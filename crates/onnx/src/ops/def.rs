@@ -1,9 +1,8 @@
 use std::ops::RangeInclusive;
 
 use inseam_ir::{Attr, Attrs, DType, Dim};
-use inseam_ops::{Lowering, Result, Spelling, Val, unsupported};
+use inseam_ops::{Lowering, Request, Result, Spelling, Val, unsupported};
 
-use super::spelling::Request;
 use crate::schema::key;
 use crate::types::dtype_of;
 

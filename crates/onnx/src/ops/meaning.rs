@@ -1,5 +1,6 @@
 //! What the meanings of many ops have in common.
 
+use inseam_ir::limits::MAX_RANK;
 use inseam_ir::{DType, Dim, Tensor};
 use inseam_ops::{
     Binary, Lowering, Op, Reduction, Result, SliceAxis, Undefined, Val, normalize_axis, require, unsupported,
@@ -340,6 +341,5 @@ pub fn same_rank(cx: &Lowering<'_>) -> Option<Vec<Dim>> {
 
 /// An estimate: as many axes as an operand lists.
 pub fn rank_listed(cx: &Lowering<'_>, position: usize) -> Option<Vec<Dim>> {
-    const MAX_RANK: usize = 64;
     Some(vec![Dim::Unknown; cx.operand_type(position).ok()?.element_count().filter(|&rank| rank <= MAX_RANK)?])
 }

@@ -28,20 +28,20 @@ mod unary;
 pub use control::{OVERRIDABLE, call};
 pub use def::OpDef;
 pub use slice::spell_split;
-pub use spelling::{Request, form};
+pub use spelling::{fits_the_format, form};
 
 mod prelude {
     pub use inseam_ir::DType::{self, Bool, F16, F32, F64, I32, I64};
     pub use inseam_ir::{Dim, Tensor, TensorType};
     pub use inseam_ops::{
-        Binary, Lowering, Op, Reduction, Result, SliceAxis, Spelling, Unary, Undefined, Val, normalize_axis, require,
-        unsupported,
+        Binary, Lowering, Op, Reduction, Request, Result, SliceAxis, Spelling, Unary, Undefined, Val, normalize_axis,
+        require, unsupported,
     };
 
     pub use super::def::Gives::*;
     pub use super::def::{MANY, OpDef, UNSET, op};
     pub use super::meaning::*;
-    pub use super::spelling::{FLOATS, Lists, Request, form};
+    pub use super::spelling::{FLOATS, Lists, form};
 }
 
 pub fn all(opset: i64) -> Vec<OpDef> {

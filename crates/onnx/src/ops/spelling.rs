@@ -1,44 +1,19 @@
 //! What the spellings of many ops have in common.
 
-use inseam_ir::{DType, Dim, Tensor, TensorType};
-use inseam_ops::{Op, Operand, Spelling};
+use inseam_ir::{DType, Dim, Tensor};
+use inseam_ops::{Request, Spelling};
 
 /// The floats for which ONNX Runtime has every kernel.
 pub const FLOATS: &[DType] = &[DType::F16, DType::F32];
 
-/// A core op that is to be spelled. It has passed the type rule of its op.
-pub struct Request<'a> {
-    pub op: &'a Op,
-    pub operands: &'a [Operand<'a>],
-    pub results: &'a [&'a TensorType],
-}
-
-impl Request<'_> {
-    /// The type of the first operand.
-    pub fn x(&self) -> &TensorType {
-        self.operands[0].ty
-    }
-
-    /// ONNX has no quantized types. Those left out here lack kernels even for moving data.
-    pub fn fits_the_format(&self) -> bool {
-        use DType::*;
-        let mut types = self.operands.iter().map(|operand| operand.ty).chain(self.results.iter().copied());
-        types.all(|ty| {
-            ty.is_ranked()
-                && !ty.element.is_quantized()
-                && matches!(ty.dtype(), Bool | I8 | U8 | I32 | I64 | F16 | F32 | F64)
-        })
-    }
-
-    /// The core op's operands in their order, if it is `op` and the last of them has one of these types.
-    pub fn direct(&self, op: &Op, dtypes: &[DType]) -> Option<Spelling> {
-        let fits = self.op == op && dtypes.contains(&self.operands.last()?.ty.dtype());
-        fits.then(|| self.as_given())
-    }
-
-    pub fn as_given(&self) -> Spelling {
-        (0..self.operands.len()).fold(form(), Spelling::given)
-    }
+/// ONNX has no quantized types. Those left out here lack kernels even for moving data.
+pub fn fits_the_format(request: &Request<'_>) -> bool {
+    use DType::*;
+    request.types().all(|ty| {
+        ty.is_ranked()
+            && !ty.element.is_quantized()
+            && matches!(ty.dtype(), Bool | I8 | U8 | I32 | I64 | F16 | F32 | F64)
+    })
 }
 
 pub fn form() -> Spelling {

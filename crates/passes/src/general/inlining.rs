@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use inseam_ir::limits::{Exceeded, MAX_OPS};
 use inseam_ir::{GraphId, Module, NodeId, stable_topological_order};
 use inseam_mlir::{functions, has_body};
 
@@ -9,9 +10,6 @@ use super::{canonicalize_all, remove_unreferenced};
 use crate::context::{Context, Message, Result};
 use crate::editing::{blocks_of, callee, deep_copy, ops, replace};
 use crate::options::Options;
-
-/// A few functions that each call the next twice describe more ops than any memory holds.
-const MAX_COPIED_OPS: usize = 1 << 20;
 
 pub fn inline(module: &mut Module, _: &mut Context<'_>, options: &Options) -> Result {
     inline_calls(module, |_| true)?;
@@ -31,6 +29,7 @@ pub fn inline(module: &mut Module, _: &mut Context<'_>, options: &Options) -> Re
 
 /// Inlines the functions that are wanted. Leaves the calls of external functions, and of those that reach a recursion.
 pub fn inline_calls(module: &mut Module, is_wanted: impl Fn(GraphId) -> bool) -> Result {
+    module.extent().check_ops().map_err(|limit| Message::error(&*module, limit.to_string()))?;
     let calls = |module: &Module, function| -> Vec<(GraphId, NodeId, GraphId)> {
         let nodes =
             blocks_of(module, function).into_iter().flat_map(|id| ops(&module[id]).into_iter().map(move |n| (id, n)));
@@ -48,9 +47,8 @@ pub fn inline_calls(module: &mut Module, is_wanted: impl Fn(GraphId) -> bool) ->
         for (block, call, callee) in calls(module, function) {
             if is_wanted(callee) && rank.contains_key(&callee.position()) && has_body(&module[callee]) {
                 copied += blocks_of(module, callee).iter().map(|&id| module[id].node_count()).sum::<usize>();
-                if copied > MAX_COPIED_OPS {
-                    let complaint = format!("inlining would copy more than {MAX_COPIED_OPS} ops");
-                    return Err(Message::error(&module[block][call], complaint));
+                if copied > MAX_OPS {
+                    return Err(Message::error(&module[block][call], Exceeded::Ops.to_string()));
                 }
                 inline_call(module, block, call, callee)?;
             }

@@ -36,7 +36,11 @@ fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> boo
     if !program.inputs().is_empty() || program.dequantizes() || program.instrs().iter().any(is_open) {
         return false;
     }
-    let room = FREE_GROWTH_BYTES.max(work.budget.growth - work.rewriter.growth);
+    // Sparse or packed weights stay so, or each run would expand as many more as it has room for.
+    let is_encoded = |value: ValueId| work.graph()[value].constant().is_some_and(|constant| constant.decoder.is_some());
+    let shared_room =
+        if work.graph()[id].reads().any(is_encoded) { 0 } else { work.budget.growth - work.rewriter.growth };
+    let room = FREE_GROWTH_BYTES.max(shared_room);
     let Some(growth) = growth(work.graph(), id, program).filter(|&growth| growth <= room) else { return false };
     let (Ok(results), graph) = (inseam_eval::evaluate(program, &[]), &work.module[work.id]) else { return false };
     // Devices differ on how infinities and NaNs come about, so that is left to them, unless a later op discards them.

@@ -1,9 +1,8 @@
 use std::ops::RangeInclusive;
 
 use inseam_ir::{Attrs, Bytes};
-use inseam_ops::{Lowering, Result, Spelling, Val};
+use inseam_ops::{Lowering, Request, Result, Spelling, Val};
 
-use super::spelling::Request;
 use super::version::{Version, Versions};
 use super::{CUSTOM_CODE, CUSTOM_OPTIONS};
 use crate::flat::{Field, Kind, Layout, choice};

@@ -39,7 +39,7 @@ use std::sync::LazyLock;
 
 pub use def::{OpDef, Tag};
 pub use dynamic_range::int8_weights;
-pub use spelling::{Request, has_empty_constant};
+pub use spelling::{fits_the_format, has_empty_constant};
 pub use version::{Usage, parse_release};
 
 use crate::flat::Layout;
@@ -53,13 +53,13 @@ mod prelude {
     pub use inseam_ir::DType::{self, *};
     pub use inseam_ir::{Dim, Element, Tensor, TensorType};
     pub use inseam_ops::{
-        Binary, Lowering, Op, Reduction, Result, SliceAxis, Spelling, Unary, Undefined, Val, normalize_axis, require,
-        unsupported,
+        Binary, Lowering, Op, Reduction, Request, Result, SliceAxis, Spelling, Unary, Undefined, Val, normalize_axis,
+        require, unsupported,
     };
 
     pub use super::def::{ACTIVATION, MANY, OpDef, op};
     pub use super::meaning::{Meaning, Options};
-    pub use super::spelling::{Lists, Request, Types, form};
+    pub use super::spelling::{Lists, Types, form};
     pub use super::version::{FLOAT8, Usage, typed, unused, when};
     pub use crate::flat::{Field, Layout, choice, flag, float, int, ints};
     pub use crate::schema::tensor_type;

@@ -1,52 +1,13 @@
 //! What the spellings of many ops have in common.
 
 use inseam_ir::{DType, Dim, Element, Tensor, TensorType};
-use inseam_ops::{Op, Operand, SpelledOperand, Spelling};
+use inseam_ops::{Request, SpelledOperand, Spelling};
 
-/// A core op that is to be spelled. It has passed the type rule of its op.
-pub struct Request<'a> {
-    pub op: &'a Op,
-    pub operands: &'a [Operand<'a>],
-    pub results: &'a [&'a TensorType],
-}
-
-impl Request<'_> {
-    /// The type of the first operand.
-    pub fn x(&self) -> &TensorType {
-        self.operands[0].ty
-    }
-
-    /// The type of the first result.
-    pub fn y(&self) -> &TensorType {
-        self.results[0]
-    }
-
-    pub fn types(&self) -> impl Iterator<Item = &TensorType> {
-        self.operands.iter().map(|operand| operand.ty).chain(self.results.iter().copied())
-    }
-
-    /// Shapes are int32, and few kernels that compute can cope with an empty tensor.
-    pub fn fits_the_format(&self) -> bool {
-        let least = if self.op.is_movement() || self.op.needs_module() { 0 } else { 1 };
-        let fits = |length: i64| (least..=i32::MAX.into()).contains(&length);
-        self.types().all(|ty| ty.is_ranked() && ty.dims().iter().filter_map(Dim::fixed).all(fits))
-    }
-
-    /// The first operand and the result have the same storage and quantization.
-    pub fn keeps_element(&self) -> bool {
-        self.x().element == self.y().element
-    }
-
-    /// All operands provably have one shape.
-    pub fn same_shapes(&self) -> bool {
-        let dims = self.x().dims();
-        !dims.contains(&Dim::Unknown) && self.operands.iter().all(|operand| operand.ty.dims() == dims)
-    }
-
-    /// The core op's operands, in their order.
-    pub fn as_given(&self) -> Spelling {
-        (0..self.operands.len()).fold(form(), Spelling::given)
-    }
+/// Shapes are int32, and few kernels that compute can cope with an empty tensor.
+pub fn fits_the_format(request: &Request<'_>) -> bool {
+    let least = if request.op.is_movement() || request.op.needs_module() { 0 } else { 1 };
+    let fits = |length: i64| (least..=i32::MAX.into()).contains(&length);
+    request.types().all(|ty| ty.is_ranked() && ty.dims().iter().filter_map(Dim::fixed).all(fits))
 }
 
 /// The element types that a kernel takes: as plain numbers, and with one scale.
