@@ -25,6 +25,17 @@ pub struct Explanation {
 
 /// Says where each op would run, and what would help those on the CPU. Of the options, only shapes, values, the
 /// opset and the treatment of state change the model that is looked at.
+///
+/// ```
+/// use inseam::{FitOptions, Model, Step, Target};
+///
+/// let model = Model::open("examples/patch_attention.tflite")?;
+/// let explanation = inseam::explain(&model, &FitOptions::new(Target::open("litert-gpu")?))?;
+/// let refused = explanation.placement.on_cpu.iter().find(|finding| finding.kind == "rank").unwrap();
+/// println!("{}: {}", refused.location, refused.reason);
+/// assert_eq!(refused.advice.as_ref().unwrap().step, Step::Fit);
+/// # Ok::<(), inseam::Error>(())
+/// ```
 pub fn explain(model: &Model, options: &FitOptions) -> Result<Explanation> {
     let (mut placement, module, shapes) = place(model, options)?;
     let (bound, ()) =

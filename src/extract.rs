@@ -67,6 +67,15 @@ pub struct Extracted {
 
 impl Model {
     /// The ops between some tensors and others, as a model of their own.
+    ///
+    /// ```
+    /// use inseam::{ExtractOptions, Model};
+    ///
+    /// let model = Model::open("examples/patch_attention.tflite")?;
+    /// let embedding = model.extract(&ExtractOptions::new().output("#3:0"))?;
+    /// assert_eq!(embedding.model.op_count(), 4);
+    /// # Ok::<(), inseam::Error>(())
+    /// ```
     pub fn extract(&self, options: &ExtractOptions) -> Result<Extracted> {
         let mut whole = self.with_only_signature(options.signature.as_deref())?;
         // The new inputs and outputs need shapes, which a file need not state for inner tensors.

@@ -32,12 +32,13 @@ pub struct FitOptions {
 impl FitOptions {
     /// Fits to one target, with the CPU behind it.
     pub fn new(target: Target) -> FitOptions {
-        FitOptions { targets: vec![target.0], objective: None, rewrite: RewriteOptions::new(), advises: true }
+        FitOptions { targets: Vec::new(), objective: None, rewrite: RewriteOptions::new(), advises: true }.then(target)
     }
 
     /// Adds a device that gets what the earlier ones leave. The CPU is always last.
     pub fn then(mut self, target: Target) -> FitOptions {
         self.targets.push(target.0);
+        self.rewrite.device_rules.push(target.1);
         self
     }
 
@@ -47,7 +48,8 @@ impl FitOptions {
     }
 
     /// What may be done to the model, and how that is checked.
-    pub fn rewrite(self, rewrite: RewriteOptions) -> FitOptions {
+    pub fn rewrite(self, mut rewrite: RewriteOptions) -> FitOptions {
+        rewrite.device_rules = self.rewrite.device_rules;
         FitOptions { rewrite, ..self }
     }
 
@@ -98,6 +100,19 @@ pub struct Fitted {
 /// Rewrites what the targets refuse into what they accept, where that pays, and checks that the outputs are the same.
 ///
 /// Ops that stay on the CPU are a result, not an error: see [`Placement::is_whole`].
+///
+/// ```
+/// use inseam::{FitOptions, Model, RewriteClass, RewriteOptions, Target};
+///
+/// let model = Model::open("examples/patch_attention.tflite")?;
+/// let own = FitOptions::new(Target::open("examples/my-npu.toml")?);
+/// assert!(inseam::fit(&model, &own)?.after.is_whole());
+///
+/// // The device's rule for `ADD` rounds differently.
+/// let exact = inseam::fit(&model, &own.rewrite(RewriteOptions::new().class(RewriteClass::Exact)))?;
+/// assert_eq!(exact.after.on_cpu[0].op, "ADD");
+/// # Ok::<(), inseam::Error>(())
+/// ```
 pub fn fit(model: &Model, options: &FitOptions) -> Result<Fitted> {
     let planner = options.planner(model)?;
     let job = Job::new(model, &options.rewrite, planner.targets)?;

@@ -1,16 +1,44 @@
 //! A target-aware compiler for machine-learning graphs.
 //!
-//! Open a [`Model`], work on it, and save it. [`Inputs`] says what the model is called with, wherever that matters.
+//! Open a .tflite or ONNX [`Model`], [`fit`] it to a [`Target`], and save the result:
 //!
-//! ```no_run
-//! use inseam::{Inputs, Model, VerifyOptions};
+//! ```
+//! use inseam::{FitOptions, Model, Target};
 //!
-//! let (original, fitted) = (Model::open("model.tflite")?, Model::open("fitted.tflite")?);
-//! let inputs = Inputs::new().shape("image", [1, 224, 224, 3]).range("image", 0.0, 255.0);
-//! let verification = inseam::verify(&original, &fitted, &VerifyOptions::new().inputs(inputs))?;
-//! assert!(verification.same, "{verification}");
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let destination = folder.path().join("fitted.tflite");
+//! let model = Model::open("examples/patch_attention.tflite")?;
+//! let fitted = inseam::fit(&model, &FitOptions::new(Target::open("litert-gpu")?))?;
+//! assert!(fitted.before.cpu_ops > 0 && fitted.after.is_whole());
+//! println!("{fitted}");
+//! fitted.model.save(destination)?;
 //! # Ok::<(), inseam::Error>(())
 //! ```
+//!
+//! | Job | Call | Result |
+//! | --- | --- | --- |
+//! | Rewrite for a device | [`fit`] | [`Fitted`] |
+//! | See what runs where, and why not | [`explain`], [`overview`] | [`Explanation`], [`Overview`] |
+//! | Clean up for no device in particular | [`simplify`] | [`Simplified`] |
+//! | Compare two models | [`verify`] | [`Verification`] |
+//! | Evaluate one | [`Model::run`] | [`Run`] |
+//! | Cut one up | [`Model::extract`], [`Model::split`] | [`Extracted`], [`Split`] |
+//! | Store its weights as int8 | [`Model::quantize`] | [`Quantized`] |
+//! | Stand in for TAC and MLIR's tools | [`tac_translate`], [`opt`] | [`TacSummary`], [`OptOutcome`] |
+//!
+//! Options are built by chaining. [`RewriteOptions`] limits what may be done to a model, and [`Inputs`] says what it is
+//! called with. No call changes a model: it returns a new one that shares the weights. A result's `Display` is what
+//! the `inseam` command prints, and its `Serialize` is the command's JSON.
+//!
+//! Ops that stay on the CPU and models that differ are results. An [`Error`] is a call that could not be carried out:
+//!
+//! ```
+//! let error = inseam::Model::open("missing.onnx").unwrap_err();
+//! assert_eq!(error.kind(), inseam::ErrorKind::Io);
+//! assert!(error.to_string().starts_with("cannot read missing.onnx"));
+//! ```
+//!
+//! The crates named `inseam-…` are this one's insides, and may change in any release.
 
 #![warn(missing_docs)]
 

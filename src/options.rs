@@ -19,6 +19,8 @@ pub struct RewriteOptions {
     tolerance: Option<f64>,
     pub(crate) unverified: bool,
     rules: Rules,
+    /// Those that each target brings along.
+    pub(crate) device_rules: Vec<Rules>,
     pub(crate) skipped: Vec<String>,
     pub(crate) kept: Vec<String>,
     newest_runtime: Option<String>,
@@ -181,7 +183,7 @@ impl RewriteOptions {
             self.tolerance.or(default_tolerance).into_iter().fold(verify, VerifyOptions::tolerance).settings(module)?;
         checking.extra_calls += self.extra_calls;
 
-        let rules = self.rules.load(dialect)?;
+        let rules = self.rules.load(&self.device_rules, dialect)?;
         let names: Vec<&str> =
             rules.iter().map(|rule| rule.name()).chain(BUILT_IN_REWRITES.iter().map(|(name, _)| *name)).collect();
         let is_idle = |pattern: &&String| !names.iter().any(|name| is_named_by(name, pattern));

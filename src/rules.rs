@@ -13,6 +13,9 @@ use crate::{Error, Result, files};
 /// The name and the text of each file in `rules/`.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/rules.rs"));
 
+/// The same for `rules/devices/`: files that count only for a target that names them.
+const FOR_DEVICES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/rules-devices.rs"));
+
 /// The built-in rewrite rules, with any that the user adds.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -83,7 +86,7 @@ impl Rules {
             place: String::new(),
         }));
         for format in FORMATS {
-            summaries.extend(self.load(format.dialect())?.iter().map(|rule| RuleSummary {
+            summaries.extend(self.load(&[], format.dialect())?.iter().map(|rule| RuleSummary {
                 name: rule.name().into(),
                 description: rule.doc().into(),
                 format: format.name,
@@ -122,9 +125,35 @@ impl Rules {
         Ok(checks)
     }
 
-    /// The built-in rules for a dialect, then the added ones.
-    pub(crate) fn load(&self, dialect: &dyn Dialect) -> Result<RuleSet> {
-        Ok(self.load_without(dialect, |_| false)?.0)
+    /// Reads and checks the files that a target names.
+    pub(crate) fn of_device(target: &inseam_targets::Target, dialect: &dyn Dialect) -> Result<Rules> {
+        let add = |rules: Rules, file: &String| match FOR_DEVICES.iter().find(|(stem, _)| stem == file) {
+            Some((stem, text)) => Ok(rules.text(format!("rules/devices/{stem}.rules"), *text)),
+            None if file.ends_with(".rules") => rules.file(file),
+            None => {
+                let hint = did_you_mean(file, FOR_DEVICES.iter().map(|(stem, _)| *stem));
+                Err(Error::file(format!("{}: there are no built-in rules named `{file}`{hint}", target.name())))
+            }
+        };
+        let rules = target.rule_files().iter().try_fold(Rules::new(), add)?;
+        rules.load_added(dialect).map(|_| rules)
+    }
+
+    /// The added rules alone.
+    pub(crate) fn load_added(&self, dialect: &dyn Dialect) -> Result<RuleSet> {
+        let mut set = RuleSet::default();
+        self.added.iter().try_for_each(|(name, text)| set.add_file(name, text, dialect)).map_err(Error::file)?;
+        Ok(set)
+    }
+
+    /// The built-in rules for a dialect, the added ones, and those of each device. A device's rule takes the place of
+    /// an earlier one of its name, so that devices can share a file.
+    pub(crate) fn load(&self, devices: &[Rules], dialect: &dyn Dialect) -> Result<RuleSet> {
+        let mut set = self.load_without(dialect, |_| false)?.0;
+        for device in devices {
+            set.overlay(device.load_added(dialect)?);
+        }
+        Ok(set)
     }
 
     /// Also says how many of the rules are built in.

@@ -52,6 +52,16 @@ pub struct Run {
 
 impl Model {
     /// Evaluates the model in the built-in interpreter.
+    ///
+    /// ```
+    /// use inseam::{Array, Arrays, Inputs, Model, RunOptions};
+    ///
+    /// let model = Model::open("examples/patch_attention.tflite")?;
+    /// let grey = Arrays::from_iter([("image", Array::from_f32([1, 16, 16, 3], &[0.5; 768])?)]);
+    /// let run = model.run(&RunOptions::new().inputs(Inputs::new().data(grey)))?;
+    /// assert_eq!(run.outputs.get("logits").unwrap().shape(), [1, 10]);
+    /// # Ok::<(), inseam::Error>(())
+    /// ```
     pub fn run(&self, options: &RunOptions) -> Result<Run> {
         foreign::check_uncompiled(&self.module)?;
         Stage::Running.begin();

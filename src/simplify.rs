@@ -99,6 +99,20 @@ pub struct Simplified {
 }
 
 /// Cleans a model up for no target in particular, and checks that the outputs are the same.
+///
+/// ```
+/// let model = inseam::Model::from_bytes(
+///     r#"func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+///       %0 = "tfl.neg"(%x) : (tensor<4xf32>) -> tensor<4xf32>
+///       %1 = "tfl.neg"(%0) : (tensor<4xf32>) -> tensor<4xf32>
+///       %2 = "tfl.exp"(%1) : (tensor<4xf32>) -> tensor<4xf32>
+///       return %2 : tensor<4xf32>
+///     }"#,
+/// )?;
+/// let simplified = inseam::simplify(&model, &inseam::SimplifyOptions::new())?;
+/// assert_eq!(Vec::from_iter(simplified.ops_after.keys()), ["EXP"]);
+/// # Ok::<(), inseam::Error>(())
+/// ```
 pub fn simplify(model: &Model, options: &SimplifyOptions) -> Result<Simplified> {
     let mut edited = interface::without_outputs(model.clone(), &options.dropped_outputs)?;
     if options.freezes_initializers {

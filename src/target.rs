@@ -5,7 +5,7 @@ use inseam_ir::did_you_mean;
 use serde::Serialize;
 
 use crate::format::{self, FORMATS, Format};
-use crate::{Error, Result, files};
+use crate::{Error, Result, Rules, files};
 
 /// The name and the text of each file in `targets/`.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/targets.rs"));
@@ -17,7 +17,7 @@ const BASES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/targets-bases
 ///
 /// Its `Display` is a full description in plain words.
 #[derive(Clone, Debug)]
-pub struct Target(pub(crate) inseam_targets::Target);
+pub struct Target(pub(crate) inseam_targets::Target, pub(crate) Rules);
 
 /// The main facts about a [`Target`].
 #[derive(Clone, Debug, Serialize)]
@@ -40,7 +40,7 @@ pub struct TargetSummary {
 }
 
 impl Target {
-    /// A built-in target by its name, or else a target file by its path.
+    /// A built-in target by its name, or else a target file by its path. The rule files that it names come with it.
     ///
     /// ```
     /// let error = inseam::Target::open("litert_gpu").unwrap_err();
@@ -74,7 +74,8 @@ impl Target {
             )));
         };
         target.validate(format.dialect()).map_err(Error::file)?;
-        Ok(Target(target))
+        let rules = Rules::of_device(&target, format.dialect())?;
+        Ok(Target(target, rules))
     }
 
     /// The names of the built-in targets, sorted.

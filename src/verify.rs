@@ -99,6 +99,17 @@ pub struct FirstDifference {
 /// Runs both models in the built-in interpreter, and compares their interfaces and outputs.
 ///
 /// A difference is a result, not an error. A model that cannot be evaluated is an error.
+///
+/// ```
+/// use inseam::{Inputs, Model, QuantizeOptions, VerifyOptions};
+///
+/// let model = Model::open("examples/patch_attention.tflite")?;
+/// let small = model.quantize(&QuantizeOptions::new().min_elements(1))?.model;
+/// let options = VerifyOptions::new().inputs(Inputs::new().range("image", 0.0, 1.0));
+/// assert!(!inseam::verify(&model, &small, &options)?.same);
+/// assert!(inseam::verify(&model, &small, &options.tolerance(0.1))?.same);
+/// # Ok::<(), inseam::Error>(())
+/// ```
 pub fn verify(original: &Model, candidate: &Model, options: &VerifyOptions) -> Result<Verification> {
     [original, candidate].iter().try_for_each(|model| crate::foreign::check_uncompiled(&model.module))?;
     let mut settings = options.settings(&original.module)?;

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 builds the command for each platform and drafts a release with the archives.
+# A tag such as v0.1.0 builds the command and the wheel for each platform, and drafts a release with them.
 # Started by hand, it only builds them.
 name: Release
 
@@ -46,9 +46,40 @@ jobs:
           path: dist/inseam-*.*
           if-no-files-found: error
 
+  wheel:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15-intel, macos-15, windows-2025]
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - run: git config --global core.autocrlf false
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      # The oldest Python that the wheel is for.
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.10"
+      - uses: PyO3/maturin-action@v1
+        with:
+          rust-toolchain: stable
+          manylinux: "2_28"
+          args: --release --out dist ${{ matrix.runner == 'ubuntu-24.04' && '--sdist' || '' }}
+      - name: Try it
+        run: |
+          pip install dist/*.whl
+          inseam fit examples/patch_attention.tflite --target litert-gpu --require-whole -o fitted.tflite
+          python -c 'import inseam; assert inseam.verify("examples/patch_attention.tflite", "fitted.tflite")'
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-${{ matrix.runner }}
+          path: dist/inseam-*.*
+          if-no-files-found: error
+
   publish:
     if: github.ref_type == 'tag'
-    needs: build
+    needs: [build, wheel]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

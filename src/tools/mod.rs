@@ -17,29 +17,14 @@ pub use tac::{TacOptions, TacSummary, tac_translate};
 use crate::format::Sources;
 use crate::{Error, Model, Result, Target, check_destination, files, foreign, text};
 
-/// The name and the text of each file in `rules/devices/`.
-const DEVICE_RULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/rules-devices.rs"));
-
 /// The built-in files, and the user's.
 struct Files;
 
 impl inseam_passes::Library for Files {
     fn target(&self, name: &str) -> Result<(inseam_targets::Target, RuleSet), String> {
-        let Target(target) = Target::open(name).map_err(|error| error.to_string())?;
+        let Target(target, rules) = Target::open(name).map_err(|error| error.to_string())?;
         target.validate(&Tflite).map_err(|error| error.to_string())?;
-        let mut rules = RuleSet::default();
-        for file in target.rule_files() {
-            let text = match DEVICE_RULES.iter().find(|(stem, _)| stem.eq_ignore_ascii_case(file)) {
-                Some((_, text)) => text.to_string(),
-                None if file.to_lowercase().ends_with(".rules") => self.text(file)?,
-                None => {
-                    let hint = inseam_ir::did_you_mean(file, DEVICE_RULES.iter().map(|(stem, _)| *stem));
-                    return Err(format!("{name}: there are no built-in rules named `{file}`{hint}"));
-                }
-            };
-            rules.add_file(file, &text, &Tflite).map_err(|error| error.to_string())?;
-        }
-        Ok((target, rules))
+        Ok((target, rules.load_added(&Tflite).map_err(|error| error.to_string())?))
     }
 
     fn target_names(&self) -> Vec<&str> {

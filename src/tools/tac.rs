@@ -84,9 +84,12 @@ impl fmt::Display for TacSummary {
 ///
 /// A model is checked against the original before it is written. Where quantized ops move to floats, the summary warns.
 ///
-/// ```no_run
-/// let summary = inseam::tac_translate("model.tflite", "gpu.tflite", &inseam::TacOptions::new(["GPU", "CPU"]))?;
-/// println!("{summary}");
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let output = folder.path().join("gpu.tflite");
+/// let options = inseam::TacOptions::new(["GPU", "CPU"]);
+/// let summary = inseam::tac_translate("examples/patch_attention.tflite", output, &options)?;
+/// assert!(summary.devices.iter().any(|(device, ops)| device == "GPU" && *ops > 0));
 /// # Ok::<(), inseam::Error>(())
 /// ```
 pub fn tac_translate(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &TacOptions) -> Result<TacSummary> {

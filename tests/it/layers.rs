@@ -15,7 +15,7 @@ const LAYERS: &str = "
     rules < targets < rewrite;
     verify < edit;
     rewrite, edit < plan;
-    plan, mlir < passes < inseam < cli;
+    plan, mlir < passes < inseam < cli < python;
 
     # The engine knows no format, and a format needs no engine.
     tflite, onnx !< plan;
@@ -47,7 +47,7 @@ fn crates_depend_only_on_lower_layers() {
     let layers = PartialOrder::parse(LAYERS).unwrap();
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut folders: Vec<PathBuf> = fs::read_dir(root.join("crates")).unwrap().map(|e| e.unwrap().path()).collect();
-    folders.push(root.into());
+    folders.extend([root.into(), root.join("python")]);
     let manifests = folders.iter().filter(|folder| folder.is_dir()).map(|folder| folder.join("Cargo.toml"));
     let found: Vec<String> =
         manifests.flat_map(|path| violations(&layers, &fs::read_to_string(path).unwrap())).collect();

@@ -22,6 +22,10 @@ pub struct InputFlags {
     /// Your own data in place of seeded data: a NumPy file with an array for each input, by name
     #[arg(long = "inputs", value_name = "FILE.npz")]
     data: Option<PathBuf>,
+
+    /// The same from a caller that has the arrays at hand.
+    #[arg(skip)]
+    pub arrays: Option<Arrays>,
 }
 
 impl InputFlags {
@@ -29,10 +33,8 @@ impl InputFlags {
         let inputs = self.shapes.iter().try_fold(Inputs::new(), |inputs, text| inputs.parse_shape(text))?;
         let inputs = self.values.iter().try_fold(inputs, |inputs, text| inputs.parse_value(text))?;
         let inputs = self.ranges.iter().try_fold(inputs, |inputs, text| inputs.parse_range(text))?;
-        Ok(match &self.data {
-            Some(path) => inputs.data(Arrays::open(path)?),
-            None => inputs,
-        })
+        let arrays = self.data.as_ref().map(Arrays::open).transpose()?.or_else(|| self.arrays.clone());
+        Ok(arrays.into_iter().fold(inputs, Inputs::data))
     }
 
     /// The file that is read, which no output may replace.
@@ -140,7 +142,7 @@ pub struct RewriteFlags {
     stateless: bool,
 
     #[command(flatten)]
-    inputs: InputFlags,
+    pub inputs: InputFlags,
 }
 
 impl RewriteFlags {

@@ -2,6 +2,8 @@
 
 mod commands;
 mod dashes;
+#[doc(hidden)]
+pub mod embedded;
 mod flags;
 mod onnx_flags;
 mod paint;
@@ -12,6 +14,7 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 
 use clap::{CommandFactory, Parser};
+use inseam::Result;
 
 use crate::commands::Command;
 use crate::report::Style;
@@ -52,8 +55,12 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(cli) => cli,
         Err(error) => return report::finish_early(&error, words.iter().any(|word| word == "--json")),
     };
-    let threads = threads.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
-    report::finish(watch::watch(style, || inseam::with_threads(threads, || command.run()).flatten()), style)
+    report::finish(watch::watch(style, || with_threads(threads, || command.run())), style)
+}
+
+fn with_threads<T: Send>(count: Option<NonZeroUsize>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let count = count.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
+    inseam::with_threads(count, work).flatten()
 }
 
 #[cfg(test)]

@@ -16,6 +16,11 @@ const REWRITES: &[(&[&str], &[&str])] = &[
     (&["eliminate_if_with_const_cond"], &["inline-branch"]),
 ];
 
+/// The names of theirs that stand for rewrites of ours.
+pub fn foreign_rewrite_names() -> impl Iterator<Item = &'static str> {
+    REWRITES.iter().flat_map(|(theirs, _)| theirs.iter().copied())
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "As in onnxsim and onnxslim")]
 pub struct OnnxFlags {

@@ -107,9 +107,12 @@ pub fn finish_early(error: &clap::Error, as_json: bool) -> u8 {
     if !error.use_stderr() {
         return exit(printed, 0);
     }
-    let text = error.to_string();
-    let message = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-    fail(message, ErrorKind::InvalidArgument, as_json)
+    fail(&gist(error), ErrorKind::InvalidArgument, as_json)
+}
+
+/// What is wrong with a command line, without the usage.
+pub fn gist(error: &clap::Error) -> String {
+    error.to_string().trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().trim_end().into()
 }
 
 fn fail(message: &str, kind: ErrorKind, as_json: bool) -> u8 {

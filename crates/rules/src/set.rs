@@ -54,6 +54,13 @@ impl RuleSet {
         self.index();
     }
 
+    /// Appends the other rules, which replace those of the same names.
+    pub fn overlay(&mut self, other: RuleSet) {
+        self.rules.retain(|rule| other.get(rule.name()).is_none());
+        self.rules.extend(other.rules);
+        self.index();
+    }
+
     fn index(&mut self) {
         self.by_root.clear();
         for (position, rule) in self.rules.iter().enumerate() {

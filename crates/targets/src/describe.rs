@@ -40,10 +40,14 @@ impl Target {
         };
         writeln!(f, "{}: {}\n", self.name(), self.description)?;
         writeln!(f, "Models      {}", self.dialect)?;
-        writeln!(f, "Runtime     {} {} ({evidence})", self.runtime, self.runtime_version)?;
+        let runtime = format!("{} {} ({evidence})", self.runtime, self.runtime_version);
+        writeln!(f, "Runtime     {}", runtime.trim_start())?;
         writeln!(f, "Precision   {}", self.precision.name())?;
         writeln!(f, "Shapes      {shapes}")?;
         writeln!(f, "Partitions  {partitions}")?;
+        if !self.rule_files.is_empty() {
+            writeln!(f, "Own rules   {}", self.rule_files.join(", "))?;
+        }
         writeln!(f, "Costs       {}", self.costs.basis)?;
         writeln!(f, "            {} µs a launch, {} µs or more a transfer", self.costs.launch, self.costs.transfer)
     }

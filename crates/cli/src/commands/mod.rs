@@ -1,7 +1,7 @@
 mod completions;
 mod convert;
 mod explain;
-mod extract;
+pub mod extract;
 mod fit;
 mod man;
 mod opt;
@@ -9,11 +9,11 @@ mod quantize;
 mod report;
 mod rules;
 mod run;
-mod simplify;
+pub mod simplify;
 mod split;
 mod tac_translate;
 mod targets;
-mod verify;
+pub mod verify;
 
 pub use opt::PASS;
 

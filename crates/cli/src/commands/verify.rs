@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use inseam::{Model, Result, VerifyOptions};
+use inseam::{Model, Result, Verification, VerifyOptions};
 
 use crate::flags::InputFlags;
 use crate::report::Report;
@@ -23,6 +23,12 @@ pub struct Args {
     /// The model to check
     candidate: PathBuf,
 
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
     /// The largest difference allowed, as a share of an output's peak [default: 1e-4]
     #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
     tolerance: Option<f64>,
@@ -40,13 +46,18 @@ pub struct Args {
     explicit_state: bool,
 
     #[command(flatten)]
-    inputs: InputFlags,
+    pub inputs: InputFlags,
+}
+
+impl Flags {
+    pub fn apply(self, original: &Model, candidate: &Model) -> Result<Verification> {
+        let options = VerifyOptions::new().inputs(self.inputs.load()?);
+        let options = options.exact(self.exact).stateless(self.stateless).explicit_state(self.explicit_state);
+        inseam::verify(original, candidate, &self.tolerance.into_iter().fold(options, VerifyOptions::tolerance))
+    }
 }
 
 pub fn run(args: Args) -> Result<Report> {
-    let options = VerifyOptions::new().inputs(args.inputs.load()?);
-    let options = options.exact(args.exact).stateless(args.stateless).explicit_state(args.explicit_state);
-    let options = args.tolerance.into_iter().fold(options, VerifyOptions::tolerance);
-    let verification = inseam::verify(&Model::open(args.original)?, &Model::open(args.candidate)?, &options)?;
+    let verification = args.flags.apply(&Model::open(args.original)?, &Model::open(args.candidate)?)?;
     Ok(Report::new(&verification, &verification).passed(verification.same))
 }

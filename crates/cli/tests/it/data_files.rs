@@ -30,6 +30,45 @@ fn a_bad_target_is_refused() {
     desk.refuses("targets show typo.toml", 2, "typo.toml:5");
 }
 
+const DEVICE: &str = include_str!("../../../../examples/my-npu.toml");
+const DEVICE_RULES: &str = include_str!("../../../../examples/my-npu.rules");
+
+/// The device's files lie in a folder of their own, since its rule file counts from there.
+fn desk_with_device() -> Desk {
+    let desk = crate::fitting::desk();
+    std::fs::create_dir(desk.path("npu")).unwrap();
+    desk.put("npu/my-npu.toml", DEVICE);
+    desk.put("npu/my-npu.rules", DEVICE_RULES);
+    desk
+}
+
+#[test]
+fn a_target_brings_its_rules_along() {
+    let desk = desk_with_device();
+    desk.put("heir.toml", "format = 1\nextends = \"npu/my-npu.toml\"\n");
+    let left =
+        |flags: &str| desk.json(&format!("fit example.tflite -o out.tflite {flags}"), 0)["after"]["cpu_ops"].clone();
+    assert_eq!(left("--target npu/my-npu.toml"), 0);
+    assert_eq!(left("--target npu/my-npu.toml --skip-rule add-as-product"), 1);
+    assert_eq!(left("--target heir.toml,npu/my-npu.toml --rules npu/my-npu.rules"), 0);
+
+    let explained = desk.json("explain example.tflite --target heir.toml", 0);
+    let sum = explained["on_cpu"].as_array().unwrap().iter().find(|finding| finding["op"] == "ADD").unwrap();
+    assert_eq!(sum["advice"]["step"], "fit");
+    desk.output("split example.tflite --target heir.toml --require-whole -o parts", 0);
+}
+
+#[test]
+fn a_fault_in_the_rules_of_a_target_shows_when_that_is_opened() {
+    let desk = desk_with_device();
+    desk.put("npu/my-npu.rules", DEVICE_RULES.replace("dialect tflite", "dialect onnx"));
+    desk.refuses("targets show npu/my-npu.toml", 2, "these rules are for `onnx`");
+    desk.put("moved.toml", DEVICE);
+    desk.refuses("fit example.tflite --target moved.toml -o out.tflite", 4, "cannot read my-npu.rules");
+    desk.put("typo.toml", DEVICE.replace("my-npu.rules", "slice"));
+    desk.refuses("explain example.tflite --target typo.toml", 2, "did you mean `slices`?");
+}
+
 #[test]
 fn a_rule_of_the_users_is_listed_and_checked() {
     let desk = Desk::new();

@@ -18,7 +18,7 @@ fn the_manual_lists_the_functions() {
 
 #[test]
 fn the_rules_in_the_manual_pass_their_check() {
-    let blocks = MANUAL.split("```rules").skip(1).filter_map(|rest| rest.split("```").next());
+    let blocks = MANUAL.split("```rules").skip(1).filter_map(|rest| rest.split_once('\n')?.1.split("```").next());
     let mut rules = RuleSet::default();
     rules.add_file("rules.md", &blocks.collect::<String>(), &Tflite).unwrap_or_else(|error| panic!("{error}"));
     for rule in rules.iter() {

@@ -1,0 +1,55 @@
+"""A target-aware compiler for machine-learning graphs.
+
+`inseam.fit("model.tflite", "litert-gpu").model.save("fitted.tflite")` does the main job.
+"""
+
+from ._commands import explain, extract, fit, run_tac, simplify, verify
+from ._errors import Error, FileAccessError, InvalidArgumentError, InvalidFileError, UnsupportedError
+from ._model import Model
+from ._native import VERSION as __version__
+from ._results import (
+    Advice,
+    DeviceShare,
+    DroppedRewrite,
+    Explanation,
+    Extracted,
+    FirstDifference,
+    Fitted,
+    OpFinding,
+    Placement,
+    RewriteCount,
+    Simplified,
+    Verification,
+)
+
+__all__ = [
+    "Advice",
+    "DeviceShare",
+    "DroppedRewrite",
+    "Error",
+    "Explanation",
+    "Extracted",
+    "FileAccessError",
+    "FirstDifference",
+    "Fitted",
+    "InvalidArgumentError",
+    "InvalidFileError",
+    "Model",
+    "OpFinding",
+    "Placement",
+    "RewriteCount",
+    "Simplified",
+    "UnsupportedError",
+    "Verification",
+    "__version__",
+    "explain",
+    "extract",
+    "fit",
+    "run_tac",
+    "simplify",
+    "verify",
+]
+
+# Tracebacks and pickles then name nothing private.
+for _name in set(__all__) - {"__version__"}:
+    globals()[_name].__module__ = __name__

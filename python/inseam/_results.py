@@ -1,0 +1,185 @@
+"""What the commands return. The fields are those of the command's JSON, and `str` gives its summary."""
+
+import json
+from dataclasses import dataclass, field, fields, is_dataclass
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin
+
+from . import _native
+from ._model import Model, model_with
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summarised:
+    _text: str = field(default="", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self._text or repr(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    """`step` says where the cure lies: `"fit"`, `"flags"`, `"source"` or `"neighbours"`."""
+
+    step: str
+    flags: list[str]
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpFinding:
+    """An op that is refused, computed wrongly or risky. `name` and `location` are those of the original op."""
+
+    op: str
+    name: str
+    location: str
+    kind: str
+    reason: str
+    estimated_microseconds: float
+    advice: Advice | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceShare:
+    """What one target runs."""
+
+    name: str
+    ops: int
+    partitions: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where a model's ops run."""
+
+    cpu_ops: int
+    partitions: int
+    copies: int
+    devices: list[DeviceShare]
+    estimated_microseconds: float
+    load_failure: str | None
+    on_cpu: list[OpFinding]
+    miscomputed: list[OpFinding]
+    risky: list[OpFinding]
+
+    @property
+    def is_whole(self) -> bool:
+        """The model loads, and the devices run all of it correctly."""
+        return self.cpu_ops == 0 and self.load_failure is None and not self.miscomputed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation(Placement, Summarised):
+    """What the targets make of a model as it stands."""
+
+    lower_bound_microseconds: float
+    suggestions: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirstDifference:
+    """The first tensor that two models compute differently. Calls count from 1."""
+
+    tensor: str
+    op: str
+    call: int
+    difference: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification(Summarised):
+    """It is true if the models are the same. `caveats` says what the check could not see."""
+
+    same: bool
+    mismatch: str | None
+    first_difference: FirstDifference | None
+    calls: int
+    largest_share: float
+    largest_steps: int
+    output: str | None
+    caveats: list[str]
+
+    def __bool__(self) -> bool:
+        return self.same
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewriteCount:
+    """How often a rewrite was applied. `class_` is `"exact"`, `"rounding"` or `"approximate"`."""
+
+    name: str
+    class_: str
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DroppedRewrite:
+    """A rewrite that was left out because it changed a result."""
+
+    name: str
+    location: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewritten(Summarised):
+    """`verification` is `None` if the whole model was not compared. `notes` then says why."""
+
+    model: Model
+    rewrites: list[RewriteCount]
+    dropped: list[DroppedRewrite]
+    verification: Verification | None
+    checked_alone: int
+    notes: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted(Rewritten):
+    """A fitted model, and where the ops ran before and run now."""
+
+    before: Placement
+    after: Placement
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simplified(Rewritten):
+    """A simplified model, with its ops by type and its size, before and after."""
+
+    ops_before: dict[str, int]
+    ops_after: dict[str, int]
+    bytes_before: int
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extracted(Summarised):
+    """Each input and output is a name and a type."""
+
+    model: Model
+    ops_before: int
+    ops: int
+    inputs: list[tuple[str, str]]
+    outputs: list[tuple[str, str]]
+
+
+def result(kind: type[T], summary: tuple[str, str], model: _native.Model | None = None) -> T:
+    text, data = summary
+    built: T = typed(kind, json.loads(data) | {"_text": text, "model": model and model_with(model)})
+    return built
+
+
+def typed(kind: Any, value: Any) -> Any:
+    if value is None:
+        # JSON has no infinity.
+        return float("inf") if kind is float else None
+    if get_origin(kind) is UnionType:
+        return typed(get_args(kind)[0], value)
+    if get_origin(kind) in (list, tuple):
+        return get_origin(kind)(typed(get_args(kind)[0], item) for item in value)
+    if isinstance(kind, type) and is_dataclass(kind):
+        present = [(each, key) for each in fields(kind) if (key := each.name.removesuffix("_")) in value]
+        return kind(**{each.name: typed(each.type, value[key]) for each, key in present})
+    return value

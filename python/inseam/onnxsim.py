@@ -1,0 +1,96 @@
+"""Stands in for onnxsim in export scripts: `from inseam import onnxsim`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._errors import UnsupportedError
+from ._model import Path, Source, handle_of
+from ._options import encoded, numbers
+from ._results import Simplified, result
+
+if TYPE_CHECKING:
+    import onnx
+
+__all__ = ["simplify"]
+
+# The name may be `None` for a model with one input.
+_Shapes = Mapping[Any, Sequence[int]]
+
+# These steer onnxsim's own machinery, and ask nothing of the result.
+_WITHOUT_EFFECT = {"check_atol", "import_custom_schemas", "input_fill", "providers"}
+
+
+def _listed(shapes: _Shapes | None) -> list[str]:
+    return [f"{name or ''}:{numbers(shape)}" for name, shape in (shapes or {}).items()]
+
+
+def _skippable(names: Sequence[str]) -> list[str]:
+    """onnxsim's names have underscores, and inseam's own have none."""
+    unmatched = [name for name in names if "_" in name and name not in _native.foreign_rewrite_names()]
+    if unmatched:
+        warnings.warn(f"no rewrite of inseam's is switched off for {', '.join(unmatched)}", stacklevel=3)
+    return [name for name in names if name not in unmatched]
+
+
+def simplify(
+    model: Source,
+    check_n: int = 0,
+    perform_optimization: bool = True,
+    skip_fuse_bn: bool = False,
+    overwrite_input_shapes: _Shapes | None = None,
+    test_input_shapes: _Shapes | None = None,
+    skipped_optimizers: Sequence[str] | None = None,
+    skip_constant_folding: bool = False,
+    skip_shape_inference: bool = False,
+    input_data: Mapping[str, Any] | None = None,
+    dynamic_input_shape: bool = False,
+    custom_lib: str | None = None,
+    include_subgraph: bool = False,
+    unused_output: Sequence[str] | None = None,
+    tensor_size_threshold: str | None = None,
+    mutable_initializer: bool = False,
+    *,
+    inline_functions: bool = False,
+    input_shapes: _Shapes | None = None,
+    target_opset_version: int | None = None,
+    check_rtol: float | None = None,
+    output_path: Path | None = None,
+    **others: Any,
+) -> tuple[onnx.ModelProto, bool]:
+    """Returns the simplified model, and whether it passed the check.
+
+    The outputs are always compared, with `check_n` further calls, and a rewrite that changes them is dropped. So the
+    check fails only if `check_n` asks for one and the whole model cannot be run. Subgraphs and dynamic shapes need no
+    flag. As in onnxsim, initializers that are also inputs become constants unless `mutable_initializer` is set.
+    """
+    asked = {name for name, value in (others | {"custom_lib": custom_lib}).items() if value is not None}
+    if refused := sorted(asked - _WITHOUT_EFFECT):
+        raise UnsupportedError(f"inseam has no counterpart to the argument {refused[0]!r}")
+    flags = encoded(
+        checks=check_n,
+        skip_optimization=_skippable(skipped_optimizers or []) if perform_optimization else True,
+        skip_fuse_bn=skip_fuse_bn,
+        overwrite_input_shape=_listed(overwrite_input_shapes or (None if dynamic_input_shape else input_shapes)),
+        test_input_shape=_listed(test_input_shapes or (input_shapes if dynamic_input_shape else None)),
+        skip_constant_folding=skip_constant_folding,
+        skip_shape_inference=skip_shape_inference,
+        inputs=input_data or None,
+        unused_output=unused_output,
+        no_large_tensor=tensor_size_threshold,
+        freeze_initializers=not mutable_initializer,
+        inline_functions=inline_functions,
+        opset=target_opset_version,
+        tolerance=check_rtol,
+    )
+    simplified = result(Simplified, *_native.simplify(handle_of(model), flags))
+    is_compared = simplified.verification is not None
+    for message in simplified.warnings + ([] if is_compared else simplified.notes):
+        warnings.warn(message, stacklevel=2)
+    proto = simplified.model.to_onnx()
+    if output_path is not None:
+        simplified.model.save(output_path)
+    return proto, is_compared or check_n == 0
