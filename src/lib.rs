@@ -44,6 +44,7 @@
 
 mod advice;
 mod array;
+mod calibrate;
 mod chain;
 mod changes;
 mod checked;
@@ -66,11 +67,13 @@ mod options;
 mod overview;
 mod placement;
 mod prepare;
+mod probe;
 mod progress;
 mod quantize;
 mod resolve;
 mod rules;
 mod run;
+mod runtime;
 mod simplify;
 mod split;
 mod table;
@@ -82,6 +85,7 @@ mod verify;
 
 pub use advice::{Advice, Step};
 pub use array::{Array, Arrays};
+pub use calibrate::{CalibrateOptions, Calibrated, calibrate};
 pub use changes::{Changes, DroppedRewrite, RewriteCount};
 pub use drawing::Document;
 pub use explain::{Explanation, explain};
@@ -89,6 +93,8 @@ pub use fit::{FitOptions, Fitted, Objective, fit};
 pub use options::{RewriteClass, RewriteOptions, State};
 pub use overview::{Overview, TargetPlacement, overview};
 pub use placement::{DeviceShare, OpFinding, Placement};
+pub use probe::{Disagreement, ProbeOptions, Probed, probe};
+pub use runtime::Runtime;
 pub use simplify::{RoundTrips, Simplified, SimplifyOptions, simplify};
 // Shared with the command, and no part of the interface.
 pub use chain::{Chain, Preserve};

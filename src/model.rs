@@ -128,7 +128,11 @@ impl Model {
 
     /// A .tflite model that came from no file of its own.
     pub(crate) fn of_tflite(module: Module) -> Model {
-        Model { module, format: Format::named("tflite"), sources: Sources::default() }
+        Model::made(Format::named("tflite"), module)
+    }
+
+    pub(crate) fn made(format: &'static Format, module: Module) -> Model {
+        Model { module, format, sources: Sources::default() }
     }
 
     /// A model made from this one, which may no more replace its file than this one may.

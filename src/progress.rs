@@ -12,6 +12,8 @@ pub enum Stage {
     Rewriting,
     Checking,
     Advising,
+    Asking,
+    Timing,
     Writing,
 }
 
@@ -36,6 +38,8 @@ impl fmt::Display for Stage {
             Stage::Rewriting => "Rewriting",
             Stage::Checking => "Comparing the outputs",
             Stage::Advising => "Trying what would help",
+            Stage::Asking => "Asking the runtime",
+            Stage::Timing => "Timing ops",
             Stage::Writing => "Writing",
         })
     }

@@ -58,10 +58,15 @@ impl Target {
                 return Err(Error::argument(format!("there is no target `{name}` (there are {known}){hint}")));
             }
         };
+        Target::of_text(name, &text)
+    }
+
+    /// `name` is what messages call it. The files that it extends are found from there.
+    pub(crate) fn of_text(name: &str, text: &str) -> Result<Target> {
         let source = |wanted: &str| match built_in(wanted)
             .or_else(|| BASES.iter().find(|(own, _)| own.eq_ignore_ascii_case(wanted)))
         {
-            _ if wanted == name => Some(text.clone()),
+            _ if wanted == name => Some(text.to_owned()),
             Some((_, text)) => Some(text.to_string()),
             None => files::read_text(wanted.as_ref()).ok(),
         };

@@ -2,11 +2,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use inseam_ir::Module;
+use inseam_probe::Side;
 use inseam_verify::{Baseline, Comparison, Difference, Mismatch, Settings, Unchecked, entry_inputs};
 use serde::Serialize;
 
 use crate::error::cannot_run;
-use crate::{Error, Inputs, Model, Result, Stage};
+use crate::runtime::{Driver, Session};
+use crate::{Error, Inputs, Model, Result, Runtime, Stage};
 
 /// How two models are compared.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +19,7 @@ pub struct VerifyOptions {
     exact: bool,
     stateless: bool,
     explicit_state: bool,
+    runtime: Option<Runtime>,
 }
 
 impl VerifyOptions {
@@ -48,6 +51,11 @@ impl VerifyOptions {
     /// Takes the candidate's further inputs for state, which starts as zero and is fed from its further outputs.
     pub fn explicit_state(self, explicit_state: bool) -> VerifyOptions {
         VerifyOptions { explicit_state, ..self }
+    }
+
+    /// Runs the models in a real runtime. If that has an accelerator, the original runs on the CPU beside it.
+    pub fn runtime(self, runtime: Runtime) -> VerifyOptions {
+        VerifyOptions { runtime: Some(runtime), ..self }
     }
 
     /// Checks the options against the original.
@@ -96,7 +104,7 @@ pub struct FirstDifference {
     pub difference: String,
 }
 
-/// Runs both models in the built-in interpreter, and compares their interfaces and outputs.
+/// Runs both models in the built-in interpreter or in a real runtime, and compares their interfaces and outputs.
 ///
 /// A difference is a result, not an error. A model that cannot be evaluated is an error.
 ///
@@ -114,6 +122,10 @@ pub fn verify(original: &Model, candidate: &Model, options: &VerifyOptions) -> R
     [original, candidate].iter().try_for_each(|model| crate::foreign::check_uncompiled(&model.module))?;
     let mut settings = options.settings(&original.module)?;
     let pins = adopt_pinned_shapes(&original.module, &candidate.module, &mut settings);
+    if let Some(runtime) = &options.runtime {
+        let verification = verify_in(runtime, original, candidate, &settings, options.explicit_state)?;
+        return Ok(Verification { caveats: [verification.caveats, pins].concat(), ..verification });
+    }
     Stage::Running.begin();
     let baseline = Baseline::record(&original.module, original.dialect(), &settings);
     let baseline = baseline.map_err(|reason| cannot_run("the first model", reason))?;
@@ -139,6 +151,38 @@ pub fn verify(original: &Model, candidate: &Model, options: &VerifyOptions) -> R
         }
         Some(Mismatch::Interface(_)) | None => {}
     }
+    Ok(verification)
+}
+
+fn verify_in(
+    runtime: &Runtime,
+    original: &Model,
+    candidate: &Model,
+    settings: &Settings,
+    explicit_state: bool,
+) -> Result<Verification> {
+    runtime.check_runs()?;
+    runtime.check_format("the first model", original.format())?;
+    runtime.check_format("the second model", candidate.format())?;
+    let mut driver = Driver::start(runtime)?;
+    // An accelerator may refuse the original or get it wrong, which is why it was fitted.
+    let side = if runtime.is_on_cpu() { Side::Device } else { Side::Host };
+    let mut session = Session::new(&mut driver, original, "original", side)?;
+    Stage::Running.begin();
+    let baseline = Baseline::record_with(&original.module, original.dialect(), settings, |graph, inputs| {
+        session.is_open &= !settings.stateless;
+        session.call(graph, inputs)
+    });
+    session.close()?;
+    let baseline = baseline.map_err(|reason| cannot_run("the first model", reason))?;
+    let mut session = Session::new(&mut driver, candidate, "candidate", Side::Device)?;
+    Stage::Checking.begin();
+    let run = |graph, inputs: &[_]| session.call(graph, inputs);
+    let comparison = baseline.compare_with(&candidate.module, candidate.dialect(), explicit_state, run);
+    session.close()?;
+    let mut verification = Verification::new(&baseline, &comparison, &candidate.module);
+    let note = format!("the first model ran on the CPU, and the second on {}", runtime.name);
+    verification.caveats.extend((side == Side::Host).then_some(note));
     Ok(verification)
 }
 

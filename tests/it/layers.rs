@@ -15,10 +15,12 @@ const LAYERS: &str = "
     rules < targets < rewrite;
     verify < edit;
     rewrite, edit < plan;
-    plan, mlir < passes < inseam < cli < python;
+    plan < probe;
+    plan, mlir < passes;
+    passes, probe < inseam < cli < python;
 
     # The engine knows no format, and a format needs no engine.
-    tflite, onnx !< plan;
+    tflite, onnx !< probe;
     eval, expr !< tflite, onnx;
 ";
 

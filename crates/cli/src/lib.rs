@@ -8,6 +8,7 @@ mod flags;
 mod onnx_flags;
 mod paint;
 mod report;
+mod runtime_flags;
 mod watch;
 
 use std::ffi::OsString;

@@ -186,6 +186,7 @@ pub struct Cost {
 #[serde(deny_unknown_fields)]
 pub struct Formula {
     pub ops: Option<Vec<Text>>,
+    pub types: Option<Vec<Text>>,
     pub when: Option<Text>,
     pub host: Option<Text>,
     pub device: Option<Text>,

@@ -1,12 +1,16 @@
 //! Prices that a file states as expressions, where rates cannot say them.
 
-use inseam_expr::Value;
-use inseam_ir::{Graph, NodeId};
+use std::cell::OnceCell;
+
+use inseam_expr::{Scope, Type, Value};
+use inseam_ir::{DType, Graph, NodeId};
 use inseam_ops::{Dialect, Work, working_dtype};
 
-use crate::Target;
+use crate::error::Result;
+use crate::extent::Extent;
 use crate::form::Snippet;
 use crate::subject::Subject;
+use crate::{Place, Target};
 
 /// The names by which a formula knows the prices so far.
 pub const HOST: &str = "host";
@@ -16,6 +20,7 @@ pub const DEVICE: &str = "device";
 pub struct Formula {
     /// `None` is every op.
     pub ops: Option<Vec<String>>,
+    pub dtypes: Option<Vec<DType>>,
     pub when: Option<Snippet>,
     pub host: Option<Snippet>,
     pub device: Option<Snippet>,
@@ -28,24 +33,64 @@ pub struct OpCost {
     pub device: f64,
 }
 
+/// An expression about one node, as a target file would have it.
+#[derive(Clone, Debug)]
+pub struct Measure(Snippet);
+
+impl Measure {
+    pub fn parse(text: &str) -> Result<Measure> {
+        Snippet::parse(text, Type::Any, &Scope::default(), Place { file: text.into(), line: 1 }).map(Measure)
+    }
+}
+
+/// A node as formulas see it.
+pub struct Measured<'a> {
+    subject: Subject<'a>,
+    work: Work,
+    /// It takes a lowering, which most targets never need.
+    extent: OnceCell<Extent>,
+}
+
+impl<'a> Measured<'a> {
+    pub fn new(dialect: &'a dyn Dialect, graph: &'a Graph, id: NodeId, work: Work) -> Measured<'a> {
+        Measured { subject: Subject { dialect, graph, id }, work, extent: OnceCell::new() }
+    }
+
+    pub fn value(&self, measure: &Measure) -> Value {
+        measure.0.expr.evaluate(self.subject.graph, &|name| self.variable(name))
+    }
+
+    fn variable(&self, name: &str) -> Value {
+        match Extent::getter(name) {
+            Some(get) => Value::Float(get(self.extent.get_or_init(|| Extent::of(self.subject, self.work)))),
+            None => self.subject.variable(name),
+        }
+    }
+}
+
 impl Formula {
     pub fn snippets(&self) -> impl Iterator<Item = &Snippet> {
         [&self.when, &self.host, &self.device].into_iter().flatten()
     }
 
+    fn covers(&self, op: &str, dtype: DType) -> bool {
+        self.dtypes.as_ref().is_none_or(|dtypes| dtypes.contains(&dtype))
+            && self.ops.as_ref().is_none_or(|ops| ops.iter().any(|name| name == op))
+    }
+
     /// An expression that is unknown, or that is no price, leaves its side as it was.
-    fn apply(&self, subject: Subject<'_>, cost: OpCost) -> OpCost {
+    fn apply(&self, node: &Measured<'_>, cost: OpCost) -> OpCost {
+        let graph = node.subject.graph;
         let variable = |name: &str| match name {
             HOST => Value::Float(cost.host),
             DEVICE => Value::Float(cost.device),
-            _ => subject.variable(name),
+            _ => node.variable(name),
         };
-        let covers = self.ops.as_ref().is_none_or(|ops| ops.iter().any(|op| **op == *subject.node().op));
-        if !covers || self.when.as_ref().is_some_and(|when| !when.expr.holds(subject.graph, &variable)) {
+        if self.when.as_ref().is_some_and(|when| !when.expr.holds(graph, &variable)) {
             return cost;
         }
         let price = |side: &Option<Snippet>| {
-            let price = side.as_ref()?.expr.evaluate(subject.graph, &variable).number()?;
+            let price = side.as_ref()?.expr.evaluate(graph, &variable).number()?;
             (price.is_finite() && price >= 0.0).then_some(price)
         };
         OpCost { host: price(&self.host).unwrap_or(cost.host), device: price(&self.device).unwrap_or(cost.device) }
@@ -57,6 +102,8 @@ impl Target {
     pub fn op_cost(&self, dialect: &dyn Dialect, graph: &Graph, id: NodeId, work: Work) -> OpCost {
         let (op, dtype) = (&graph[id].op, working_dtype(graph, &graph[id]));
         let rated = OpCost { host: self.host_cost(op, dtype, work), device: self.device_cost(op, dtype, work) };
-        self.costs.formulas.iter().fold(rated, |cost, formula| formula.apply(Subject { dialect, graph, id }, cost))
+        let node = Measured::new(dialect, graph, id, work);
+        let formulas = self.costs.formulas.iter().filter(|formula| formula.covers(op, dtype));
+        formulas.fold(rated, |cost, formula| formula.apply(&node, cost))
     }
 }

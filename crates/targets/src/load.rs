@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_expr::Type;
-use inseam_ir::{Attr, as_known, did_you_mean};
+use inseam_ir::{Attr, DType, as_known, did_you_mean};
 use inseam_ops::Dialect;
 use toml::Spanned;
 
@@ -443,19 +443,29 @@ impl Layer<'_> {
             text.as_ref().map(parse).transpose()
         };
         let (host, device) = (snippet(&written.host, Type::Number)?, snippet(&written.device, Type::Number)?);
-        Ok(Formula { ops, when: snippet(&written.when, Type::Bool)?, host, device })
+        Ok(Formula {
+            ops,
+            dtypes: self.dtypes(&written.types)?,
+            when: snippet(&written.when, Type::Bool)?,
+            host,
+            device,
+        })
     }
 
     fn prices(&mut self, rates: &file::Rates) -> Result<Prices> {
-        let types = rates.types.as_deref().map(|names| self.types(names)).transpose()?;
         Ok(Prices {
             ops: rates.ops.as_deref().map(|ops| self.ops(ops)),
-            dtypes: types.map(|types| types.iter().map(|ty| ty.dtype).collect()),
+            dtypes: self.dtypes(&rates.types)?,
             per_op: self.time(&rates.overhead)?,
             per_mac: self.time_of_one(&rates.macs_per_us)?,
             per_addition: self.time_of_one(&rates.arithmetic_per_us)?,
             per_byte: self.time_of_one(&rates.bytes_per_us)?,
         })
+    }
+
+    /// Prices go by storage alone.
+    fn dtypes(&self, names: &Option<Vec<Text>>) -> Result<Option<Vec<DType>>> {
+        names.as_deref().map(|names| Ok(self.types(names)?.iter().map(|ty| ty.dtype).collect())).transpose()
     }
 
     fn time(&self, written: &Option<Spanned<f64>>) -> Result<Option<f64>> {

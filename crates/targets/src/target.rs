@@ -227,6 +227,12 @@ impl Target {
         self.costs.crossing(ty)
     }
 
+    /// Microseconds for a launch, and for a transfer: once, for each byte, and for each requantized element.
+    pub fn crossing_prices(&self) -> [f64; 4] {
+        let costs = &self.costs;
+        [costs.launch, costs.transfer, costs.per_transferred_byte, costs.per_requantized_element]
+    }
+
     /// Where the cost figures come from.
     pub fn cost_basis(&self) -> &str {
         &self.costs.basis

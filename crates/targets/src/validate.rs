@@ -8,6 +8,7 @@ use inseam_ops::Dialect;
 
 use crate::Target;
 use crate::error::{Place, Result};
+use crate::extent::Extent;
 use crate::form::{Snippet, node_scope};
 use crate::formula::{DEVICE, HOST};
 
@@ -37,7 +38,7 @@ impl Target {
         for pattern in &self.patterns.written {
             in_some_opset(dialect, |dialect| pattern.read(&definitions, dialect).map(drop))?;
         }
-        [HOST, DEVICE].into_iter().for_each(|price| definitions.declare(price, Type::Number));
+        [HOST, DEVICE].into_iter().chain(Extent::names()).for_each(|name| definitions.declare(name, Type::Number));
         self.costs.formulas.iter().try_for_each(|formula| {
             formula.snippets().try_for_each(|own| validate_snippet(dialect, &definitions, formula.ops.as_deref(), own))
         })

@@ -113,6 +113,24 @@ impl Baseline {
         Ok(recorder.baseline)
     }
 
+    /// The same calls, with the outputs that `run` gives. If the interpreter cannot evaluate the model, the first
+    /// inputs that it would have tried are used.
+    pub fn record_with(
+        module: &Module,
+        dialect: &dyn Dialect,
+        settings: &Settings,
+        mut run: impl FnMut(GraphId, &[Tensor]) -> Result<Vec<Tensor>, String>,
+    ) -> Result<Baseline, Unchecked> {
+        let mut baseline = match Baseline::record(module, dialect, settings) {
+            Err(Unchecked::Unsupported(_)) => Recorder::new(module, dialect, settings).draw_only()?,
+            recorded => recorded?,
+        };
+        for call in &mut baseline.calls {
+            call.outputs = run(baseline.entries[call.entry].graph, &call.inputs).map_err(Unchecked::Fails)?;
+        }
+        Ok(baseline)
+    }
+
     pub fn call_count(&self) -> usize {
         self.calls.len()
     }
@@ -208,6 +226,20 @@ impl<'a> Recorder<'a> {
             weak_outputs: Vec::new(),
         };
         Recorder { module, dialect, settings, carries_state: has_state, is_compared: true, interpreter: None, baseline }
+    }
+
+    /// Calls of each entry graph that have no outputs yet.
+    fn draw_only(mut self) -> Result<Baseline, Unchecked> {
+        for (entry, graph) in self.module.entries().into_iter().enumerate() {
+            self.baseline.entries.push(Entry::of(self.module, graph, self.settings));
+            let mut feed =
+                Feed::new(self.module, graph, self.dialect, self.settings).map_err(Unchecked::Unsupported)?;
+            for spread in [Spread::Usual, Spread::Positive, Spread::Wide] {
+                let inputs = feed.draw(FIRST_LENGTHS[0], spread, Narrowing::None).map_err(Unchecked::Unsupported)?;
+                self.baseline.calls.push(Call { entry, inputs, outputs: Vec::new() });
+            }
+        }
+        Ok(self.baseline)
     }
 
     /// Makes the first call of an entry graph.

@@ -91,6 +91,21 @@ impl Baseline {
         self.judge_calls(|call| Ok(candidate(&call.inputs)?))
     }
 
+    /// Like [`Baseline::compare`], but `run` calls the candidate's graphs in place of the interpreter.
+    pub fn compare_with(
+        &self,
+        candidate: &Module,
+        dialect: &dyn Dialect,
+        has_explicit_state: bool,
+        mut run: impl FnMut(GraphId, &[Tensor]) -> Result<Vec<Tensor>, String>,
+    ) -> Comparison {
+        match Replay::new(self, candidate, dialect, has_explicit_state.then(BTreeMap::new)) {
+            Ok(mut replay) => self
+                .judge_calls(|call| replay.run(call, |_, graph, inputs| run(graph, inputs).map_err(Unchecked::Fails))),
+            unbound => self.judge(unbound),
+        }
+    }
+
     fn judge(&self, replay: Result<Replay<'_>, String>) -> Comparison {
         let mut replay = match replay {
             Ok(replay) => replay,
@@ -173,16 +188,16 @@ impl<'a> Replay<'a> {
     }
 
     /// Returns the outputs that the original has too.
-    pub fn run(
+    pub fn run<E: Into<Unchecked>>(
         &mut self,
         call: &Call,
-        run: impl FnOnce(&mut Interpreter<'a>, GraphId, &[Tensor]) -> Result<Vec<Tensor>, inseam_eval::Error>,
+        run: impl FnOnce(&mut Interpreter<'a>, GraphId, &[Tensor]) -> Result<Vec<Tensor>, E>,
     ) -> Result<Vec<Tensor>, Unchecked> {
         let binding = &self.bindings[call.entry];
         let shared = binding.inputs.iter().map(|&position| Ok(call.inputs[position].clone()));
         let state = binding.state.iter().map(|(name, ty)| self.state.get(name).cloned().map_or_else(|| zero(ty), Ok));
         let inputs = shared.chain(state).collect::<Result<Vec<_>, _>>().map_err(Unchecked::Unsupported)?;
-        let mut outputs = run(&mut self.interpreter, binding.graph, &inputs)?;
+        let mut outputs = run(&mut self.interpreter, binding.graph, &inputs).map_err(Into::into)?;
         let state = outputs.split_off(call.outputs.len());
         self.state.extend(binding.state.iter().map(|(name, _)| name.clone()).zip(state));
         Ok(outputs)

@@ -1,3 +1,4 @@
+mod calibrate;
 mod completions;
 mod convert;
 mod explain;
@@ -5,6 +6,7 @@ pub mod extract;
 mod fit;
 mod man;
 mod opt;
+mod probe;
 mod quantize;
 mod report;
 mod rules;
@@ -35,6 +37,8 @@ pub enum Command {
     TacTranslate(tac_translate::Args),
     Targets(targets::Args),
     Rules(rules::Args),
+    Probe(probe::Args),
+    Calibrate(calibrate::Args),
     Completions(completions::Args),
     Man(man::Args),
 }
@@ -56,6 +60,8 @@ impl Command {
             Command::TacTranslate(args) => tac_translate::run(args),
             Command::Targets(args) => targets::run(args),
             Command::Rules(args) => rules::run(args),
+            Command::Probe(args) => probe::run(args),
+            Command::Calibrate(args) => calibrate::run(args),
             Command::Completions(args) => completions::run(args),
             Command::Man(args) => man::run(args),
         }

@@ -4,12 +4,14 @@ use inseam::{Model, Result, Verification, VerifyOptions};
 
 use crate::flags::InputFlags;
 use crate::report::Report;
+use crate::runtime_flags::RuntimeFlags;
 
 const EXAMPLES: &str = "\
 Examples:
   inseam verify model.tflite fitted.tflite
   inseam verify model.tflite fitted.tflite --range image=0:255 --tolerance 1e-3
   inseam verify model.tflite fitted.tflite --inputs sample.npz --exact
+  inseam verify model.tflite fitted.tflite --runtime litert-gpu
 
 Exits with 0 if the models are the same, and 1 if they differ.";
 
@@ -47,12 +49,16 @@ pub struct Flags {
 
     #[command(flatten)]
     pub inputs: InputFlags,
+
+    #[command(flatten)]
+    runtime: RuntimeFlags,
 }
 
 impl Flags {
     pub fn apply(self, original: &Model, candidate: &Model) -> Result<Verification> {
         let options = VerifyOptions::new().inputs(self.inputs.load()?);
         let options = options.exact(self.exact).stateless(self.stateless).explicit_state(self.explicit_state);
+        let options = self.runtime.load()?.into_iter().fold(options, VerifyOptions::runtime);
         inseam::verify(original, candidate, &self.tolerance.into_iter().fold(options, VerifyOptions::tolerance))
     }
 }

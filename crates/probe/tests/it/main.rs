@@ -1,0 +1,4 @@
+mod costs;
+mod fake;
+mod profiles;
+mod support;
