@@ -74,7 +74,7 @@ pub fn calibrate(target: &str, options: &CalibrateOptions) -> Result<Calibrated>
     Ok(Calibrated { basis, timings, median_error, base: target.into(), costs: toml })
 }
 
-fn measure(Target(target): &Target, runtime: &Runtime, ops: &[String]) -> Result<(String, Calibration)> {
+fn measure(Target(target, _): &Target, runtime: &Runtime, ops: &[String]) -> Result<(String, Calibration)> {
     runtime.check_format(target.name(), target.dialect())?;
     runtime.check_runs().and(runtime.check_ops(ops))?;
     let machine = match (runtime.has_device(), runtime.is_on_cpu()) {
