@@ -46,6 +46,7 @@ pub fn explain(model: &Model, options: &FitOptions) -> Result<Explanation> {
 
 /// Also returns the module that was placed, and the request for shapes if a target needs some.
 pub(crate) fn place(model: &Model, options: &FitOptions) -> Result<(Placement, Module, Option<String>)> {
+    crate::foreign::check_uncompiled(&model.module)?;
     let planner = options.planner(model)?;
     let restated = model.restated(&options.rewrite, true)?.0.with_functions_inlined(&|_| true).0;
     let resolved = options.rewrite.resolve(&model.module, restated.dialect())?;

@@ -127,14 +127,15 @@ impl Rules {
 
     /// Reads and checks the files that a target names.
     pub(crate) fn of_device(target: &inseam_targets::Target, dialect: &dyn Dialect) -> Result<Rules> {
-        let add = |rules: Rules, file: &String| match FOR_DEVICES.iter().find(|(stem, _)| stem.eq_ignore_ascii_case(file)) {
-            Some((stem, text)) => Ok(rules.text(format!("rules/devices/{stem}.rules"), *text)),
-            None if file.to_lowercase().ends_with(".rules") => rules.file(file),
-            None => {
-                let hint = did_you_mean(file, FOR_DEVICES.iter().map(|(stem, _)| *stem));
-                Err(Error::file(format!("{}: there are no built-in rules named `{file}`{hint}", target.name())))
-            }
-        };
+        let add =
+            |rules: Rules, file: &String| match FOR_DEVICES.iter().find(|(stem, _)| stem.eq_ignore_ascii_case(file)) {
+                Some((stem, text)) => Ok(rules.text(format!("rules/devices/{stem}.rules"), *text)),
+                None if file.to_lowercase().ends_with(".rules") => rules.file(file),
+                None => {
+                    let hint = did_you_mean(file, FOR_DEVICES.iter().map(|(stem, _)| *stem));
+                    Err(Error::file(format!("{}: there are no built-in rules named `{file}`{hint}", target.name())))
+                }
+            };
         let rules = target.rule_files().iter().try_fold(Rules::new(), add)?;
         rules.load_added(dialect).map(|_| rules)
     }

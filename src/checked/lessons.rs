@@ -40,7 +40,9 @@ impl Lessons {
         // One that is sound on its own has a step amplified. Those like it would only pass by luck.
         let reason = if guilty.exactness > Exactness::Exact && guilty.check == Check::Passed {
             self.exact_only.push(guilty.key.name.clone());
-            format!("the model amplifies its rounding, so only its exact uses were kept: {mismatch}")
+            format!(
+                "it passes its own check, so the model probably amplifies its rounding. Only its exact uses were kept: {mismatch}"
+            )
         } else {
             format!("with it, {mismatch}")
         };

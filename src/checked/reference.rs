@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use inseam_ir::{Module, Name, Tensor};
+use inseam_ir::{Module, Name, Tensor, ValueId};
 use inseam_ops::Dialect;
 use inseam_rewrite::Journal;
 use inseam_verify::{Baseline, Comparison, Settings, Unchecked};
@@ -13,6 +13,10 @@ use crate::{Model, Result, Stage};
 
 /// A quantization step that a model amplifies shows on some inputs only, so such rewrites face this many more calls.
 const EXTRA_CALLS: usize = 21;
+
+/// Where floats are quantized on the way, any other kernel or processor moves some by a step. Up to this share of an
+/// output, that is the model's own noise.
+const STEP_NOISE: f64 = 0.05;
 
 /// Larger models are compared as they are in memory, not as they come back from their bytes.
 const MAX_REREAD_BYTES: usize = 1 << 29;
@@ -61,7 +65,7 @@ impl<'a> Reference<'a> {
 
     /// The call that shows whether rounding matters.
     pub fn first_call(&self) -> Baseline {
-        self.usual.first_calls()
+        self.usual.first_calls(quantizes_floats(&self.original.module).then_some(STEP_NOISE))
     }
 
     pub fn covered(&self, model: &Model) -> Model {
@@ -93,6 +97,14 @@ pub(super) fn bound_controls(module: &Module, settings: &mut Settings) {
             settings.ranges.entry(input.label().into()).or_insert((1.0, 2.0));
         }
     }
+}
+
+fn quantizes_floats(module: &Module) -> bool {
+    module.graphs().any(|(_, graph)| {
+        let is_computed_float = |value: ValueId| graph[value].ty.dtype().is_float() && !graph.is_constant(value);
+        let is_narrow = |&value: &ValueId| graph[value].ty.dtype().is_integer() && graph[value].ty.dtype().bits() <= 16;
+        graph.nodes().any(|(_, node)| node.reads().any(is_computed_float) && node.outputs.iter().any(is_narrow))
+    })
 }
 
 fn is_large(module: &Module) -> bool {

@@ -28,7 +28,7 @@ def is_open(op: Op, call: int, is_exact: bool) -> bool:
         return False
     if op.bodies() or (TO_INTEGERS.search(name) and (results[0].dtype.kind in "iu" or "CAST" not in name)):
         return True
-    if not is_exact and WEIGHTED_SUMS.search(name):
+    if not is_exact and (WEIGHTED_SUMS.search(name) or name == "POW"):
         return True
     has_nan, has_infinity = (any(test(x).any() for x in operands) for test in (np.isnan, np.isinf))
     if not is_exact and has_infinity and any(np.isnan(x).any() for x in results):

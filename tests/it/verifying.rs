@@ -116,11 +116,24 @@ fn a_fault_in_a_branch_that_no_call_takes_is_caught() {
         s.control("IF", &[is_rare, a], [rare.into_graph(&[x]), usual.into_graph(&[y])], &[a])[0]
     });
     assert_caught(&model, TFLITE_SCALE, ALONE);
-    let model = onnx(
-        "sum = ReduceSum b keepdims=0; rare = Greater sum 1e6; y = If rare @1 @2 a; return y
-         --- a : 4,4; m = Mul a 2.0; t = Tanh m; return t
-         --- a : 4,4; u = Abs a; return u",
-    );
+    let text = r#"func.func @main(%a: !T loc("a")) -> !T {
+      %two = "onnx.Initializer"() {value = dense<2.0> : !S} : () -> !S loc("two")
+      %far = "onnx.Initializer"() {value = dense<1.0e6> : !S} : () -> !S loc("far")
+      %sine = "onnx.Sin"(%a) : (!T) -> !T loc("sine")
+      %sum = "onnx.ReduceSum"(%sine) {keepdims = 0} : (!T) -> !S loc("sum")
+      %rare = "onnx.Greater"(%sum, %far) : (!S, !S) -> tensor<i1> loc("rare")
+      %y = "onnx.If"(%rare) ({
+        %m = "onnx.Mul"(%a, %two) : (!T, !S) -> !T loc("m")
+        %t = "onnx.Tanh"(%m) : (!T) -> !T loc("t")
+        "onnx.Yield"(%t) : (!T) -> ()
+      }, {
+        %u = "onnx.Abs"(%a) : (!T) -> !T loc("u")
+        "onnx.Yield"(%u) : (!T) -> ()
+      }) : (tensor<i1>) -> !T loc("y")
+      return %y : !T
+    }"#;
+    let text = text.replace("!T", "tensor<4x4xf32>").replace("!S", "tensor<f32>");
+    let model = Model::from_bytes(text).unwrap();
     assert_caught(&model, ONNX_SCALE, ALONE);
 }
 
@@ -131,13 +144,13 @@ fn a_fault_on_inputs_that_only_the_model_gives_is_found_by_bisection() {
         s.op("SIN", &[large])
     });
     assert_caught(&model, "match SIN(x) into COS(SUB(MINIMUM(x, 100), 1.5707964))", "differs in call 1");
-    let rule = "match Sin(x) into Cos(Sub(Min(x, 100), 1.5707964))";
+    let rule = "match Sin(x) into Cos(Sub(Sub(x, Relu(Sub(x, 100))), 1.5707964))";
     assert_caught(&onnx("m = Mul a 200.0; y = Sin m; return y"), rule, "differs in call 1");
 }
 
 #[test]
 fn a_lost_nan_or_infinity_is_caught() {
-    let rule = "match MUL(x, 0) into ZEROS_LIKE(x)";
+    let rule = "match MUL(x, 0) into SELECT_V2(LESS(x, x), x, 0)";
     assert_caught(&tflite(|s, a, _| times(s, a, 0.0)), rule, "0 where NaN is expected");
     let rule = "match Tanh(x) into Tanh(Sub(Mul(x, 2), x))";
     assert_caught(&onnx("y = Tanh a; return y"), rule, "NaN where");
@@ -146,10 +159,7 @@ fn a_lost_nan_or_infinity_is_caught() {
 #[test]
 fn a_wrong_alternative_is_caught() {
     let model = tflite(|s, a, b| s.op("ATAN2", &[a, b]));
-    assert_dropped(
-        &model,
-        fit(&model, "xnnpack", with_rule(&model, "alternative", "match ATAN2(y, x) into DIV(y, x)")),
-    );
+    assert_dropped(&model, fit(&model, GPU, with_rule(&model, "alternative", "match ATAN2(y, x) into DIV(y, x)")));
     let model = onnx("y = Tan a; return y");
     assert_dropped(&model, fit(&model, "ort-nnapi", with_rule(&model, "alternative", "match Tan(x) into Sin(x)")));
 }
@@ -178,4 +188,11 @@ fn what_leads_to_an_amplifier_keeps_its_kernel() {
     };
     assert_eq!(convolutions_on_cpu("1e6"), ["before"]);
     assert!(convolutions_on_cpu("2.0").is_empty());
+}
+
+#[test]
+fn noise_that_only_moves_steps_of_a_quantized_tensor_holds_up_nothing() {
+    let ops = "c = Conv x w2x2x3\nq = QuantizeLinear c 0.01\ny = DequantizeLinear q 0.01\nreturn y";
+    let fitted = inseam::fit(&listing::model(17, &format!("x : 1,2,65536\n{ops}")), &on("ort-nnapi").advice(false));
+    assert!(fitted.unwrap().after.on_cpu.iter().all(|op| op.op != "Conv"));
 }

@@ -81,7 +81,7 @@ def test_options_reach_the_engine():
     assert "Identity" in inseam.simplify(gate(), keep=["Identity"]).ops_after
     assert inseam.simplify(gate(), opset=17).model.to_onnx().opset_import[0].version == 17
     assert not inseam.simplify(gate(), shapes={"x": (1, 4)}, values={"x": 0.5}).model.to_onnx().graph.input
-    assert not inseam.fit(EXAMPLE, EXAMPLES / "my-npu.toml", skip_rules="add-as-product").after.is_whole
+    assert not inseam.fit(EXAMPLE, EXAMPLES / "my-npu.toml", skip_rules="add-as-sum").after.is_whole
 
 
 @pytest.mark.parametrize("keyword", sorted(inseam._options.FitOptions.__annotations__))

@@ -232,9 +232,4 @@ impl Target {
         let costs = &self.costs;
         [costs.launch, costs.transfer, costs.per_transferred_byte, costs.per_requantized_element]
     }
-
-    /// Where the cost figures come from.
-    pub fn cost_basis(&self) -> &str {
-        &self.costs.basis
-    }
 }

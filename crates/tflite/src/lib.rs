@@ -23,6 +23,7 @@ pub use dialect::Tflite;
 pub use error::Error;
 pub use flat::{read_flex_map, write_flex_map};
 pub use metadata::is_as_read;
+pub use ops::check_enumerations;
 pub use read::{UNMARKED_RANKS, is_tflite, read};
 pub use runtime_metadata::{PlacedOp, RuntimeMetadata};
 pub use schema::{dtype_named, type_name};

@@ -135,9 +135,15 @@ impl Baseline {
         self.calls.len()
     }
 
-    /// A quick test of whether rounding matters: it makes the first call of each entry graph, and allows for rounding.
-    pub fn first_calls(&self) -> Baseline {
-        let tolerance = if self.tolerance == Tolerance::Exact { Tolerance::Rounding } else { self.tolerance };
+    /// A quick test of whether rounding matters: it makes the first call of each entry graph, and allows for rounding,
+    /// or for `share` of an output's peak.
+    pub fn first_calls(&self, share: Option<f64>) -> Baseline {
+        let tolerance = match (self.tolerance, share) {
+            (Tolerance::Share(own), Some(share)) => Tolerance::Share(own.max(share)),
+            (_, Some(share)) => Tolerance::Share(share),
+            (Tolerance::Exact, None) => Tolerance::Rounding,
+            (own, None) => own,
+        };
         Baseline { tolerance, call_limit: self.entries.len(), finds_overflows: false, ..self.clone() }
     }
 

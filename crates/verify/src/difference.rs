@@ -27,10 +27,6 @@ impl Difference {
         Difference { fault: Some(fault.into()), ..Difference::default() }
     }
 
-    pub fn is_zero(&self) -> bool {
-        *self == Difference::default()
-    }
-
     /// Grows to cover `other` too.
     pub fn include(&mut self, other: &Difference) {
         self.share = self.share.max(other.share);

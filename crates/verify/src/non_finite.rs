@@ -15,6 +15,10 @@ pub(crate) fn spreads(graph: &Graph, dialect: &dyn Dialect, exactness: Exactness
     };
     match () {
         _ if exactness > Exactness::Rounding || instrs().any(is_exempt) => &[],
+        // −∞ to the power of a fraction has no value over the reals.
+        _ if exactness > Exactness::Exact && instrs().any(|(_, instr)| instr.op == Op::Binary(Binary::Pow)) => {
+            &[Spread::NotANumber]
+        }
         _ if instrs().any(|(_, instr)| picks(&instr.op)) => &[Spread::Infinite],
         _ => &[Spread::Infinite, Spread::NotANumber],
     }

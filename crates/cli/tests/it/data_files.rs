@@ -49,7 +49,7 @@ fn a_target_brings_its_rules_along() {
     let left =
         |flags: &str| desk.json(&format!("fit example.tflite -o out.tflite {flags}"), 0)["after"]["cpu_ops"].clone();
     assert_eq!(left("--target npu/my-npu.toml"), 0);
-    assert_eq!(left("--target npu/my-npu.toml --skip-rule add-as-product"), 1);
+    assert_eq!(left("--target npu/my-npu.toml --skip-rule add-as-sum"), 1);
     assert_eq!(left("--target heir.toml,npu/my-npu.toml --rules npu/my-npu.rules"), 0);
 
     let explained = desk.json("explain example.tflite --target heir.toml", 0);

@@ -51,7 +51,7 @@ fn a_wrong_rule_is_named_and_the_model_is_still_right() {
 #[test]
 fn a_rule_that_is_wrong_only_on_the_real_data_is_found_by_bisection() {
     let desk = desk();
-    desk.put("bad.rules", "format 1\ndialect tflite\nsimplify exact cap \"Wrong for large values.\"\n  match MUL(x, k)\n  when uniform(k) == 2\n  into MINIMUM(ADD(x, x), 1e6)\n");
+    desk.put("bad.rules", "format 1\ndialect tflite\nsimplify exact cap \"Wrong for large values.\"\n  match MUL(x, k)\n  when uniform(k) == 2\n  into SELECT_V2(EQUAL(SUB(x, 5e6), 5e6), x, ADD(x, x))\n");
     let large = || crate::desk::floats([1, 3], &[1e7, 1.0, 2.0]);
     desk.put_arrays("large.npz", [("image:0", large()), ("offset", large())]);
     let report = desk.json("simplify model.tflite --rules bad.rules --inputs large.npz -o simple.tflite", 0);

@@ -170,6 +170,7 @@ pub fn read(text: &Module, written: &Node, fields: &mut Attrs) -> Result<Node> {
         let hint = did_you_mean(name, attrs.iter().map(|(known, _)| &**known));
         return Err(error!("{} has no attribute `{name}`{hint}", ops::op_name(written)));
     }
+    inseam_tflite::check_enumerations(&op, &attrs).map_err(|fault| error!("{fault}"))?;
     let mut node = Node { op, regions, ..Node::default() };
     node.has_effects = schema.is_none_or(|schema| schema.has_effects)
         || attrs.get(ops::UNKNOWN_FIELDS).or(fields.get(ops::UNKNOWN_FIELDS)).is_some();

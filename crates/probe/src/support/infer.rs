@@ -83,7 +83,7 @@ impl Survey {
             }
         }
         let mut text = format!(
-            "static_shapes = {}\n\n[partition]\nkeep = {}\nabsorb = {}\n",
+            "static_shapes = {}\npinned_axes = 0\n\n[partition]\nkeep = {}\nabsorb = {}\n",
             self.needs_static_shapes,
             quoted(if self.keeps_largest { "largest" } else { "all" }),
             quoted(if self.absorbs_if_whole { "if-whole" } else { "with-readers" }),

@@ -45,7 +45,8 @@ impl Runtime for Fake<'_> {
             self.time = CALL + cost.host;
             return Ok(Some(graph.node_count()));
         }
-        let transfers = graph.inputs().iter().chain(graph.outputs()).map(|&id| self.target.transfer_cost(&graph[id].ty));
+        let transfers =
+            graph.inputs().iter().chain(graph.outputs()).map(|&id| self.target.transfer_cost(&graph[id].ty));
         self.time = CALL + self.target.launch_cost() + transfers.sum::<f64>() + cost.device;
         let placement = self.target.place(self.dialect, graph);
         Ok(placement.fatal.is_none().then(|| placement.cpu_ops()))

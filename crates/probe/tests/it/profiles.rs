@@ -70,7 +70,8 @@ fn each_kind_of_profile_scales_the_prices() {
         let costs = scaled(text).unwrap().toml.replace("formula = [", "formula = [{ device = '10', host = '50' },");
         let fitted = target(&Tflite, "", &costs);
         let price = |op| cost(&Tflite, &fitted, &model(&Tflite, op, Attrs::new(), &[input(F32, &[4])], &[]));
-        let found = [fitted.launch_cost(), price("TANH").device, price("SIN").host, price("COS").host, price("EXP").host];
+        let found =
+            [fitted.launch_cost(), price("TANH").device, price("SIN").host, price("COS").host, price("EXP").host];
         let expected = [4.0, 40.0, 200.0, 100.0, 150.0];
         assert!(found.iter().zip(expected).all(|(a, b)| (a / b - 1.0).abs() < 0.01), "{found:?} from {text}");
     }

@@ -84,7 +84,8 @@ fn a_hidden_target_is_recovered() {
         one("CONCATENATION", plain(), &Vec::from_iter((0..count).map(|_| input(int8(0.1), &[2, 3]))), &[int8(scale)])
     };
     let convolution = |element: Element, sums: Element, attrs| {
-        let operands = [input(element.clone(), &[1, 20, 20, 3]), constant(element, &[5, 3, 3, 3]), constant(sums, &[5])];
+        let operands =
+            [input(element.clone(), &[1, 20, 20, 3]), constant(element, &[5, 3, 3, 3]), constant(sums, &[5])];
         one("CONV_2D", attrs, &operands, &[])
     };
     let slice = |mask: i64| {
@@ -118,9 +119,11 @@ fn a_hidden_target_is_recovered() {
 fn another_format_needs_nothing_of_its_own() {
     let (onnx, ops) = (Onnx::at(20), "Conv HardSigmoid LayerNormalization Erf");
     let tables = "static_shapes = true
+        pinned_axes = 0
         [[accept]]
         ops = ['Conv', 'HardSigmoid', 'LayerNormalization']
         types = ['float16', 'float32']";
     let learnt = learn(onnx, &target(onnx, tables, ""), ops);
-    assert!(learnt.ops().eq(["Conv", "HardSigmoid", "LayerNormalization"]) && learnt.needs_static_shapes());
+    assert_eq!(Vec::from_iter(learnt.ops()), ["Conv", "HardSigmoid", "LayerNormalization"]);
+    assert!(learnt.needs_static_shapes());
 }

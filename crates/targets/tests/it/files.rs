@@ -39,7 +39,7 @@ fn faults_are_named_with_their_file_and_line() {
 #[test]
 fn a_later_format_is_named_before_its_unknown_keys() {
     let message = load(&[("new", "novelty = 1\nformat = 2")]).unwrap_err().to_string();
-    assert_eq!(message, "new:2: the file has format 2, and this inseam reads format 1");
+    assert_eq!(message, "new:2: the file has format 2, and this inseam reads format 1; use a newer inseam");
 }
 
 #[test]

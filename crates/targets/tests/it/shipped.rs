@@ -30,7 +30,7 @@ fn every_file_loads_validates_and_says_what_it_describes() {
         let target = load(file.file_stem().unwrap().to_str().unwrap());
         let dialect: &dyn Dialect = if target.dialect() == "onnx" { Onnx::of(&Module::default()) } else { &Tflite };
         target.validate(dialect).unwrap();
-        let facts = [target.description(), target.runtime(), target.runtime_version(), target.cost_basis()];
+        let facts = [target.description(), target.runtime(), target.runtime_version()];
         assert!(facts.iter().all(|fact| !fact.is_empty()), "{}", target.name());
     }
 }

@@ -37,12 +37,14 @@ pub use self::meaning::clamp_named;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use inseam_ir::{Attrs, did_you_mean};
+
 pub use def::{OpDef, Tag};
 pub use dynamic_range::int8_weights;
 pub use spelling::{fits_the_format, has_empty_constant};
 pub use version::{Usage, parse_release};
 
-use crate::flat::Layout;
+use crate::flat::{Kind, Layout};
 
 pub const CUSTOM_CODE: i64 = 32;
 pub const CUSTOM_PREFIX: &str = "custom.";
@@ -121,4 +123,16 @@ pub fn with_code(code: i64) -> Option<&'static OpDef> {
 /// Empty for a table that is newer than this crate.
 pub fn options_layout(tag: Tag) -> Layout {
     TABLE.layouts.get(&tag).copied().unwrap_or_default()
+}
+
+/// Fails on a word that one of the op's enumerations does not have.
+pub fn check_enumerations(op: &str, attrs: &Attrs) -> Result<(), String> {
+    for field in named(op).map_or(&[][..], |def| def.layout) {
+        if let (Kind::Enum(_, words), Some(word)) = (field.kind, attrs.str(field.name))
+            && !words.contains(&word)
+        {
+            return Err(format!("`{}` cannot be `{word}`{}", field.name, did_you_mean(word, words.iter().copied())));
+        }
+    }
+    Ok(())
 }

@@ -1,0 +1,1 @@
+"""Measures inseam beside its peers. See docs/performance.md."""

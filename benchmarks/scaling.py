@@ -1,0 +1,27 @@
+"""How time and memory grow from 10,000 ops to 100,000."""
+
+from functools import partial
+from itertools import product
+
+from .architectures import chain, fan_out, transformer_blocks
+from .bench import Bench, Result, Table
+from .measure import least_cost
+from .onnx_net import OnnxNet
+from .tflite_net import TfliteNet
+
+SIZES = (10_000, 100_000)
+TARGETS = {"tflite": "litert-gpu", "onnx": "ort-nnapi"}
+
+
+def measure(bench: Bench) -> Result:
+    result = Result(Table(["Graph", "Command", *(f"{size:,} ops" for size in SIZES), "Time grows", "Memory grows"]))
+    for architecture, net in product([chain, fan_out, transformer_blocks], [TfliteNet, OnnxNet]):
+        name = architecture.__name__
+        models = [bench.made(f"{name}_{size}", net(), partial(architecture, ops=size)) for size in SIZES]
+        for command, target in [("simplify", None), ("fit", TARGETS[net.extension])]:
+            small, large = (least_cost(bench.rewriting(model, target, verifies=True)) for model in models)
+            growth = [large.seconds / small.seconds, large.megabytes / small.megabytes]
+            label = f"{name}.{net.extension}"
+            result.table.add(label, f"`{command}`", small, large, *(f"{factor:.1f}" for factor in growth))
+            result.bars.setdefault(command, {})[label] = growth[0]
+    return result

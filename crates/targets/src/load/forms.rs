@@ -1,0 +1,110 @@
+//! The tables that single out forms of ops, patterns and quantized units.
+
+use inseam_expr::Type;
+use inseam_ir::did_you_mean;
+use toml::Spanned;
+
+use super::Layer;
+use crate::error::Result;
+use crate::file::{self, File};
+use crate::form::{Effect, Form, Reason, Snippet};
+use crate::patterns::{Outcome, Written};
+use crate::units::{Quantization, Unit};
+
+impl Layer<'_> {
+    pub(super) fn forms(&mut self, file: &File) -> Result<()> {
+        for dropped in &file.without {
+            let (forms, name) = (&mut self.target.forms, dropped.get_ref());
+            let patterns = &mut self.target.patterns.written;
+            let count = forms.extract_if(.., |form| form.name.as_ref() == Some(name)).count()
+                + patterns.extract_if(.., |pattern| *pattern.name == **name).count();
+            if count == 0 {
+                let known = forms.iter().filter_map(|form| form.name.as_deref());
+                let hint = did_you_mean(name, known.chain(patterns.iter().map(|pattern| &*pattern.name)));
+                return Err(self.place(dropped).error(format!("no inherited form is named `{name}`{hint}")));
+            }
+        }
+        for (effect, forms) in [
+            (Effect::Absorb, &file.absorb),
+            (Effect::Refuse, &file.refuse),
+            (Effect::Miscomputed, &file.miscomputed),
+            (Effect::Fatal, &file.fatal),
+            (Effect::Unloadable, &file.unloadable),
+            (Effect::Warn, &file.warn),
+        ] {
+            for form in forms {
+                let form = self.form(effect, form)?;
+                self.target.forms.push(form);
+            }
+        }
+        Ok(())
+    }
+
+    fn form(&mut self, effect: Effect, written: &Spanned<file::Form>) -> Result<Form> {
+        let form = written.get_ref();
+        if form.any_operands && effect != Effect::Absorb {
+            return Err(self.place(written).error("`any_operands` belongs in an `[[absorb]]` table"));
+        }
+        let ops = form.ops.as_deref().map(|ops| self.ops(ops));
+        let definitions = &self.target.definitions;
+        let reason = match &form.reason {
+            Some(text) => Reason::parse(text.get_ref(), definitions, &self.place(text))?,
+            None if effect == Effect::Absorb => Reason::default(),
+            None => return Err(self.place(written).error("the key `reason` is missing")),
+        };
+        let (when, unless) = (self.condition(&form.when)?, self.condition(&form.unless)?);
+        Ok(Form {
+            name: form.name.clone(),
+            effect,
+            ops,
+            when,
+            unless,
+            any_operands: form.any_operands,
+            kind: form.kind,
+            reason,
+        })
+    }
+
+    pub(super) fn patterns(&mut self, file: &File) -> Result<()> {
+        let rewrites = file.rewrite.iter().map(|table| (&table.name, &table.rule, None, None));
+        let fusions =
+            file.fuse.iter().map(|table| (&table.name, &table.rule, Some(table.verdict), table.reason.clone()));
+        for (name, rule, outcome, reason) in rewrites.chain(fusions) {
+            let (name, text, place) = (name.as_str().into(), rule.get_ref().clone(), self.place(rule));
+            if reason.is_none() && outcome.is_some_and(|outcome| outcome != Outcome::Accepted) {
+                return Err(place.error("the key `reason` is missing"));
+            }
+            self.target.patterns.written.push(Written {
+                name,
+                text,
+                place,
+                outcome,
+                reason: reason.unwrap_or_default(),
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn units(&mut self, file: &File) -> Result<()> {
+        if let Some(written) = &file.quantization {
+            let (text, definitions) = (&written.element, &self.target.definitions);
+            self.target.units.quantization = Some(Quantization {
+                element: Snippet::parse(text.get_ref(), Type::Element, definitions, self.place(text))?,
+                idle: self.condition(&written.idle)?,
+                dequantize: self.ops(std::slice::from_ref(&written.dequantize)),
+                quantize: self.ops(std::slice::from_ref(&written.quantize)),
+                clamps: self.ops(&written.clamps),
+            });
+        }
+        for written in &file.unit {
+            let unit = Unit { plain: written.plain.clone(), when: self.condition(&written.when)? };
+            if let (None, Some(op)) = (&self.target.units.quantization, written.ops.first()) {
+                return Err(self.place(op).error("a `[[unit]]` needs a `[quantization]` table"));
+            }
+            for op in self.ops(&written.ops) {
+                self.target.units.by_op.insert(op, unit.clone());
+            }
+        }
+        Ok(())
+    }
+}
