@@ -15,7 +15,8 @@ TARGETS = {"tflite": "litert-gpu", "onnx": "ort-nnapi"}
 
 def measure(bench: Bench) -> Result:
     result = Result(Table(["Graph", "Command", *(f"{size:,} ops" for size in SIZES), "Time grows", "Memory grows"]))
-    for architecture, net in product([chain, fan_out, transformer_blocks], [TfliteNet, OnnxNet]):
+    nets: list[type[TfliteNet | OnnxNet]] = [TfliteNet, OnnxNet]
+    for architecture, net in product([chain, fan_out, transformer_blocks], nets):
         name = architecture.__name__
         models = [bench.made(f"{name}_{size}", net(), partial(architecture, ops=size)) for size in SIZES]
         for command, target in [("simplify", None), ("fit", TARGETS[net.extension])]:

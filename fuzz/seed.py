@@ -49,7 +49,8 @@ def models(desk: Desk) -> Seeds:
     ]
     for extension, model in [*stored, *generated_models()]:
         yield extension, model
-        yield "mlir", desk.convert(model, "mlir")
+        with suppress(Failed):
+            yield "mlir", desk.convert(model, "mlir")
 
 
 def rules() -> Seeds:

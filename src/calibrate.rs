@@ -85,10 +85,13 @@ fn measure(Target(target, _): &Target, runtime: &Runtime, ops: &[String]) -> Res
     let mut driver = Driver::start(runtime)?;
     Stage::Timing.begin();
     let calibration =
-        Calibration::measure(runtime.dialect(), &mut driver, machine, target, ops).map_err(|failure| {
-            let cause = driver.last_fault.take().map(|fault| format!(" (the last fault: {fault})")).unwrap_or_default();
-            Error::unsupported(format!("cannot time {}: {failure}{cause}", runtime.name))
-        })?;
+        Calibration::measure(runtime.dialect(), &mut driver, machine, target, ops, &runtime.seeds_to_time()?).map_err(
+            |failure| {
+                let cause =
+                    driver.last_fault.take().map(|fault| format!(" (the last fault: {fault})")).unwrap_or_default();
+                Error::unsupported(format!("cannot time {}: {failure}{cause}", runtime.name))
+            },
+        )?;
     Ok((format!("fitted to generated ops in {} {}, on one thread", runtime.name, driver.version), calibration))
 }
 

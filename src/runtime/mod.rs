@@ -18,6 +18,9 @@ pub(crate) use process::Driver;
 
 /// Generated ONNX models have this opset, which every runtime since 2023 reads.
 const OPSET: i64 = 20;
+/// Steps, depth and cells.
+const RECURRENT_SIZES: &[[usize; 3]] =
+    &[[1, 16, 16], [1, 256, 128], [8, 8, 64], [16, 64, 32], [12, 40, 24], [32, 12, 12], [24, 128, 96], [50, 40, 64]];
 const PROVIDER_PREFIX: &str = "ort-";
 
 /// A runtime that is installed as a Python package, with the device that it is to use.
@@ -46,6 +49,8 @@ pub(crate) struct Family {
     feeds_by_name: bool,
     /// Models in MLIR text, for the ops that cannot be generated.
     seeds: &'static str,
+    /// The same for timing, with names in place of their sizes.
+    recurrent_seeds: &'static str,
 }
 
 static LITERT: Family = Family {
@@ -56,6 +61,7 @@ static LITERT: Family = Family {
     runs: true,
     feeds_by_name: false,
     seeds: include_str!("seeds.mlir"),
+    recurrent_seeds: include_str!("recurrent.mlir"),
 };
 static VELA: Family = Family { key: "vela", title: "Vela", runs: false, ..LITERT };
 static ONNX_RUNTIME: Family = Family {
@@ -66,6 +72,7 @@ static ONNX_RUNTIME: Family = Family {
     runs: true,
     feeds_by_name: true,
     seeds: "",
+    recurrent_seeds: "",
 };
 
 /// Each name, with its device and the packages that bring it.
@@ -153,9 +160,23 @@ impl Runtime {
     }
 
     pub(crate) fn seeds(&self) -> Result<Vec<Graph>> {
-        let texts = self.family.seeds.split("// -----").filter(|text| !text.is_empty());
-        texts.map(|text| Ok(crate::text::read("seeds.mlir", text.as_bytes())?.1.main().clone())).collect()
+        graphs(self.family.seeds)
     }
+
+    pub(crate) fn seeds_to_time(&self) -> Result<Vec<Graph>> {
+        let sized = RECURRENT_SIZES.iter().map(|sizes| {
+            let names = ["$steps", "$depth", "$cells"].into_iter().zip(sizes);
+            graphs(&names.fold(self.family.recurrent_seeds.to_owned(), |text, (name, size)| {
+                text.replace(name, &size.to_string())
+            }))
+        });
+        Ok(sized.collect::<Result<Vec<_>>>()?.concat())
+    }
+}
+
+fn graphs(text: &str) -> Result<Vec<Graph>> {
+    let texts = text.split("// -----").filter(|text| !text.is_empty());
+    texts.map(|text| Ok(crate::text::read("seeds.mlir", text.as_bytes())?.1.main().clone())).collect()
 }
 
 /// The name of the file that holds the generated model.

@@ -21,7 +21,7 @@ def test_an_exact_fit_keeps_the_kernel_of_a_mean(desk):
 
 
 def test_a_window_is_not_folded_under_exact(desk):
-    g = Graph()
+    g = Graph(opset=17)
     window = g.op("BlackmanWindow", constant(8, np.int64), to=np.float32)
     g.returning(g.op("Mul", g.input((8,)), window))
     assert Case(ONNX, desk, g).check("simplify --exact --no-verify") is None

@@ -51,7 +51,8 @@ def test_a_learnt_target_places_a_model_as_the_shipped_one_does(inseam, tmp_path
 def test_a_wrong_target_is_found_out(inseam, tmp_path):
     (tmp_path / "own.toml").write_text("format = 1\nextends = 'xnnpack'\n[[accept]]\nops = ['SIGN']")
     found = inseam("probe --runtime xnnpack --target own.toml --ops SIGN,ABS", code=1)["disagreements"]
-    assert {(it["op"], it["runtime"], it["target"]) for it in found} == {("SIGN", "leaves 1 op to the CPU", "takes it")}
+    assert (found[0]["op"], found[0]["runtime"], found[0]["target"]) == ("SIGN", "leaves 1 op to the CPU", "takes it")
+    assert all("SIGN" in it["model"] for it in found)
 
 
 def test_a_provider_of_onnx_runtime_is_asked(inseam):

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use inseam_ir::{Graph, GraphId, Module, NodeId};
-use inseam_rewrite::{Rewriter, Settings, alternatives};
+use inseam_rewrite::{Rewriter, Settings, alternatives, expected_runs};
 use inseam_targets::Verdict;
 
 use crate::outline::Outline;
@@ -16,7 +16,7 @@ pub struct Assessment {
     pub partitions: Vec<usize>,
     /// How many tensors are used by ops on both sides of a boundary between devices.
     pub copies: usize,
-    /// The estimated time of running each graph once.
+    /// The estimated time of one call of each entry graph.
     pub microseconds: f64,
 }
 
@@ -36,11 +36,12 @@ impl Planner<'_> {
     /// Places the ops of `module` itself. Those that a runtime places are in [`Planner::as_loaded`].
     pub fn assess(&self, settings: &Settings<'_>, module: &Module) -> Assessment {
         let mut assessment = Assessment { partitions: vec![0; self.targets.len()], ..Assessment::default() };
+        let runs = expected_runs(settings.dialect, module);
         for (graph, contents) in module.graphs() {
             let outline = Outline::new(self, settings, contents, is_body(module, graph), Vec::new());
             let variant = outline.variant(&[]);
             let seats = self.seat(&variant);
-            assessment.microseconds += self.score(&variant, &seats).microseconds;
+            assessment.microseconds += self.score(&variant, &seats).microseconds * runs.of(graph);
             assessment.copies += variant.flows.iter().filter(|flow| flow.is_copied(&variant, &seats)).count();
             for &(target, _) in seats.iter().flatten().collect::<BTreeSet<_>>() {
                 assessment.partitions[target] += 1;
@@ -64,7 +65,8 @@ impl Planner<'_> {
 
     /// A time that no placement of the model beats, with or without the alternatives that are on offer for it.
     pub fn lower_bound(&self, rewriter: &Rewriter<'_>, module: &Module) -> f64 {
-        module.graph_ids().map(|id| problem::lower_bound(self, &self.outline(rewriter, module, id))).sum()
+        let runs = expected_runs(rewriter.settings.dialect, module);
+        module.graph_ids().map(|id| problem::lower_bound(self, &self.outline(rewriter, module, id)) * runs.of(id)).sum()
     }
 
     /// A graph with the alternatives for every target.

@@ -1,9 +1,9 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use inseam_ir::{Def, Graph, GraphId, Module, Name, Node, Patch, Value, ValueId};
-use inseam_ops::{Dialect, Lowered, Op, lower_node};
 use inseam_rewrite::{
-    Rewriter, Runs, alternatives_for_groups, expand_stateful, flatten_branches, inline_calls, simplify, unroll_loops,
+    Rewriter, Runs, alternatives_for_groups, expand_stateful, expected_runs, flatten_branches, inline_calls, simplify,
+    unroll_loops,
 };
 
 use crate::Planner;
@@ -48,40 +48,40 @@ impl Restructuring {
         }
     }
 
-    /// `None` if there is nothing to change. Else how often the graphs that it dissolves used to run.
-    fn apply(self, Draft { rewriter, module }: &mut Draft<'_>) -> Option<Runs> {
-        let settings = rewriter.settings;
+    /// Returns whether there was anything to change.
+    fn apply(self, Draft { rewriter, module }: &mut Draft<'_>) -> bool {
+        let dialect = rewriter.settings.dialect;
         match self {
-            Restructuring::InlineCalls => inline_calls(rewriter, module).then(Runs::new),
-            Restructuring::FlattenBranches => flatten_branches(rewriter, module).then(Runs::new),
+            Restructuring::InlineCalls => inline_calls(rewriter, module),
+            Restructuring::FlattenBranches => flatten_branches(rewriter, module),
             Restructuring::UnrollLoops => unroll_loops(rewriter, module),
             Restructuring::GatherEffects => {
-                let changed =
-                    module.graph_ids().filter(|&id| inseam_edit::gather_effects(&mut module[id], settings.dialect));
-                (changed.count() > 0).then(Runs::new)
+                module.graph_ids().filter(|&id| inseam_edit::gather_effects(&mut module[id], dialect)).count() > 0
             }
-            Restructuring::UnrollFusedState => {
-                let states =
-                    module.graphs().flat_map(|(_, graph)| graph.values().map(move |(id, value)| (graph, id, value)));
-                let states: Vec<_> = states.filter(|(_, _, value)| matches!(value.def, Def::State)).collect();
-                // A fused integer op rounds in ways of its own, which no other ops have.
-                let must_stay = |node: &Node| (settings.keep)(node) || settings.is_fragile(node);
-                let can_move = |&(graph, id, value): &(&Graph, ValueId, &Value)| {
-                    value.ty.dtype().is_float() && !graph.users(id).any(|node| must_stay(&graph[node]))
-                };
-                (!states.is_empty() && states.iter().all(can_move) && settings.fuel != Some(0)).then_some(())?;
-                inseam_edit::move_state_to_variables(module, settings.dialect, &|graph, node| {
-                    expand_stateful(&settings, graph, node)
-                })
-                .ok()?;
-                rewriter.forget_ranges();
-                rewriter.journal.notes.push(
-                    "fused recurrent ops were unrolled, and their state moved to resource variables: it lasts from call to call as before, but the runtime's call to reset variable tensors no longer clears it".into(),
-                );
-                Some(Runs::new())
-            }
+            Restructuring::UnrollFusedState => unroll_fused_state(rewriter, module).is_some(),
         }
     }
+}
+
+fn unroll_fused_state(rewriter: &mut Rewriter<'_>, module: &mut Module) -> Option<()> {
+    let settings = rewriter.settings;
+    let states = module.graphs().flat_map(|(_, graph)| graph.values().map(move |(id, value)| (graph, id, value)));
+    let states: Vec<_> = states.filter(|(_, _, value)| matches!(value.def, Def::State)).collect();
+    // A fused integer op rounds in ways of its own, which no other ops have.
+    let must_stay = |node: &Node| (settings.keep)(node) || settings.is_fragile(node);
+    let can_move = |&(graph, id, value): &(&Graph, ValueId, &Value)| {
+        value.ty.dtype().is_float() && !graph.users(id).any(|node| must_stay(&graph[node]))
+    };
+    (!states.is_empty() && states.iter().all(can_move) && settings.fuel != Some(0)).then_some(())?;
+    inseam_edit::move_state_to_variables(module, settings.dialect, &|graph, node| {
+        expand_stateful(&settings, graph, node)
+    })
+    .ok()?;
+    rewriter.forget_ranges();
+    rewriter.journal.notes.push(
+                    "fused recurrent ops were unrolled, and their state moved to resource variables: it lasts from call to call as before, but the runtime's call to reset variable tensors no longer clears it".into(),
+                );
+    Some(())
 }
 
 impl Planner<'_> {
@@ -101,15 +101,17 @@ impl Planner<'_> {
                 continue;
             }
             let mut restructured = start.clone();
-            let Some(runs) = restructuring.apply(&mut restructured) else {
+            if !restructuring.apply(&mut restructured) {
                 rewriter.journal.notes.extend(restructured.rewriter.journal.notes);
                 continue;
-            };
+            }
             simplify(&mut restructured.rewriter, &mut restructured.module);
             let mut fitted = restructured.clone();
             self.refine(&mut fitted.rewriter, &mut fitted.module);
-            let (before, after) =
-                (self.score_runs(rewriter, module, &runs), self.score_module(rewriter, &fitted.module));
+            // A loop's count is plainest before its ops are rewritten for a device.
+            let [before, after] = [(&*module, &start), (&fitted.module, &restructured)].map(|(module, source)| {
+                self.score_runs(rewriter, module, &expected_runs(rewriter.settings.dialect, &source.module))
+            });
             if if needs_fault { after.faults < before.faults } else { after.beats(before) } {
                 (*rewriter, *module, start) = (fitted.rewriter, fitted.module, restructured);
             }
@@ -117,16 +119,13 @@ impl Planner<'_> {
     }
 
     fn score_module(&self, rewriter: &Rewriter<'_>, module: &Module) -> Score {
-        self.score_runs(rewriter, module, &Runs::new())
+        self.score_runs(rewriter, module, &Runs::default())
     }
 
-    /// Graphs that `runs` does not name run once, and each side of a branch every other time.
     fn score_runs(&self, rewriter: &Rewriter<'_>, module: &Module, runs: &Runs) -> Score {
-        let sides = sides_of_branches(rewriter.settings.dialect, module);
         let score = |(id, graph)| {
-            let usual = if sides.contains(&id) { 0.5 } else { 1.0 };
             let once = self.score_as_it_stands(&rewriter.settings, graph, is_body(module, id));
-            Score { microseconds: once.microseconds * runs.get(&id).map_or(usual, |&runs| runs as f64), ..once }
+            Score { microseconds: once.microseconds * runs.of(id), ..once }
         };
         self.as_loaded(&rewriter.settings, module).graphs().map(score).sum()
     }
@@ -191,14 +190,4 @@ impl Planner<'_> {
         }
         paid || rewriter.journal.dropped.len() > dropped
     }
-}
-
-fn sides_of_branches(dialect: &dyn Dialect, module: &Module) -> BTreeSet<GraphId> {
-    let nodes = module.graphs().flat_map(|(_, graph)| graph.nodes().map(move |(_, node)| (graph, node)));
-    let is_branch = |&(graph, node): &(&Graph, &Node)| {
-        let branches =
-            |lowered: Lowered| lowered.program.instrs().iter().any(|instr| matches!(instr.op, Op::If { .. }));
-        node.regions.len() == 2 && lower_node(dialect, graph, node).is_ok_and(branches)
-    };
-    nodes.filter(is_branch).flat_map(|(_, node)| node.regions.iter().copied()).collect()
 }

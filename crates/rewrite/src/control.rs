@@ -51,44 +51,80 @@ pub(crate) fn inline_branch(dialect: &dyn Dialect, module: &Module, id: GraphId,
     })
 }
 
-fn unroll(rewriter: &mut Rewriter<'_>, module: &Module, id: GraphId, node: NodeId, runs: &mut Runs) -> Option<Patch> {
+fn unroll(rewriter: &mut Rewriter<'_>, module: &Module, id: GraphId, node: NodeId) -> Option<Patch> {
     let dialect = rewriter.settings.dialect;
     let Op::While { condition, body } = control_op(dialect, module, id, node)? else { return None };
-    inlining(UNROLL_LOOP, dialect, module, (id, node), |inliner, mut state| {
-        for trips in 0..MAX_UNROLLED_OPS {
-            let verdict = *inliner.inline(condition, &state)?.first()?;
-            if !inliner.truth(verdict)? {
-                runs.extend([(condition, trips + 1), (body, trips)]);
-                return Some(state);
-            }
-            state = inliner.inline(body, &state)?;
-            if inliner.body.node_count() > MAX_UNROLLED_OPS {
-                break;
-            }
+    inlining(UNROLL_LOOP, dialect, module, (id, node), |inliner, state| {
+        let (_, results) = iterate(inliner, condition, body, state)?;
+        if results.is_none() {
+            let place = &module[id][node].location;
+            let note = format!("{place} stays a loop: unrolled, it would exceed {MAX_UNROLLED_OPS} ops");
+            rewriter.journal.notes.push(note);
         }
-        let place = &module[id][node].location;
-        rewriter.journal.notes.push(format!("{place} stays a loop: unrolled, it would exceed {MAX_UNROLLED_OPS} ops"));
-        None
+        results
     })
 }
 
-/// How often each graph of a loop runs, by the id that it had before unrolling.
-pub type Runs = BTreeMap<GraphId, usize>;
+/// Copies a loop for as long as its condition is known to hold. Gives the trips, and the results unless it gave up.
+fn iterate(
+    inliner: &mut Inliner<'_>,
+    condition: GraphId,
+    body: GraphId,
+    mut state: Vec<ValueId>,
+) -> Option<(usize, Option<Vec<ValueId>>)> {
+    let mut trips = 0;
+    while trips.max(inliner.body.node_count()) <= MAX_UNROLLED_OPS {
+        let verdict = *inliner.inline(condition, &state)?.first()?;
+        if !inliner.truth(verdict)? {
+            return Some((trips, Some(state)));
+        }
+        (trips, state) = (trips + 1, inliner.inline(body, &state)?);
+    }
+    Some((trips, None))
+}
 
-/// Unrolls each loop whose count is known, within a budget. `None` if there was none.
-pub fn unroll_loops(rewriter: &mut Rewriter<'_>, module: &mut Module) -> Option<Runs> {
-    let mut runs = Runs::new();
-    let changed =
-        dissolve(rewriter, module, |rewriter, module, id, node| unroll(rewriter, module, id, node, &mut runs));
+/// How often each graph runs in one call of each entry graph.
+#[derive(Default)]
+pub struct Runs(BTreeMap<GraphId, f64>);
+
+impl Runs {
+    pub fn of(&self, graph: GraphId) -> f64 {
+        self.0.get(&graph).copied().unwrap_or(1.0)
+    }
+}
+
+/// A side of a branch runs every other time, and a loop without a known count once.
+pub fn expected_runs(dialect: &dyn Dialect, module: &Module) -> Runs {
+    let (mut runs, mut pending) = (BTreeMap::new(), Vec::from_iter(module.entries().into_iter().map(|id| (id, 1.0))));
+    while let Some((id, often)) = pending.pop() {
+        *runs.entry(id).or_insert(0.0) += often;
+        for (node, contents) in module[id].nodes().filter(|(_, node)| !node.regions.is_empty()) {
+            let factor = match control_op(dialect, module, id, node) {
+                Some(Op::If { .. }) => 0.5,
+                Some(Op::CallOnce(_)) => 0.0,
+                Some(Op::While { condition, body }) => {
+                    let region = Region::of(&module[id], vec![node]);
+                    let (mut inliner, state) = Inliner::replacing(dialect, module, &module[id], &region);
+                    iterate(&mut inliner, condition, body, state).map_or(1.0, |(trips, _)| trips as f64)
+                }
+                _ => 1.0,
+            };
+            pending.extend(contents.regions.iter().map(|&region| (region, often * factor)));
+        }
+    }
+    Runs(runs)
+}
+
+/// Unrolls each loop whose count is known, within a budget. Returns whether there was one.
+pub fn unroll_loops(rewriter: &mut Rewriter<'_>, module: &mut Module) -> bool {
+    let changed = dissolve(rewriter, module, |rewriter, module, id, node| unroll(rewriter, module, id, node));
     // Simplifying the copies may show the count of another loop.
     let mut again = changed;
     while again {
         simplify(rewriter, module);
-        again = dissolve(rewriter, module, |rewriter, module, id, node| {
-            unroll(rewriter, module, id, node, &mut Runs::new())
-        });
+        again = dissolve(rewriter, module, |rewriter, module, id, node| unroll(rewriter, module, id, node));
     }
-    changed.then_some(runs)
+    changed
 }
 
 /// Computes both sides of each branch and selects between the results. Returns whether there was such a branch.

@@ -13,7 +13,7 @@ mod rewriter;
 mod shapes;
 mod simplify;
 
-pub use control::{Runs, flatten_branches, inline_calls, unroll_loops};
+pub use control::{Runs, expected_runs, flatten_branches, inline_calls, unroll_loops};
 pub use kernels::rounds_floats;
 pub use legalize::{alternatives, alternatives_for_groups, can_dequantize, expand_stateful, restated_versions};
 pub use ranges::Interval;

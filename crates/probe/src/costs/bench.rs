@@ -45,39 +45,53 @@ impl Overheads {
     }
 }
 
-/// A case within a model.
+/// An op within a model.
 struct Trial {
     side: Side,
-    case: Case,
+    /// The op on its own.
+    alone: Graph,
     copies: usize,
     model: Graph,
-    /// The same model without the case, if it has other ops.
+    /// The same model without it, if it has other ops.
     control: Option<Graph>,
 }
 
 impl Calibration {
-    /// Times `ops`, or all if there are none. The target says which of them the device takes.
+    /// Times `ops`, or all if there are none. The target says which of them the device takes. `seeds` are
+    /// further models of one op, for what cannot be generated.
     pub fn measure(
         dialect: &dyn Dialect,
         runtime: &mut dyn Runtime,
         machine: Machine,
         target: &Target,
         ops: &[String],
+        seeds: &[Graph],
     ) -> Result<Calibration> {
-        let runs_on = |case: &Case, side| {
-            let is_taken = |graph: Graph| graph.nodes().all(|(id, _)| target.check(dialect, &graph, id).is_good());
-            side == Side::Host || (machine != Machine::HostAlone && is_taken(case.graph()))
+        let can_have = |graph: &Graph, side| {
+            let is_taken = || graph.nodes().all(|(id, _)| target.check(dialect, graph, id).is_good());
+            side == Side::Host || (machine != Machine::HostAlone && is_taken())
         };
+        let runs_on = |case: &Case, side| can_have(&case.graph(), side);
         let mut frames = BTreeMap::new();
         for side in [Side::Device, Side::Host] {
             let Some(carrier) = carrier(dialect, |case| runs_on(case, side)) else { continue };
             let copies_data = side == Side::Device && machine == Machine::SeparateMemory;
             frames.insert(side, (overheads(runtime, side, &carrier, copies_data)?, carrier));
         }
-        let cases = workload::cases(&Catalogue::new(dialect, ops), &runs_on).into_iter();
+        let catalogue = Catalogue::new(dialect, ops);
+        let cases = workload::cases(&catalogue, &runs_on).into_iter();
         let trials =
             cases.filter_map(|(side, case)| Trial::new(dialect, side, case, frames.get(&side).map(|it| &it.1)));
-        let trials = Vec::from_iter(trials);
+        let seeds = seeds.iter().filter(|seed| seed.nodes().all(|(_, node)| catalogue.has(&node.op)));
+        let seeds = seeds.flat_map(|seed| [(seed, Side::Device), (seed, Side::Host)]);
+        let seeded = seeds.filter(|&(seed, side)| can_have(seed, side)).map(|(seed, side)| Trial {
+            side,
+            alone: seed.clone(),
+            copies: 1,
+            model: seed.clone(),
+            control: None,
+        });
+        let trials = Vec::from_iter(trials.chain(seeded));
         let models =
             trials.iter().flat_map(|it| [&it.model].into_iter().chain(&it.control).map(|model| (it.side, model)));
         let mut times = least_times(runtime, &Vec::from_iter(models))?.into_iter();
@@ -87,7 +101,7 @@ impl Calibration {
             let (whole, rest) = (whole?, control.unwrap_or(Some(overheads(trial.side).of(&trial.model)))?);
             let [time, least_scale] =
                 [whole - rest, UNCERTAINTY * whole].map(|time| time.max(0.0) / trial.copies as f64);
-            Some(Sample { side: trial.side, graph: trial.case.graph(), time, scale: time.max(least_scale) })
+            Some(Sample { side: trial.side, graph: trial.alone, time, scale: time.max(least_scale) })
         };
         let samples = Vec::from_iter(trials.into_iter().filter_map(sample));
         if samples.is_empty() {
@@ -167,9 +181,9 @@ impl Trial {
             let (before, after) = (carrying(carrier, case.data()?), carrying(carrier, &case.results[0]));
             let rows = |links: &[&Case]| assemble(|graph| (0..copies).for_each(|_| add_chain(graph, links.to_vec())));
             let (model, control) = (rows(&[&before, &case, &after]), Some(rows(&[&before, &before])));
-            return Some(Trial { side, case, copies, model, control });
+            return Some(Trial { side, alone: case.graph(), copies, model, control });
         }
         let model = assemble(|graph| (0..copies).for_each(|_| add_chain(graph, [&case])));
-        (!is_view || case.results.len() > 1).then_some(Trial { side, case, copies, model, control: None })
+        (!is_view || case.results.len() > 1).then(|| Trial { side, alone: case.graph(), copies, model, control: None })
     }
 }

@@ -12,7 +12,7 @@ use crate::cases::{Case, Catalogue, Slot, Typing, add_chain, assemble, patterned
 pub fn prepares_weights(graph: &Graph, id: NodeId) -> bool {
     let is_fixed =
         |value| graph.is_constant(value) || graph.producer(value).is_some_and(|it| prepares_weights(graph, it));
-    !graph[id].has_effects && graph[id].reads().all(is_fixed)
+    !graph[id].has_effects && graph[id].reads().next().is_some() && graph[id].reads().all(is_fixed)
 }
 
 impl Surveyor<'_> {

@@ -121,8 +121,11 @@ fn explain(dialect: &dyn Dialect, op: &str, seen: &[Observation<'_>]) -> Vec<((u
 fn accept_table(seen: &[Observation<'_>], operands: usize, open: &mut [bool]) -> String {
     let (types, breaks_types) = type_limit(seen, Observation::computed);
     let (mut lines, mut typed, mut constant) = (format!("types = {types}\n"), Vec::new(), Vec::new());
-    close(open, &breaks_types);
     for (limit, breaks) in limits(seen, operands) {
+        // An operand's own types would lift the general ones, so those cannot say that it must be constant.
+        if !matches!(limit, Limit::Constant(_)) {
+            close(open, &breaks_types);
+        }
         let is_sound = seen.iter().zip(&breaks).all(|(one, breaks)| one.is_refused() || !breaks);
         match limit {
             _ if !is_sound || !close(open, &breaks) => {}

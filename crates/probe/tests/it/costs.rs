@@ -26,7 +26,7 @@ const COSTS: &str = r#"
 fn hidden_costs_are_recovered_from_noisy_timings() {
     let (truth, ops) = (target(&Tflite, TABLES, COSTS), names("TANH ADD CONV_2D TRANSPOSE"));
     let (guess, mut runtime) = (target(&Tflite, TABLES, ""), Fake::new(&Tflite, &truth));
-    let calibration = Calibration::measure(&Tflite, &mut runtime, Machine::SeparateMemory, &guess, &ops).unwrap();
+    let calibration = Calibration::measure(&Tflite, &mut runtime, Machine::SeparateMemory, &guess, &ops, &[]).unwrap();
     let fitted = target(&Tflite, TABLES, &calibration.toml);
     let is_near = |a: f64, b: f64| (a / b - 1.0).abs() < 0.1;
     assert!(is_near(fitted.launch_cost(), 40.0), "{}", calibration.toml);
