@@ -47,6 +47,8 @@ pub(crate) struct Family {
     /// Whether it runs models, besides compiling them.
     runs: bool,
     feeds_by_name: bool,
+    /// Whether a tensor has its scales in its type, and not from the ops around it.
+    has_quantized_types: bool,
     /// Models in MLIR text, for the ops that cannot be generated.
     seeds: &'static str,
     /// The same for timing, with names in place of their sizes.
@@ -60,6 +62,7 @@ static LITERT: Family = Family {
     base: None,
     runs: true,
     feeds_by_name: false,
+    has_quantized_types: true,
     seeds: include_str!("seeds.mlir"),
     recurrent_seeds: include_str!("recurrent.mlir"),
 };
@@ -71,6 +74,7 @@ static ONNX_RUNTIME: Family = Family {
     base: Some("onnxruntime"),
     runs: true,
     feeds_by_name: true,
+    has_quantized_types: false,
     seeds: "",
     recurrent_seeds: "",
 };
@@ -185,6 +189,14 @@ fn file_name(runtime: &Runtime) -> String {
 }
 
 impl inseam_probe::Runtime for Driver<'_> {
+    fn as_stored(&self, mut graph: Graph) -> Graph {
+        let ids = graph.values().map(|(id, _)| id).filter(|_| !self.runtime.family.has_quantized_types);
+        for id in Vec::from_iter(ids) {
+            graph.value_mut(id).ty.element = graph[id].ty.dtype().into();
+        }
+        graph
+    }
+
     fn load(&mut self, graph: &Graph, side: Side) -> inseam_probe::Result<Option<usize>> {
         let (name, failure) = (file_name(self.runtime), |error: Error| Failure(error.to_string()));
         let Ok(bytes) = self.runtime.model(graph).to_bytes() else { return Ok(None) };

@@ -58,7 +58,7 @@ pub fn op_name(message: &Message) -> Result<Name> {
 
 /// The model's, or else that of its functions.
 fn standard_opset(model: &Message) -> Result<Option<i64>> {
-    if !model.has(model::OPSET_IMPORT) {
+    if model.all(model::OPSET_IMPORT).next().is_none() {
         return damaged("it imports no opset; the file may be truncated");
     }
     let functions = model.all(model::FUNCTIONS).map(Message::parse).collect::<Result<Vec<_>>>()?;

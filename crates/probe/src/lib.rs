@@ -30,6 +30,11 @@ pub enum Side {
 }
 
 pub trait Runtime {
+    /// The graph without what the runtime's files cannot say.
+    fn as_stored(&self, graph: Graph) -> Graph {
+        graph
+    }
+
     /// Loads a model, and says how many of its ops stay on the CPU. `None` if it does not load.
     fn load(&mut self, graph: &Graph, side: Side) -> Result<Option<usize>>;
 

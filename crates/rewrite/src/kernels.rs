@@ -1,6 +1,8 @@
 //! What the interpreter cannot show of a rewrite: that a runtime would take another kernel, which rounds differently.
 
-use inseam_ir::{Exactness, Graph, Node, NodeId, Region};
+use std::collections::{HashMap, HashSet};
+
+use inseam_ir::{DType, Dim, Exactness, Graph, Name, Node, NodeId, Region};
 use inseam_ops::{Binary, Dialect, Instr, Op, Pooling, Program, Reduction, Sampling, Unary, Work, lower_node};
 
 /// A kernel is free in how it adds up its products, and in how it rounds between the steps of its meaning. So the
@@ -8,22 +10,37 @@ use inseam_ops::{Binary, Dialect, Instr, Op, Pooling, Program, Reduction, Sampli
 pub(crate) fn exactness(dialect: &dyn Dialect, graph: &Graph, region: &Region, body: &Graph) -> Exactness {
     let has_steps = |program: &Program| Work::of_program(program).macs > 0.0 || roundings(program).count() > 1;
     let nodes = region.nodes.iter().map(|&node| &graph[node]);
-    let free = Vec::from_iter(nodes.filter(|node| meaning_is(dialect, graph, node, has_steps)));
-    let keeps_ops = free.iter().all(|old| {
-        free.iter().filter(|other| other.op == old.op).count()
-            <= body.nodes().filter(|(_, new)| new.op == old.op).count()
-    });
+    let mut missing: HashMap<&Name, usize> = HashMap::new();
+    nodes
+        .filter(|node| meaning_is(dialect, graph, node, has_steps))
+        .for_each(|old| *missing.entry(&old.op).or_default() += 1);
+    for (_, new) in body.nodes() {
+        missing.entry(&new.op).and_modify(|count| *count = count.saturating_sub(1));
+    }
+    let keeps_ops = missing.values().all(|&count| count == 0);
     if keeps_ops { Exactness::Exact } else { Exactness::Rounding }
 }
 
 /// The region's ops whose floats depend on their kernel, and for which the body may get another one.
 pub(crate) fn replaced(dialect: &dyn Dialect, graph: &Graph, region: &Region, body: &Graph) -> Vec<NodeId> {
+    // A large body repeats few forms.
+    let mut forms: HashMap<&Name, HashSet<_>> = HashMap::new();
+    for (_, new) in body.nodes() {
+        forms.entry(&new.op).or_default().insert(form(body, new));
+    }
     let is_kept = |old: &Node| {
-        let keeps_shapes = |new: &Node| old.reads().zip(new.reads()).all(|(a, b)| graph[a].ty.may_equal(&body[b].ty));
-        body.nodes().any(|(_, new)| new.op == old.op && (dialect.rounds_alike_in_any_shape() || keeps_shapes(new)))
+        let own = form(graph, old);
+        let keeps_shapes = |new: &Vec<_>| own.iter().zip(new).all(|(a, b)| a == b);
+        forms.get(&old.op).is_some_and(|new| dialect.rounds_alike_in_any_shape() || new.iter().any(keeps_shapes))
     };
     let is_replaced = |&node: &NodeId| !is_kept(&graph[node]) && depends_on_kernel(dialect, graph, &graph[node]);
     region.nodes.iter().copied().filter(is_replaced).collect()
+}
+
+/// The types of what a node reads, without the names of dynamic lengths.
+fn form(graph: &Graph, node: &Node) -> Vec<(DType, Vec<Option<i64>>)> {
+    let types = node.reads().map(|value| &graph[value].ty);
+    types.map(|ty| (ty.dtype(), ty.dims().iter().map(Dim::fixed).collect())).collect()
 }
 
 /// Whether the op rounds floats in any way but one step of arithmetic, which all kernels round alike.

@@ -89,6 +89,7 @@ impl Library<'_> {
 impl Surveyor<'_> {
     /// `None` if the model does not even load on the CPU, which says nothing of the device.
     pub fn ask_about(&mut self, graph: Graph, topic: Topic) -> Result<Option<Outcome>> {
+        let graph = self.runtime.as_stored(graph);
         let key = describe(self.dialect, &graph);
         if let Some(&known) = self.answers.get(&key) {
             return Ok(known);
