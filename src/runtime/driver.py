@@ -6,6 +6,7 @@ and tensors are files in this script's folder. Whatever a runtime prints goes to
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib.metadata
 import importlib.util
@@ -305,14 +306,20 @@ class OnnxRuntime(Family):
         return Session(model, self.provider if on_device else None, self.options)
 
 
-def sample(shape: list[int], name: Any) -> Any:
-    """Positive numbers that suit any op. Wide integers are 1, since they may be positions or divisors."""
+def sample(shape: list[int], name: Any, is_signed: bool) -> Any:
+    """Numbers in no order that a processor could learn. Wide integers are 1, since they may be positions or divisors.
+
+    Only narrow integers can be negative, which some ops refuse.
+    """
     import numpy as np
 
     dtype = np.dtype(name)
-    pattern = np.random.default_rng(0).uniform(0.6, 1.0, 1021)
-    if dtype.kind in "iu":
-        pattern = pattern * np.iinfo(dtype).max if dtype.itemsize <= 2 else np.ones(1)
+    pattern = np.random.default_rng(0).uniform(0.6, 1.0, min(int(np.prod(shape)), 65521))
+    if dtype.kind in "iu" and dtype.itemsize <= 2:
+        limits = np.iinfo(dtype)
+        pattern = np.interp(pattern, [0.6, 1.0], [limits.min if is_signed else 0.6 * limits.max, limits.max])
+    elif dtype.kind in "iu":
+        pattern = np.ones(1)
     return np.resize((pattern > 0.8 if dtype.kind == "b" else pattern).astype(dtype), shape)
 
 
@@ -323,7 +330,6 @@ def least_seconds(call: Callable[[], object], clock: Callable[[], float]) -> flo
             call()
         return (clock() - start) / count
 
-    call()
     times = [timed(1)]
     count = int(BATCH / max(times[0], 1e-6)) + 1
     while len(times) < 3 or sum(times) * count < BUDGET:
@@ -345,7 +351,11 @@ class Server:
         loaded = self.loaded[model]
         # The time of the thread leaves out other programs, but also a device. Only Linux keeps it finely enough.
         is_on_thread = sys.platform == "linux" and (not self.on_device or self.family.device in ("xnnpack", "cpu"))
-        call = loaded.bound([sample(shape, dtype) for shape, dtype in loaded.inputs()])
+        for is_signed in (True, False):
+            call = loaded.bound([sample(shape, dtype, is_signed) for shape, dtype in loaded.inputs()])
+            with contextlib.suppress(RuntimeError):
+                call()
+                break
         return {"microseconds": 1e6 * least_seconds(call, time.thread_time if is_on_thread else time.perf_counter)}
 
     def open(self, model: str, on_device: bool) -> Json:

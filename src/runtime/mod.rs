@@ -19,8 +19,18 @@ pub(crate) use process::Driver;
 /// Generated ONNX models have this opset, which every runtime since 2023 reads.
 const OPSET: i64 = 20;
 /// Steps, depth and cells.
-const RECURRENT_SIZES: &[[usize; 3]] =
-    &[[1, 16, 16], [1, 256, 128], [8, 8, 64], [16, 64, 32], [12, 40, 24], [32, 12, 12], [24, 128, 96], [50, 40, 64]];
+const SEED_SIZES: &[[usize; 3]] = &[
+    [1, 16, 16],
+    [64, 16, 1],
+    [40, 32, 3],
+    [1, 256, 128],
+    [8, 8, 64],
+    [16, 64, 32],
+    [12, 40, 24],
+    [32, 12, 12],
+    [24, 128, 96],
+    [50, 40, 64],
+];
 const PROVIDER_PREFIX: &str = "ort-";
 
 /// A runtime that is installed as a Python package, with the device that it is to use.
@@ -52,7 +62,7 @@ pub(crate) struct Family {
     /// Models in MLIR text, for the ops that cannot be generated.
     seeds: &'static str,
     /// The same for timing, with names in place of their sizes.
-    recurrent_seeds: &'static str,
+    timed_seeds: &'static str,
 }
 
 static LITERT: Family = Family {
@@ -64,7 +74,7 @@ static LITERT: Family = Family {
     feeds_by_name: false,
     has_quantized_types: true,
     seeds: include_str!("seeds.mlir"),
-    recurrent_seeds: include_str!("recurrent.mlir"),
+    timed_seeds: include_str!("timed.mlir"),
 };
 static VELA: Family = Family { key: "vela", title: "Vela", runs: false, ..LITERT };
 static ONNX_RUNTIME: Family = Family {
@@ -76,7 +86,7 @@ static ONNX_RUNTIME: Family = Family {
     feeds_by_name: true,
     has_quantized_types: false,
     seeds: "",
-    recurrent_seeds: "",
+    timed_seeds: "",
 };
 
 /// Each name, with its device and the packages that bring it.
@@ -168,11 +178,13 @@ impl Runtime {
     }
 
     pub(crate) fn seeds_to_time(&self) -> Result<Vec<Graph>> {
-        let sized = RECURRENT_SIZES.iter().map(|sizes| {
-            let names = ["$steps", "$depth", "$cells"].into_iter().zip(sizes);
-            graphs(&names.fold(self.family.recurrent_seeds.to_owned(), |text, (name, size)| {
-                text.replace(name, &size.to_string())
-            }))
+        let sized = SEED_SIZES.iter().map(|&[steps, depth, cells]| {
+            let names = [("$steps", steps), ("$twice", 2 * steps), ("$depth", depth), ("$cells", cells)].into_iter();
+            graphs(
+                &names.fold(self.family.timed_seeds.to_owned(), |text, (name, size)| {
+                    text.replace(name, &size.to_string())
+                }),
+            )
         });
         Ok(sized.collect::<Result<Vec<_>>>()?.concat())
     }

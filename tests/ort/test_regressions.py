@@ -26,3 +26,24 @@ def test_a_window_is_not_folded_under_exact(desk):
     g.returning(g.op("Mul", g.input((8,)), window))
     assert Case(ONNX, desk, g).check("simplify --exact --no-verify") is None
     assert desk.rewrite("simplify", g.serialized())[1]["rewrites"][0]["exactness"] == "rounding"
+
+
+def test_a_range_of_fractions_is_not_folded_under_exact(desk):
+    g = Graph()
+    g.returning(g.op("Mul", g.input((50,)), g.op("Range", constant(0.3), 5.25, 0.1)))
+    assert Case(ONNX, desk, g).check("simplify --exact --no-verify") is None
+
+
+def test_a_window_that_overhangs_keeps_the_shape_that_the_runtime_gives(desk):
+    g = Graph()
+    g.returning(g.op("MaxPool", g.input((2, 1, 2, 5)), kernel_shape=(4, 1), strides=[2, 2], pads=[1, 0, 0, 0]))
+    assert Case(ONNX, desk, g).check("simplify --no-verify") is None
+
+
+def test_empty_rows_are_not_normalized_by_one_op(desk):
+    g = Graph(opset=17)
+    x = g.input((2, 0))
+    centered = g.op("Sub", x, g.op("ReduceMean", x, axes=[-1]))
+    variance = g.op("ReduceMean", g.op("Mul", centered, centered), axes=[-1])
+    g.returning(g.op("Mul", g.op("Div", centered, g.op("Sqrt", g.op("Add", variance, 0.01))), g.weights(0)))
+    assert Case(ONNX, desk, g).check("simplify --no-verify") is None

@@ -11,13 +11,15 @@ use crate::error::{Result, damaged};
 use crate::external::DataFiles;
 use crate::functions::{Functions, is_call};
 use crate::ops::OVERRIDABLE;
-use crate::schema::{SEPARATE_INITIALIZERS, attribute, function, graph, key, model, node, opset, value_info};
+use crate::schema::{
+    IR_VERSIONS, SEPARATE_INITIALIZERS, attribute, function, graph, key, model, node, opset, value_info,
+};
 use crate::wire::{Message, text};
 use crate::{Onnx, attribute as attributes, fingerprint, tensor, types};
 
 /// Whether the bytes start as a model does: with an IR version, then another of its fields.
 pub fn is_onnx(bytes: &[u8]) -> bool {
-    matches!(bytes, [0x08, 3..=31, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..])
+    matches!(bytes, [0x08, version, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..] if IR_VERSIONS.contains(&i64::from(*version)))
 }
 
 /// Reads a model. `open` gives the contents of a file of external data, once for each location.

@@ -58,3 +58,6 @@ pub mod key {
 
 /// From this IR version on, an initializer need not be an input, and one that is can be overridden.
 pub const SEPARATE_INITIALIZERS: i64 = 4;
+
+/// From the first with opsets, with room for later ones.
+pub const IR_VERSIONS: std::ops::RangeInclusive<i64> = 3..=31;

@@ -13,7 +13,7 @@ use crate::ops::OVERRIDABLE;
 use crate::opset::ir_version;
 use crate::read::{is_standard, op_name};
 use crate::repeats::repeated_constants;
-use crate::schema::{SEPARATE_INITIALIZERS, attribute, graph, key, model, node, opset, value_info};
+use crate::schema::{IR_VERSIONS, SEPARATE_INITIALIZERS, attribute, graph, key, model, node, opset, value_info};
 use crate::tensor::{self, Storage};
 use crate::wire::{Encoded, Message};
 use crate::{Onnx, attribute as attributes, fingerprint, types};
@@ -87,7 +87,11 @@ impl Writer<'_> {
             false => SEPARATE_INITIALIZERS.max(if is_raised { ir_version(self.dialect.opset()) } else { 0 }),
         };
         let mut out = Encoded::default();
-        out.int(model::IR_VERSION, old.int(model::IR_VERSION).unwrap_or(DEFAULT_IR_VERSION).max(least));
+        let version = old.int(model::IR_VERSION).unwrap_or(DEFAULT_IR_VERSION).max(least);
+        if !IR_VERSIONS.contains(&version) {
+            return Err(Error::Unsupported(format!("the IR version {version}")));
+        }
+        out.int(model::IR_VERSION, version);
         out.child(model::GRAPH, &self.graph(GraphId::MAIN, &[], None)?);
         self.imports(&old, is_raised, &mut out)?;
         out.extend(&old.without(&[model::IR_VERSION, model::GRAPH, model::OPSET_IMPORT, model::FUNCTIONS]));

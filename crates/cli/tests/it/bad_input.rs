@@ -117,3 +117,17 @@ fn an_op_that_cannot_be_evaluated_is_named_and_is_no_difference() {
     desk.refuses("verify text.tflite model.tflite", 3, "cannot evaluate the first model");
     desk.refuses("verify model.tflite text.tflite", 3, "cannot evaluate the second model");
 }
+
+#[test]
+fn an_onnx_model_that_would_not_open_again_is_refused() {
+    let desk = Desk::new();
+    let function = "func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> { return %x : tensor<2xf32> }";
+    desk.put(
+        "old.mlir",
+        format!("module attributes {{onnx.model = {{ir_version = 0}}, onnx.opset = 20}} {{ {function} }}"),
+    );
+    desk.refuses("convert old.mlir -o old.onnx", 3, "the IR version 0");
+    // The field for opsets holds a number.
+    desk.put("odd.onnx", b"\x08\x08\x3a\x00\x40\x01");
+    desk.refuses("convert odd.onnx -o out.onnx", 2, "imports no opset");
+}

@@ -127,6 +127,12 @@ fn window(cx: &Lowering<'_>, x: Val, sizes: &[i64]) -> Result<Vec<WindowAxis>> {
         let uncovered = if axis.stride == 1 { 1 } else { (fixed(length)? - 1).rem_euclid(axis.stride) + 1 };
         share(cx, axis, (axis.extent() - uncovered).max(0));
     }
+    let overhangs = |(axis, length): (&WindowAxis, &Dim)| {
+        length.fixed().is_some_and(|length| length > 0 && length + axis.before + axis.after < axis.extent())
+    };
+    if cx.node.attrs.int("ceil_mode").unwrap_or(0) == 0 && window.iter().zip(&cx.ty(x).dims()[2..]).any(overhangs) {
+        unsupported!("a window that is longer than the padded data, on which runtimes differ");
+    }
     Ok(window)
 }
 

@@ -59,8 +59,18 @@ fn range(cx: &mut Lowering<'_>) -> Result<Val> {
         unsupported!("a range of very large integers");
     }
     let count = generated(((limit - start) / step).ceil().max(0.0) as i64)?;
-    let values = Vec::from_iter((0..count).map(|at| start + at as f64 * step));
-    Ok(cx.constant(Tensor::from_floats(dtype, vec![values.len()], &values)))
+    let mut steps = |start: f64, step: f64| {
+        let values = Vec::from_iter((0..count).map(|at| start + at as f64 * step));
+        cx.constant(Tensor::from_floats(dtype, vec![values.len()], &values))
+    };
+    if start.fract() == 0.0 && step.fract() == 0.0 {
+        return Ok(steps(start, step));
+    }
+    // Runtimes round fractions in ways of their own, so the arithmetic is left to be seen.
+    let positions = steps(0.0, 1.0);
+    let (step, start) = (cx.scalar_like(positions, step)?, cx.scalar_like(positions, start)?);
+    let distances = cx.binary(Binary::Mul, positions, step)?;
+    cx.binary(Binary::Add, distances, start)
 }
 
 /// Any draw is right. Each op gets its own, the same in every run, so that two forms of a model can be compared.

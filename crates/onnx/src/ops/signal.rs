@@ -33,9 +33,15 @@ fn window(name: &'static str, coefficients: fn(&Lowering<'_>) -> [f64; 3]) -> Op
         move |cx| {
             let (size, [a, b, c]) = (generated(cx.operand_int(0)?)?, coefficients(cx));
             let angles = (0..size).map(|at| TAU * at as f64 / (size - i64::from(!cx.flag("periodic"))) as f64);
-            let values = Vec::from_iter(angles.map(|angle| a - b * libm::cos(angle) + c * libm::cos(2.0 * angle)));
+            let angles = Vec::from_iter(angles);
+            let mut sum = cx.constant(Tensor::filled(DType::F64, Vec::new(), a));
+            for (turns, weight) in [(1.0, -b), (2.0, c)] {
+                let terms = Vec::from_iter(angles.iter().map(|angle| weight * libm::cos(turns * angle)));
+                let terms = cx.constant(Tensor::from_floats(DType::F64, vec![terms.len()], &terms));
+                sum = cx.binary(Binary::Add, sum, terms)?;
+            }
             let dtype = cx.named_dtype("output_datatype", F32)?;
-            Ok(cx.constant(Tensor::from_floats(dtype, vec![values.len()], &values)))
+            cx.cast(sum, dtype)
         },
     )
 }

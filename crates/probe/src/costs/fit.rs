@@ -48,6 +48,7 @@ const TERMS: &[&str] = &[
     "work.runs",
     "(len(inputs) + len(outputs))",
     "work.results * rank(out)",
+    "work.results / product(open_shape(out)[-1:])",
     "work.arithmetic",
     "work.runs * work.arithmetic / work.results",
 ];

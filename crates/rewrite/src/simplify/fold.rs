@@ -52,21 +52,9 @@ fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> boo
         return false;
     }
     let gate = if graph[id].reads().all(|value| graph.is_constant(value)) { Gate::Checked } else { Gate::InContext };
-    let is_worked_out =
-        program.instrs().is_empty() && results.iter().any(|result| has_new_fractions(graph, id, result));
-    let exactness = if is_worked_out { Exactness::Rounding } else { folding_exactness(program) };
-    let is_folded = work.attempt(gate, |work| constants_patch(work.graph(), id, &results, exactness));
+    let is_folded = work.attempt(gate, |work| constants_patch(work.graph(), id, &results, folding_exactness(program)));
     work.rewriter.growth += if is_folded { growth } else { 0 };
     is_folded
-}
-
-/// A window or a range is worked out by its meaning, and a runtime rounds those numbers in its own way.
-fn has_new_fractions(graph: &Graph, id: NodeId, result: &Tensor) -> bool {
-    let is_given = |value: ValueId| graph[value].tensor().is_some_and(|given| given.bytes() == result.bytes());
-    result.dtype().is_float()
-        && graph[id].reads().next().is_some()
-        && !graph[id].reads().any(is_given)
-        && result.to_floats().unwrap_or_default().iter().any(|number| number.fract() != 0.0)
 }
 
 /// Whether the node only arranges numbers that the file has.

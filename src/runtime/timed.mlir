@@ -1,4 +1,4 @@
-// Fused recurrent ops, which `calibrate` cannot generate. It times each with several $steps, $depth and $cells.
+// Fused and custom ops, which `calibrate` cannot generate. It times each with several numbers for the names with a $.
 
 !x = tensor<1x$stepsx$depthxf32>
 !y = tensor<1x$stepsx$cellsxf32>
@@ -42,5 +42,19 @@ func.func @main(%x: !x) -> !y {
       input_to_input_intermediate = !u, input_to_forget_intermediate = !u, input_to_cell_intermediate = !u,
       input_to_output_intermediate = !u, effective_hidden_scale_intermediate = tensor<0x!q>}>
     : (!x, !w, !w, !w, !w, !r, !r, !r, !r, none, none, none, !b, !b, !b, !b, none, none, !h, !c, none, none, none, none) -> !y
+  return %y : !y
+}
+
+// -----
+
+!x = tensor<1x$stepsx32x$depthxf32>
+!y = tensor<1x$twicex64x$cellsxf32>
+!w = tensor<$cellsx2x2x$depthxf32>
+!b = tensor<$cellsxf32>
+func.func @main(%x: !x) -> !y {
+  %w = arith.constant dense<0.01> : !w
+  %b = arith.constant dense<0.5> : !b
+  %y = "tfl.custom"(%x, %w, %b)
+    {custom_code = "Convolution2DTransposeBias", custom_option = #tfl<const_bytes : "0x010000000200000002000000">} : (!x, !w, !b) -> !y
   return %y : !y
 }
