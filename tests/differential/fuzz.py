@@ -8,6 +8,7 @@ The folder keeps a journal, so the same command takes up a run that was stopped.
 import argparse
 import gc
 import itertools
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -111,6 +112,12 @@ def batches(journal: Journal, first: int, count: int) -> Iterator[list[int]]:
         yield list(itertools.islice(fresh, min(missing, BATCH)))
 
 
+def ops_with_a_meaning(format: Format) -> set[str]:
+    """As the manual lists them, which a test keeps current."""
+    tflite, onnx = (Path(__file__).parents[2] / "docs/ops.md").read_text().split("## ONNX")
+    return set(re.findall(r"^\| `(.+)` \| ✓", onnx if format is ONNX else tflite, re.MULTILINE))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("format", choices=FORMATS)
@@ -129,6 +136,9 @@ def main() -> int:
         for seeds in [arguments.seeds] if arguments.seeds else batches(journal, arguments.first, arguments.count):
             run.try_all(seeds)
             print(journal, flush=True)
+    if not arguments.seeds:
+        for op in sorted(ops_with_a_meaning(run.format) - journal.ops):
+            print(f"No graph had {op}:", run.format.untried.get(op, "more seeds may make one"))
     return 1 if journal.faults() else 0
 
 

@@ -143,3 +143,22 @@ fn values_past_half_precision_draw_a_warning() {
     };
     assert_eq!([warnings(1e6, GPU), warnings(2.0, GPU), warnings(1e6, "xnnpack")], [1, 0, 0]);
 }
+
+#[test]
+fn the_estimate_counts_the_trips_of_a_loop() {
+    let [few, many] = [10.0, 100.0].map(|count| {
+        let explained = inseam::explain(&looping(|s| s.constant(I32, &[], &[count])), &on("xnnpack").advice(false));
+        explained.unwrap().placement.estimated_microseconds
+    });
+    assert!((8.0..10.0).contains(&(many / few)), "{few} and {many}");
+}
+
+#[test]
+fn a_deep_graph_needs_no_deep_stack() {
+    let mut s = Sketch::default();
+    let x = s.input("x", F32, &[1, 4]);
+    let y = ["SIN", "NEG", "NEG"].iter().cycle().take(6000).fold(x, |x, op| s.op(op, &[x]));
+    let (model, options) = (s.into_model(&[y]), on(GPU).advice(false));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).stack_size(512 << 10).build().unwrap();
+    assert_eq!(pool.install(|| inseam::fit(&model, &options)).unwrap().model.op_count(), 2000);
+}

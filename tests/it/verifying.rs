@@ -150,10 +150,14 @@ fn a_fault_on_inputs_that_only_the_model_gives_is_found_by_bisection() {
 
 #[test]
 fn a_lost_nan_or_infinity_is_caught() {
-    let rule = "match MUL(x, 0) into SELECT_V2(LESS(x, x), x, 0)";
-    assert_caught(&tflite(|s, a, _| times(s, a, 0.0)), rule, "0 where NaN is expected");
-    let rule = "match Tanh(x) into Tanh(Sub(Mul(x, 2), x))";
-    assert_caught(&onnx("y = Tanh a; return y"), rule, "NaN where");
+    for (model, rule, reason) in [
+        (tflite(|s, a, _| times(s, a, 0.0)), "match MUL(x, 0) into ZEROS_LIKE(x)", "0 where NaN is expected"),
+        (onnx("y = Tanh a; return y"), "match Tanh(x) into Tanh(Sub(Mul(x, 2), x))", "NaN where"),
+    ] {
+        let options = SimplifyOptions::new().rewrite(with_rule(&model, "simplify", rule));
+        let simplified = inseam::simplify(&model, &options).unwrap();
+        assert!(assert_dropped(&model, (simplified.model, simplified.changes)).contains(reason));
+    }
 }
 
 #[test]
@@ -192,7 +196,7 @@ fn what_leads_to_an_amplifier_keeps_its_kernel() {
 
 #[test]
 fn noise_that_only_moves_steps_of_a_quantized_tensor_holds_up_nothing() {
-    let ops = "c = Conv x w2x2x3\nq = QuantizeLinear c 0.01\ny = DequantizeLinear q 0.01\nreturn y";
-    let fitted = inseam::fit(&listing::model(17, &format!("x : 1,2,65536\n{ops}")), &on("ort-nnapi").advice(false));
+    let ops = "c = Conv x w2x2x3\nt = Tanh c\nq = QuantizeLinear t 0.01\ny = DequantizeLinear q 0.01\nreturn y";
+    let fitted = inseam::fit(&listing::model(17, &format!("x : 1,2,8192\n{ops}")), &on("ort-nnapi").advice(false));
     assert!(fitted.unwrap().after.on_cpu.iter().all(|op| op.op != "Conv"));
 }

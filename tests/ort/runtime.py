@@ -47,5 +47,6 @@ class Runner:
 
 def checked_and_optimised(model: bytes) -> Runner:
     with refusals():
-        onnx.checker.check_model(model, full_check=True)
+        # The checker knows no types for ONNX Runtime's own ops, and fails on some ops that follow them.
+        onnx.checker.check_model(model, full_check=b"com.microsoft" not in model)
     return Runner(model, Level.ORT_ENABLE_ALL)

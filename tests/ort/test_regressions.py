@@ -47,3 +47,11 @@ def test_empty_rows_are_not_normalized_by_one_op(desk):
     variance = g.op("ReduceMean", g.op("Mul", centered, centered), axes=[-1])
     g.returning(g.op("Mul", g.op("Div", centered, g.op("Sqrt", g.op("Add", variance, 0.01))), g.weights(0)))
     assert Case(ONNX, desk, g).check("simplify --no-verify") is None
+
+
+def test_moved_signed_bytes_stay_quantized(desk):
+    g, scale, zero = Graph(opset=21), constant(0.06), constant(109, np.uint8)
+    real = g.op("DequantizeLinear", g.input((2, 3, 32), np.int8), 0.09, constant(16, np.int8), to=np.float32)
+    steps = g.op("QuantizeLinear", g.op("Transpose", real, perm=[1, 0, 2]), scale, zero, to=np.uint8)
+    g.returning(g.op("DequantizeLinear", steps, scale, zero, to=np.float32))
+    assert Case(ONNX, desk, g).check("fit --target=ort-qnn --no-verify") is None

@@ -41,5 +41,9 @@ def as_loop_body(graph: Graph) -> list[Graph]:
 
 
 TARGETS = ["ort-qnn", "ort-webgpu", "ort-nnapi", "ort-coreml"]
-UNTRIED: dict[str, str] = {}
+TOO_NEW = "CausalConvWithState Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp SwiGLU"
+DRAWS = "RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
+UNTRIED = dict.fromkeys(TOO_NEW.split(), "ONNX Runtime cannot run it yet") | dict.fromkeys(
+    DRAWS.split(), "it is random"
+)
 ONNX = Format("onnx", TARGETS, random_graph, [as_both_branches, as_loop_body], checked_and_optimised, UNTRIED)

@@ -117,12 +117,12 @@ pub fn expected_runs(dialect: &dyn Dialect, module: &Module) -> Runs {
 
 /// Unrolls each loop whose count is known, within a budget. Returns whether there was one.
 pub fn unroll_loops(rewriter: &mut Rewriter<'_>, module: &mut Module) -> bool {
-    let changed = dissolve(rewriter, module, |rewriter, module, id, node| unroll(rewriter, module, id, node));
+    let changed = dissolve(rewriter, module, unroll);
     // Simplifying the copies may show the count of another loop.
     let mut again = changed;
     while again {
         simplify(rewriter, module);
-        again = dissolve(rewriter, module, |rewriter, module, id, node| unroll(rewriter, module, id, node));
+        again = dissolve(rewriter, module, unroll);
     }
     changed
 }

@@ -33,6 +33,12 @@ def bits(d: Draft, x: Tensor) -> Tensor:
     return d.op(name, *(pair(d, x) if name == "BITWISE_XOR" else [x, d.graph.random(x.shape, np.int32, 0, 4)]))
 
 
+@step("fi", weight=2, ranks=range(1, 5))
+def dilation(d: Draft, x: Tensor) -> Tensor:
+    require(0 not in x.shape)
+    return d.op("DILATE", x, [d.one_of(1, 1, 2, 3) for _ in x.shape], d.constant((), x))
+
+
 @step("f", weight=3)
 def steps(d: Draft, x: Tensor) -> Tensor:
     if d.chance(0.5):

@@ -1,6 +1,6 @@
-//! Ops that extend a tensor at its edges.
+//! Ops that extend a tensor at its edges, or between its elements.
 
-use inseam_ops::PadMode;
+use inseam_ops::{PadMode, SliceAxis};
 
 use super::prelude::*;
 use super::reshape::COPIED;
@@ -39,6 +39,7 @@ pub fn ops() -> Vec<OpDef> {
                 reflect.or_else(|| Some(with_amounts(r, PadMode::Symmetric)?.with("mode", "SYMMETRIC")))
             })
             .only(|r| Types(&[F32, I32, I64], COPIED.1).admit(&r.x().element)),
+        op(203, "DILATE", 3..=3, "2.15").options2(18, &[]).means(dilate),
     ]
 }
 
@@ -65,6 +66,32 @@ fn pad_with_constant(cx: &mut Lowering<'_>) -> Result<Val> {
     let element = cx.element(x);
     let value = cx.optional(2)?.map(|value| cx.relabel_as(value, &element)).transpose()?;
     padded(cx, x, amounts, value)
+}
+
+/// Puts the last operand between neighbours. Along each axis, every element is padded and the last padding cut off.
+fn dilate(cx: &mut Lowering<'_>) -> Result<Val> {
+    let (x, factors, value) = (cx.operand(0)?, cx.operand_ints(1)?, cx.operand(2)?);
+    let mut x = cx.relabel(x, 0)?;
+    let (element, shape) = (cx.element(x), cx.shape(x)?);
+    require!(factors.len() == shape.len(), "it needs a dilation for each axis");
+    require!(factors.iter().all(|factor| (1..=i32::MAX.into()).contains(factor)), "a dilation must be positive");
+    if shape.contains(&0) {
+        unsupported!("the dilation of an empty tensor");
+    }
+    let value = cx.relabel_as(value, &element)?;
+    for (axis, &factor) in factors.iter().enumerate().filter(|(_, factor)| **factor > 1) {
+        let (mut dims, mut amounts) = (cx.dims(x), vec![(0, 0); shape.len() + 1]);
+        dims.insert(axis + 1, 1.into());
+        amounts[axis + 1] = (0, factor - 1);
+        x = cx.reshape(x, dims.clone())?;
+        x = padded(cx, x, amounts, Some(value))?;
+        dims.remove(axis + 1);
+        let length = dims[axis].clone() * factor;
+        dims[axis] = length.clone();
+        x = cx.reshape(x, dims)?;
+        x = cx.slice_axis(x, axis, SliceAxis::range(0, length - (factor - 1)))?;
+    }
+    Ok(x)
 }
 
 fn with_amounts(r: &Request<'_>, mode: PadMode) -> Option<Spelling> {

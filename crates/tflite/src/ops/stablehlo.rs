@@ -135,7 +135,6 @@ fn plain() -> Vec<OpDef> {
         op(197, "STABLEHLO_DOT_GENERAL", 2..=2, "").options2(12, DOT_GENERAL),
         op(201, "STABLEHLO_GATHER", 2..=2, "2.16").options2(16, GATHER),
         op(202, "STABLEHLO_TRANSPOSE", 1..=1, "").options2(17, const { &[longs("permutation")] }),
-        op(203, "DILATE", 3..=3, "2.15").options2(18, &[]),
         op(204, "STABLEHLO_RNG_BIT_GENERATOR", 1..=1, "2.15")
             .options2(19, const { &[choice("algorithm", &["DEFAULT", "PHILOX", "THREEFRY"])] }),
         op(205, "REDUCE_WINDOW", 5..=5, "2.15").options2(20, WINDOW_FUNCTION),

@@ -325,3 +325,9 @@ fn odd_operands_are_refused_with_a_reason() {
     }
     assert!(outcomes.iter().all(|&count| count > 1000), "{outcomes:?}");
 }
+
+#[test]
+fn a_dilation_fills_the_gaps_and_not_the_ends() {
+    let dilate = op("DILATE").input(floats(&[2, 2], &[1, 2, 3, 4])).list(&[2, 3]).constant(floats(&[], &[9]));
+    dilate.gives(floats(&[3, 4], &[1, 9, 9, 2, 9, 9, 9, 9, 3, 9, 9, 4]));
+}
