@@ -15,6 +15,8 @@ pub(crate) struct Format {
     pub dialect_of: fn(&Module) -> &'static dyn Dialect,
     pub recognises: fn(&[u8]) -> bool,
     pub read: fn(Bytes, &mut Sources) -> Result<Module>,
+    /// Keeps a rewritten module clear of faults in the runtime that depend on no device.
+    pub finish: fn(&mut Module),
     /// May put data into a second file of the given name, if there is one.
     pub encode: for<'a> fn(&'a Module, Option<&str>) -> Result<Contents<'a>>,
 }
@@ -47,6 +49,7 @@ pub(crate) static FORMATS: &[Format] = &[
         dialect_of: |_| &inseam_tflite::Tflite,
         recognises: inseam_tflite::is_tflite,
         read: |bytes, _| inseam_tflite::read(bytes).map_err(Error::file),
+        finish: |_| {},
         encode: |module, _| {
             let model: Fill<'_> = Box::new(|mut out| {
                 inseam_tflite::write(module, &mut out).map_err(|error| match error {
@@ -62,6 +65,7 @@ pub(crate) static FORMATS: &[Format] = &[
         dialect_of: |module| inseam_onnx::Onnx::of(module),
         recognises: inseam_onnx::is_onnx,
         read: read_onnx,
+        finish: inseam_onnx::requantize_moved_bytes,
         encode: |module, data_name| {
             let files = inseam_onnx::encode(module, data_name).map_err(onnx_error)?;
             let fill = |encoded: inseam_onnx::Encoded| -> Fill<'_> { Box::new(move |out| encoded.write_to(out)) };

@@ -135,6 +135,11 @@ impl Model {
         Model { module, format, sources: Sources::default() }
     }
 
+    /// The last step of rewriting a module of this model.
+    pub(crate) fn finish(&self, module: &mut Module) {
+        (self.format.finish)(module);
+    }
+
     /// A model made from this one, which may no more replace its file than this one may.
     pub(crate) fn with_module(&self, module: Module) -> Model {
         Model { module, format: self.format, sources: self.sources.clone() }

@@ -142,6 +142,9 @@ impl<'a> Job<'a> {
             let mut rewriter = Rewriter::new(Settings { exactness, fuel: fuel.or(settings.fuel), ..settings });
             let mut module = self.start.clone();
             rewrite(&mut rewriter, &mut module);
+            if !rewriter.journal.applied.is_empty() {
+                self.original.finish(&mut module);
+            }
             restore_declared_outputs(&self.original.module, &mut module);
             (self.original.with_module(module), rewriter.journal)
         })

@@ -49,9 +49,15 @@ def test_empty_rows_are_not_normalized_by_one_op(desk):
     assert Case(ONNX, desk, g).check("simplify --no-verify") is None
 
 
-def test_moved_signed_bytes_stay_quantized(desk):
+def test_moved_signed_bytes_still_load(desk):
     g, scale, zero = Graph(opset=21), constant(0.06), constant(109, np.uint8)
     real = g.op("DequantizeLinear", g.input((2, 3, 32), np.int8), 0.09, constant(16, np.int8), to=np.float32)
     steps = g.op("QuantizeLinear", g.op("Transpose", real, perm=[1, 0, 2]), scale, zero, to=np.uint8)
     g.returning(g.op("DequantizeLinear", steps, scale, zero, to=np.float32))
     assert Case(ONNX, desk, g).check("fit --target=ort-qnn --no-verify") is None
+
+
+def test_an_empty_axis_is_resized_under_a_pinned_shape(desk):
+    g = Graph()
+    g.returning(g.op("Resize", g.input((-1, 2, 2, 0)), None, [1.0, 1.0, 2.0, 3.0], mode="linear"))
+    assert Case(ONNX, desk, g).check("fit --target=ort-nnapi --no-verify") is None

@@ -67,7 +67,7 @@ def computed_partner(d: Draft, x: Tensor) -> Tensor:
 def unit_axes(d: Draft, x: Tensor) -> Tensor:
     units = [axis for axis in some_axes(d, x.rank) if x.shape[axis] == 1] if x.rank else []
     if units:
-        return listed(d, "Squeeze", x, 13, "axes", units)
+        return listed(d, "Squeeze", x, 13, "axes", [axis % x.rank for axis in units] if opset(d) < 11 else units)
     return d.op("Flatten", x, axis=d.randint(0, x.rank)) if d.chance(0.25) else unsqueeze(d, x, [d.axis(x.rank + 1)])
 
 

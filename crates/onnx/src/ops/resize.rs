@@ -99,7 +99,10 @@ impl Stretch {
 fn resize(cx: &mut Lowering<'_>) -> Result<Val> {
     let mut x = cx.operand(0)?;
     for stretch in stretches(cx, &cx.shape(x)?)?.into_iter().rev() {
-        require!(stretch.scale > 0.0 && stretch.from > 0, "cannot resize {} by {}", stretch.from, stretch.scale);
+        if stretch.from == 0 {
+            unsupported!("resizing an empty axis");
+        }
+        require!(stretch.scale > 0.0, "cannot resize {} by {}", stretch.from, stretch.scale);
         let coordinates = stretch.coordinates(cx.word("coordinate_transformation_mode"))?;
         if stretch.from != stretch.to || stretch.scale != 1.0 {
             let step = if cx.word("mode") == "nearest" { nearest } else { interpolate };
