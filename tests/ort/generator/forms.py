@@ -20,6 +20,8 @@ def listed(d: Draft, name: str, x: Tensor, since: int, attribute: str, values: l
 
 
 def unsqueeze(d: Draft, x: Tensor, axes: list[int]) -> Tensor:
+    if opset(d) < 11:
+        axes = [axis % (x.rank + len(axes)) for axis in axes]
     return listed(d, "Unsqueeze", x, 13, "axes", axes)
 
 
