@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from .compare import allowance
 from .graph import CALLS, Graph, Op, Tensor
 
 # The names are those of both formats, in capitals and without underscores.
@@ -17,6 +18,11 @@ WEIGHTED_SUMS = re.compile("CONV|MATMUL|GEMM|FULLY|EINSUM|ATTENTION|POOL|RESIZE|
 POLES = re.compile("RSQRT|RECIPROCAL|POW|DIV|ATAN2")
 
 
+def has_near_ties(x: np.ndarray) -> bool:
+    """Whether rounding may make two elements equal that are not."""
+    return bool((np.diff(np.unique(x[np.isfinite(x)])) < allowance(x)).any())
+
+
 def is_open(op: Op, call: int, is_exact: bool) -> bool:
     name = op.name.upper().replace("_", "")
     operands = [x.samples[call] for x in op.reads() if x.dtype.kind in "fc"]
@@ -24,6 +30,8 @@ def is_open(op: Op, call: int, is_exact: bool) -> bool:
     results = [x.samples[call] for x in op.results]
     if POLES.search(name) and any((x == 0).any() for x in operands):
         return "ATAN2" in name or not np.isfinite(results[0]).all()
+    if name == "UNIQUE" and not is_exact and operands and has_near_ties(operands[0]):
+        return True
     if all(np.isfinite(x).all() for x in operands + constants):
         return False
     if op.bodies() or (TO_INTEGERS.search(name) and (results[0].dtype.kind in "iu" or "CAST" not in name)):

@@ -60,3 +60,9 @@ def test_a_quantized_pole_saturates_at_the_right_end(desk):
     x.samples[0][0, 0] = -128
     g.returning(g.op("RSQRT", x, quant=Quant((0.02,), -128)))
     assert Case(TFLITE, desk, g).check("fit --target=xnnpack --objective=placement --no-verify") is None
+
+
+def test_an_empty_output_is_not_made_of_a_constant(desk):
+    g = Graph()
+    g.returning(g.op("SUB", g.input((0,), np.int32), 3))
+    assert Case(TFLITE, desk, g).check("fit --target=ethos-u85 --objective=placement --no-verify") is None

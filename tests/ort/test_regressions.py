@@ -25,7 +25,7 @@ def test_a_window_is_not_folded_under_exact(desk):
     window = g.op("BlackmanWindow", constant(8, np.int64), to=np.float32)
     g.returning(g.op("Mul", g.input((8,)), window))
     assert Case(ONNX, desk, g).check("simplify --exact --no-verify") is None
-    assert desk.rewrite("simplify", g.serialized())[1]["rewrites"][0]["exactness"] == "rounding"
+    assert desk.rewrite("simplify", g.serialized())[1]["rewrites"][0]["class"] == "rounding"
 
 
 def test_a_range_of_fractions_is_not_folded_under_exact(desk):
@@ -61,3 +61,11 @@ def test_an_empty_axis_is_resized_under_a_pinned_shape(desk):
     g = Graph()
     g.returning(g.op("Resize", g.input((-1, 2, 2, 0)), None, [1.0, 1.0, 2.0, 3.0], mode="linear"))
     assert Case(ONNX, desk, g).check("fit --target=ort-nnapi --no-verify") is None
+
+
+def test_a_grid_with_nans_can_still_be_sampled(desk):
+    g = Graph(opset=16)
+    image, grid = g.input((2, 4, 5, 5)), g.input((2, 3, 4, 2))
+    grid.samples[1][0, 0] = np.nan
+    g.returning(g.op("com.microsoft.GridSample", image, grid))
+    assert Case(ONNX, desk, g).check("fit --target=ort-webgpu --no-verify") is None

@@ -102,6 +102,9 @@ fn taps(cx: &mut Lowering<'_>, coordinates: Val, length: f64) -> Result<Vec<Tap>
             "border" | "reflection" => {}
             other => unsupported!("the padding `{other}`"),
         }
+        // A NaN would become a position that stops the runtime.
+        let (is_number, first) = (cx.binary(Binary::Equal, inside, inside)?, cx.scalar_like(inside, 0.0)?);
+        let inside = cx.emit(Op::Select, &[is_number, inside, first])?;
         Ok((cx.cast(inside, I64)?, cx.broadcast(weight, cx.dims(at))?))
     };
     offsets.map(tap).collect()

@@ -283,6 +283,8 @@ pub(crate) fn finish_body(
             .map_or(body.producer(*new).is_some(), |source| host.producer(source).is_some() && !host.is_output(source));
         if !has_producer || !claimed.insert(*new) {
             let ty = body[*new].ty.clone();
+            // LiteRT makes such a copy while it loads, and then has no data to give.
+            (!body.is_constant(*new) || ty.element_count() != Some(0)).then_some(())?;
             let copies =
                 dialect.spell(&Op::Reshape(ty.dims().to_vec()), &[Operand { ty: &ty, constant: None }], &[&ty]);
             *new = add_spelling(dialect, &mut body, copies.first()?, |_, _| *new, vec![ty])?[0];
