@@ -49,6 +49,7 @@ def open_results(graph: Graph, is_exact: bool) -> set[tuple[Tensor, int]]:
     found: set[tuple[Tensor, int]] = set()
     for call in range(CALLS):
         for op in graph.ops:
-            if any((x, call) in found for x in op.reads()) or is_open(op, call, is_exact):
+            remembers = any(x.is_state for x in op.reads()) and any((x, call - 1) in found for x in op.results)
+            if remembers or any((x, call) in found for x in op.reads()) or is_open(op, call, is_exact):
                 found.update((result, call) for result in op.results)
     return found

@@ -8,6 +8,7 @@ from ..differential.case import Case
 from ..differential.graph import Quant, constant
 from . import models
 from .builder import SAME, Graph
+from .frames import as_loop_body
 from .trials import TFLITE
 
 
@@ -66,3 +67,24 @@ def test_an_empty_output_is_not_made_of_a_constant(desk):
     g = Graph()
     g.returning(g.op("SUB", g.input((0,), np.int32), 3))
     assert Case(TFLITE, desk, g).check("fit --target=ethos-u85 --objective=placement --no-verify") is None
+
+
+def test_ops_on_an_empty_batch_stay(desk):
+    g = Graph()
+    g.returning(g.op("RESIZE_BILINEAR", g.input((0, 1, 1, 2)), [1, 1], halfPixelCenters=True))
+    assert desk.rewrite("fit", g.serialized(), "--target=ethos-u55")[1]["rewrites"] == []
+
+
+def test_weights_that_only_the_caller_reads_are_widened(desk):
+    g = Graph()
+    weights = g.op("DEQUANTIZE", constant(np.ones((20, 1, 1, 1), np.float16)), to=np.float32)
+    g.returning(weights, g.op("ABS", g.input((4,))))
+    assert Case(TFLITE, desk, g).check("simplify --no-verify") is None
+    assert "DEQUANTIZE" not in desk.rewrite("simplify", g.serialized())[1]["ops_after"]
+
+
+def test_an_exact_fit_keeps_an_exponent_for_each_element(desk):
+    g = Graph()
+    g.returning(g.op("POW", g.input((1, 8, 4, 5)), np.full((1, 8, 4, 5), 2, np.float32)))
+    case = Case(TFLITE, desk, g, as_loop_body)
+    assert case.check("fit --target=ethos-u55 --objective=placement --exact --no-verify") is None

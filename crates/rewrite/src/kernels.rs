@@ -31,7 +31,10 @@ pub(crate) fn replaced(dialect: &dyn Dialect, graph: &Graph, region: &Region, bo
     let is_kept = |old: &Node| {
         let own = form(graph, old);
         let keeps_shapes = |new: &Vec<_>| own.iter().zip(new).all(|(a, b)| a == b);
-        forms.get(&old.op).is_some_and(|new| dialect.rounds_alike_in_any_shape() || new.iter().any(keeps_shapes))
+        // One exponent for all elements may be multiplied out.
+        let is_power = |program: &Program| program.instrs().iter().any(|instr| instr.op == Op::Binary(Binary::Pow));
+        let ignores_shapes = || dialect.rounds_alike_in_any_shape() && !meaning_is(dialect, graph, old, is_power);
+        forms.get(&old.op).is_some_and(|new| ignores_shapes() || new.iter().any(keeps_shapes))
     };
     let is_replaced = |&node: &NodeId| !is_kept(&graph[node]) && depends_on_kernel(dialect, graph, &graph[node]);
     region.nodes.iter().copied().filter(is_replaced).collect()

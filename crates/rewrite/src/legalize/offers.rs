@@ -81,6 +81,9 @@ impl<'a> Legalizer<'a> {
         let must_keep_kernel =
             |node| (settings.fragile)(node) && kernels::depends_on_kernel(settings.dialect, graph, node);
         refused.retain(|&node| !(settings.keep)(&graph[node]) && !must_keep_kernel(&graph[node]));
+        // An op that gives no elements costs nothing where it is, and runtimes cope badly with such ops in new places.
+        let is_empty = |value: &ValueId| graph[*value].ty.element_count() == Some(0);
+        refused.retain(|&node| graph[node].outputs.is_empty() || !graph[node].outputs.iter().all(is_empty));
 
         let mut patches: Vec<Patch> =
             refused.iter().filter_map(|&node| restated_version(settings, graph, node)).collect();

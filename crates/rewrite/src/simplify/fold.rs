@@ -1,10 +1,10 @@
 //! Replaces what is known in advance: constants, fixed lengths, and ops that the shapes make idle.
 
-use inseam_ir::{Dim, Exactness, Graph, Module, NodeId, Patch, Region, Tensor, ValueId};
+use inseam_ir::{Dim, Exactness, Graph, GraphId, Module, NodeId, Patch, Region, Tensor, ValueId};
 use inseam_ops::{Dialect, Instr, Lowered, Op, Operand, Program, Source, lower};
 
 use super::work::{Gate, Work};
-use crate::core::{add_spelling, folding_exactness};
+use crate::core::{add_spelling, finish_body, folding_exactness};
 use crate::shapes::Facts;
 
 pub(crate) const FOLD_CONSTANTS: &str = "fold-constants";
@@ -31,9 +31,12 @@ pub(super) fn fold(work: &mut Work<'_, '_>, id: NodeId, meaning: &Lowered) -> bo
 
 /// Replaces a node whose results do not depend on any input's data.
 fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> bool {
-    // Weights are stored narrow on purpose, and runtimes know the op that widens them.
     let is_open = |instr: &Instr| instr.op.needs_module() || matches!(instr.op, Op::Dims(_));
-    if !program.inputs().is_empty() || program.dequantizes() || program.instrs().iter().any(is_open) {
+    // Weights are stored narrow on purpose, and runtimes know the op that widens them. But XNNPACK fails on it if only
+    // the caller reads the result.
+    let is_read = work.graph()[id].outputs.iter().any(|&value| work.graph().users(value).next().is_some());
+    let widens_weights = program.dequantizes() && (is_read || work.id != GraphId::MAIN);
+    if !program.inputs().is_empty() || widens_weights || program.instrs().iter().any(is_open) {
         return false;
     }
     // Sparse or packed weights stay so, or each run would expand as many more as it has room for.
@@ -52,7 +55,14 @@ fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> boo
         return false;
     }
     let gate = if graph[id].reads().all(|value| graph.is_constant(value)) { Gate::Checked } else { Gate::InContext };
-    let is_folded = work.attempt(gate, |work| constants_patch(work.graph(), id, &results, folding_exactness(program)));
+    let is_folded = work.attempt(gate, |work| {
+        let mut patch = constants_patch(work.graph(), id, &results, folding_exactness(program))?;
+        if program.dequantizes() {
+            let outputs = patch.body.outputs().to_vec();
+            patch.body = finish_body(work.dialect(), patch.body, outputs, work.graph(), &patch.region)?;
+        }
+        Some(patch)
+    });
     work.rewriter.growth += if is_folded { growth } else { 0 };
     is_folded
 }
