@@ -106,10 +106,18 @@ def noise(graph: Graph) -> np.ndarray:
     return spreads
 
 
+def refines(new: Any, old: Any) -> bool:
+    """Equal, but that a dynamic length may have been found to be fixed."""
+    if isinstance(new, list) and isinstance(old, list):
+        return len(new) == len(old) and all(map(refines, new, old))
+    return bool(new == old or old == -1)
+
+
 def compare(graph: Graph, original: bytes, result: bytes, is_exact: bool) -> Fault | None:
     runner = graph.load(result)
     with_shapes = not is_pinned(runner, graph)
-    if (has := runner.interface(with_shapes)) != (had := graph.load(original).interface(with_shapes)):
+    has, had = runner.interface(with_shapes), graph.load(original).interface(with_shapes)
+    if has | {"outputs": None} != had | {"outputs": None} or not refines(has.get("outputs"), had.get("outputs")):
         return Fault("interface", f"{had} became {has}")
     spreads, open_ = cache(partial(noise, graph)), open_results(graph, is_exact)
     for position, (tensor, samples) in enumerate(zip(graph.outputs, outputs_of(runner, graph), strict=True)):

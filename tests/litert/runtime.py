@@ -21,6 +21,9 @@ class Runner:
 
     def __init__(self, model: bytes, kernels: OpResolverType = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
         self.interpreter = Interpreter(model_content=model, experimental_op_resolver_type=kernels, num_threads=1)
+        # Some kernels rename their results while they are prepared.
+        ends = self.interpreter.get_input_details() + self.interpreter.get_output_details()
+        self.names = {port["index"]: port["name"] for port in ends}
         self.interpreter.allocate_tensors()
         self.inputs = self.interpreter.get_input_details()
         self.outputs = self.interpreter.get_output_details()
@@ -42,7 +45,7 @@ class Runner:
     def interface(self, with_shapes: bool = True) -> dict[str, Any]:
         def ports(details: list[dict[str, Any]]) -> list[Any]:
             shapes = [port["shape_signature"].tolist() for port in details if with_shapes]
-            return [*((port["name"], port["dtype"], port["quantization"]) for port in details), shapes]
+            return [*((self.names[port["index"]], port["dtype"], port["quantization"]) for port in details), shapes]
 
         signatures = self.interpreter.get_signature_list()
         return {"inputs": ports(self.inputs), "outputs": ports(self.outputs), "signatures": signatures}
