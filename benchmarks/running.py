@@ -10,9 +10,11 @@ from ai_edge_litert.interpreter import Interpreter
 
 from .architectures import IMAGE_MODELS, encoder
 from .bench import Bench, Result, Table
-from .measure import Command, least_cost
+from .measure import Command, cost
 from .onnx_net import OnnxNet
 from .tflite_net import TfliteNet
+
+ROUNDS = 7
 
 
 def runtime_call(model: Path) -> Callable[[], object]:
@@ -29,11 +31,16 @@ def runtime_call(model: Path) -> Callable[[], object]:
     return lambda: session.run(None, inputs)
 
 
-def seconds_per_call(bench: Bench, model: Path, threads: int, calls: int) -> float:
-    """The difference between a long run and a short one leaves out the loading."""
-    command: Command = [bench.inseam, "run", model, f"--threads={threads}"]
-    once, often = (least_cost([*command, f"--repeat={count}"], patience=1).seconds for count in (1, calls + 1))
-    return (often - once) / calls
+def seconds_per_call(bench: Bench, model: Path) -> list[float]:
+    """In the runtime, and in inseam on one thread and on two. They take turns, so a busy spell spoils no minimum."""
+    call = runtime_call(model)
+    calls = round(0.25 / min(timeit.repeat(call, number=1, repeat=3))) + 2
+    command: Command = [bench.inseam, "run", model]
+    runs = [[*command, f"--threads={threads}", f"--repeat={count}"] for threads in (1, 2) for count in (1, calls + 1)]
+    rounds = [[timeit.timeit(call, number=calls), *(cost(run).seconds for run in runs)] for _ in range(ROUNDS)]
+    peer, once, often, once_on_two, often_on_two = map(min, zip(*rounds, strict=True))
+    # The difference between a long run and a short one leaves out the loading.
+    return [seconds / calls for seconds in (peer, often - once, often_on_two - once_on_two)]
 
 
 def measure(bench: Bench) -> Result:
@@ -42,8 +49,7 @@ def measure(bench: Bench) -> Result:
     cases += [(each, "_int8", TfliteNet(is_quantized=True)) for each in IMAGE_MODELS]
     for architecture, suffix, net in cases:
         model = bench.made(architecture.__name__ + suffix, net, architecture)
-        peer = min(timeit.repeat(runtime_call(model), number=1, repeat=20))
-        one, two = (seconds_per_call(bench, model, threads, round(0.4 / peer) + 2) for threads in (1, 2))
+        peer, one, two = seconds_per_call(bench, model)
         cells = [f"{peer * 1e3:.1f} ms", f"{one * 1e3:.1f} ms", f"{one / peer:.2f}", f"{one / two:.2f}"]
         result.table.add(model.name, *cells)
     return result

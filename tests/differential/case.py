@@ -13,7 +13,7 @@ from .compare import Arrays, allowance, distance, first_difference
 from .draft import Unsuitable, real_values
 from .graph import CALLS, Graph, Runner, Tensor, listing
 from .guards import Fault, Guard, isolated, unguarded
-from .promises import open_results
+from .promises import open_results, upsets_xnnpack
 
 # A way to make a model of a graph, with the graph's inputs and outputs: the main graph, and then any bodies.
 Frame = Callable[[Graph], list[Graph]]
@@ -188,7 +188,8 @@ class Case:
             return None
         if fault := self.guard(lambda: compare(self.graph, self.original, result, is_exact)):
             return fault
-        if (fault := self.optimised_fault(result)) and not self.optimised_fault(self.original):
+        fault = None if upsets_xnnpack(self.graph) else self.optimised_fault(result)
+        if fault and not self.optimised_fault(self.original):
             return fault
         self.passed.add((result, is_exact))
         return None

@@ -53,3 +53,8 @@ def open_results(graph: Graph, is_exact: bool) -> set[tuple[Tensor, int]]:
             if remembers or any((x, call) in found for x in op.reads()) or is_open(op, call, is_exact):
                 found.update((result, call) for result in op.results)
     return found
+
+
+def upsets_xnnpack(graph: Graph) -> bool:
+    """It gives a window over an empty batch a shape from memory that it never set, in the original too."""
+    return any(op.name.endswith("_2D") and op.results[0].shape[:1] == (0,) for op in graph.ops)
