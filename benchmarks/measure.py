@@ -13,6 +13,7 @@ Command = list[str | Path]
 
 # A child's peak starts at that of the process that forked it, so the benchmark does not fork the command itself.
 GNU_TIME = ["/usr/bin/time", "--format=%M", "--output"]
+PATIENCE = 2
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,24 @@ def cost(command: Command) -> Cost:
         return Cost(seconds, int(peak.read()) / 1024)
 
 
-def least_cost(command: Command, output: Path | None = None, patience: float = 2) -> Cost:
-    """The fastest of up to five runs. No new one starts after `patience` seconds."""
-    costs: list[Cost] = []
-    while len(costs) < 5 and sum(each.seconds for each in costs) < patience:
+def costs(command: Command, output: Path | None = None) -> list[Cost]:
+    """Up to five runs, the fastest first. No new one starts after `PATIENCE` seconds."""
+    runs: list[Cost] = []
+    while len(runs) < 5 and sum(each.seconds for each in runs) < PATIENCE:
         if output:
             output.unlink(missing_ok=True)
-        costs.append(cost(command))
-    return min(costs, key=lambda each: each.seconds)
+        runs.append(cost(command))
+    return sorted(runs, key=lambda each: each.seconds)
+
+
+def least_cost(command: Command, output: Path | None = None) -> Cost:
+    return costs(command, output)[0]
+
+
+def typical_cost(command: Command) -> Cost:
+    """The median. A short run can fall wholly into a quiet spell, and a long one that it is compared with cannot."""
+    runs = costs(command)
+    return runs[len(runs) // 2]
 
 
 def anonymous_cost(command: Command) -> Cost:

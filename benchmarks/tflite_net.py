@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .net import Net, Shape, Tensor
 
-ROOM_FOR_GRAPH = 1 << 20
+ROOM_FOR_GRAPH = 1 << 23
 ACTIVATION_SCALE = 1 / 32
 
 
