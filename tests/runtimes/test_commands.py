@@ -37,9 +37,9 @@ def inseam(tmp_path):
 
 
 def test_a_learnt_target_places_a_model_as_the_shipped_one_does(inseam, tmp_path):
-    ops = "RESHAPE,TRANSPOSE,STRIDED_SLICE,SQUEEZE,UNPACK,ADD,MUL,SUB"
+    ops = "CONV_2D,RESHAPE,TRANSPOSE,STRIDED_SLICE,SQUEEZE,UNPACK,ADD,MUL,SUB"
     report = inseam(f"probe --runtime xnnpack --target xnnpack --ops {ops} -o own.toml")
-    assert report["ops"] == ["ADD", "MUL", "RESHAPE", "STRIDED_SLICE", "SUB", "TRANSPOSE"]
+    assert report["ops"] == ["ADD", "CONV_2D", "MUL", "RESHAPE", "STRIDED_SLICE", "SUB", "TRANSPOSE"]
     assert report["disagreements"] == report["ops_not_asked"] == []
     for model, is_whole in [(models.channel_shuffle, True), (models.shrinking_slices, False)]:
         (tmp_path / "model").write_bytes(serialize(*model()))
