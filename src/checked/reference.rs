@@ -75,7 +75,7 @@ impl<'a> Reference<'a> {
     /// The model as it is compared last, so that the writer is checked too.
     pub fn as_written(&self, model: &Model) -> Result<Model> {
         let model = self.covered(model);
-        if constant_bytes(&model.module) <= MAX_REREAD_BYTES { Model::from_bytes(model.to_bytes()?) } else { Ok(model) }
+        if model.module.constant_bytes() <= MAX_REREAD_BYTES { Model::from_bytes(model.to_bytes()?) } else { Ok(model) }
     }
 
     pub fn compare(&self, calls: &Baseline, candidate: &Module, dialect: &dyn Dialect) -> Comparison {
@@ -108,10 +108,5 @@ fn quantizes_floats(module: &Module) -> bool {
 }
 
 fn is_large(module: &Module) -> bool {
-    constant_bytes(module) > MAX_EXPLORED_BYTES
-}
-
-fn constant_bytes(module: &Module) -> usize {
-    let values = module.graphs().flat_map(|(_, graph)| graph.values());
-    values.filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum()
+    module.constant_bytes() > MAX_EXPLORED_BYTES
 }

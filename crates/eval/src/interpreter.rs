@@ -314,9 +314,7 @@ impl Call<'_, '_, '_> {
 
     fn allowed_loop_bytes(&mut self) -> u64 {
         *self.allowed_loop_bytes.get_or_insert_with(|| {
-            let values = self.interpreter.module.graphs().flat_map(|(_, graph)| graph.values());
-            let weights: usize = values.filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum();
-            LOOP_BYTES + LOOP_PASSES * (weights + self.input_bytes) as u64
+            LOOP_BYTES + LOOP_PASSES * (self.interpreter.module.constant_bytes() + self.input_bytes) as u64
         })
     }
 }

@@ -84,6 +84,12 @@ impl Module {
         self.graphs.values().map(Graph::node_count).sum()
     }
 
+    /// The size of all constants, as they are stored.
+    pub fn constant_bytes(&self) -> usize {
+        let values = self.graphs().flat_map(|(_, graph)| graph.values());
+        values.filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum()
+    }
+
     /// The graphs that an application can call: the main one, and those with a signature.
     pub fn entries(&self) -> BTreeSet<GraphId> {
         self.signatures.iter().map(|signature| signature.graph).chain([GraphId::MAIN]).collect()

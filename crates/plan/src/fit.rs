@@ -79,8 +79,8 @@ fn unroll_fused_state(rewriter: &mut Rewriter<'_>, module: &mut Module) -> Optio
     .ok()?;
     rewriter.forget_ranges();
     rewriter.journal.notes.push(
-                    "fused recurrent ops were unrolled, and their state moved to resource variables: it lasts from call to call as before, but the runtime's call to reset variable tensors no longer clears it".into(),
-                );
+        "fused recurrent ops were unrolled, and their state moved to resource variables: it lasts from call to call as before, but the runtime's call to reset variable tensors no longer clears it".into(),
+    );
     Some(())
 }
 

@@ -16,8 +16,7 @@ const FREE_GROWTH_BYTES: isize = 4096;
 const GROWTH_DIVISOR: usize = 32;
 
 pub(super) fn allowed_growth(module: &Module) -> isize {
-    let values = module.graphs().flat_map(|(_, graph)| graph.values());
-    (values.filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum::<usize>() / GROWTH_DIVISOR) as isize
+    (module.constant_bytes() / GROWTH_DIVISOR) as isize
 }
 
 pub(super) fn fold(work: &mut Work<'_, '_>, id: NodeId, meaning: &Lowered) -> bool {
