@@ -115,7 +115,7 @@ pub fn gather_effects(graph: &mut Graph, dialect: &dyn Dialect) -> bool {
     });
     let mut rank = vec![0; before.len()];
     by_urgency.iter().enumerate().for_each(|(place, &index)| rank[index] = place);
-    let ranked = |&index: &usize| successors[index].iter().map(|&later| rank[later]).collect();
+    let ranked = |&index: &usize| successors[index].iter().map(|&later| rank[later]).collect::<Vec<_>>();
     let order = stable_topological_order(&by_urgency.iter().map(ranked).collect::<Vec<_>>());
     let after: Vec<NodeId> = order.into_iter().map(|place| before[by_urgency[place]]).collect();
     if after != before {

@@ -1,11 +1,11 @@
 //! A run of nodes that is compiled into one plan, for the types and values that it met.
 //!
 //! A block ends where going on would take something that only shows at run time: a value on which a meaning depends,
-//! or the shape of a result of control flow.
+//! or the shape of a result of control flow. It also ends once it is long.
 
 use std::collections::BTreeMap;
 
-use inseam_ir::{Def, Graph, Node, NodeId, Tensor, TensorType, ValueId};
+use inseam_ir::{Def, Graph, IdMap, IdTable, Node, NodeId, Tensor, TensorType, ValueId};
 use inseam_ops::{Dialect, Fact, Known, Lowered, Op, Undefined, lower};
 
 use crate::error::{Result, fail};
@@ -13,6 +13,9 @@ use crate::kernels::{Arg, same_tensor};
 use crate::memo::Recall;
 use crate::peak::Gauge;
 use crate::plan::{Builder, Plan, Slot};
+
+/// What is gathered for a longer block outgrows the caches.
+pub(crate) const MAX_NODES: usize = 4096;
 
 /// The values that are live between the blocks of one call.
 pub type Frame = BTreeMap<ValueId, Held>;
@@ -28,7 +31,7 @@ pub struct Held {
 pub struct Sequence {
     pub nodes: Vec<NodeId>,
     /// The position of the last reader of each value. Outputs and state are read after all nodes.
-    last_reads: BTreeMap<ValueId, usize>,
+    last_reads: IdTable<ValueId, usize>,
 }
 
 pub struct Block {
@@ -49,7 +52,7 @@ pub struct Block {
 impl Sequence {
     pub fn new(graph: &Graph, states: &[ValueId]) -> Sequence {
         let nodes = graph.order();
-        let mut last_reads = BTreeMap::new();
+        let mut last_reads = IdTable::default();
         for (position, &id) in nodes.iter().enumerate() {
             last_reads.extend(graph[id].reads().map(|value| (value, position)));
         }
@@ -58,7 +61,7 @@ impl Sequence {
     }
 
     fn is_read_from(&self, value: ValueId, position: usize) -> bool {
-        self.last_reads.get(&value).is_some_and(|&last| last >= position)
+        self.last_reads.get(value).is_some_and(|&last| last >= position)
     }
 }
 
@@ -86,7 +89,7 @@ pub struct Compiler<'a> {
     graph: &'a Graph,
     frame: &'a Frame,
     builder: Builder,
-    slots: BTreeMap<ValueId, Slot>,
+    slots: IdMap<ValueId, Slot>,
     inputs: Vec<ValueId>,
     guards: Vec<(ValueId, Arg)>,
 }
@@ -108,7 +111,7 @@ impl<'a> Compiler<'a> {
     /// Compiles nodes from position `start` on. A traced block has one node, and all its results are outputs.
     pub fn compile(mut self, sequence: &Sequence, start: usize, traced: bool, extras: &Extras) -> Result<Block> {
         let (graph, mut end) = (self.graph, start);
-        for &id in &sequence.nodes[start..] {
+        for &id in sequence.nodes[start..].iter().take(MAX_NODES) {
             let appended = self.append(id, end == start).map_err(|error| error.at(&graph[id]))?;
             end += usize::from(appended != Appended::No);
             if traced || appended != Appended::Yes {

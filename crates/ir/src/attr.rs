@@ -73,7 +73,9 @@ impl Attrs {
 
     pub fn remove(&mut self, name: &str) -> Option<Attr> {
         let position = self.entries().iter().position(|(key, _)| &**key == name)?;
-        Some(self.entries_mut().remove(position).1)
+        let (_, value) = self.entries_mut().remove(position);
+        self.0.take_if(|entries| entries.is_empty());
+        Some(value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Attr)> {
@@ -89,7 +91,8 @@ impl Attrs {
     }
 
     fn entries_mut(&mut self) -> &mut Vec<(Name, Attr)> {
-        Arc::make_mut(self.0.get_or_insert_default())
+        // Many nodes and values have a single entry.
+        Arc::make_mut(self.0.get_or_insert_with(|| Arc::new(Vec::with_capacity(1))))
     }
 }
 

@@ -1,11 +1,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Index;
+use std::sync::{Arc, LazyLock};
 
 use cranelift_entity::PrimaryMap;
 
+use crate::uses::Uses;
 use crate::{Attrs, Def, GraphId, Name, Node, NodeId, Tensor, TensorType, Value, ValueId};
 
 /// Nodes and values in arenas. Ids stay valid and are never reused, so they can be compared across rewrites.
+///
+/// A clone shares each node and value until one of the two changes it.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     pub name: Name,
@@ -22,9 +26,8 @@ pub struct Graph {
 
 #[derive(Clone, Debug)]
 struct ValueSlot {
-    value: Value,
-    /// Each reader, with the position at which it reads.
-    uses: BTreeSet<(NodeId, u32)>,
+    value: Arc<Value>,
+    uses: Uses,
     is_input: bool,
     is_output: bool,
     removed: bool,
@@ -33,11 +36,14 @@ struct ValueSlot {
 /// Slots are linked in file order.
 #[derive(Clone, Debug)]
 struct NodeSlot {
-    node: Node,
+    node: Arc<Node>,
     previous: Option<NodeId>,
     next: Option<NodeId>,
     removed: bool,
 }
+
+/// What the slot of a removed node holds.
+static REMOVED: LazyLock<Arc<Node>> = LazyLock::new(Arc::default);
 
 impl Graph {
     pub fn new(name: impl Into<Name>) -> Graph {
@@ -54,12 +60,17 @@ impl Graph {
 
     /// The values in order of creation, which for an untouched graph is the file's order.
     pub fn values(&self) -> impl Iterator<Item = (ValueId, &Value)> {
-        self.values.iter().filter(|(_, slot)| !slot.removed).map(|(id, slot)| (id, &slot.value))
+        self.values.iter().filter(|(_, slot)| !slot.removed).map(|(id, slot)| (id, &*slot.value))
     }
 
     /// The nodes as listed. After a patch this need not be an order in which they can run: see [`Graph::order`].
     pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
         std::iter::successors(self.first, |&id| self.nodes[id].next).map(|id| (id, &self[id]))
+    }
+
+    /// A node that does not borrow the graph, so that values can be changed on the way.
+    pub fn shared_node(&self, id: NodeId) -> Arc<Node> {
+        self.nodes[id].node.clone()
     }
 
     /// The node that is listed just before this one.
@@ -88,7 +99,7 @@ impl Graph {
 
     /// Each reader of a value, with the position at which it reads.
     pub fn uses(&self, value: ValueId) -> impl Iterator<Item = (NodeId, usize)> + '_ {
-        self.values[value].uses.iter().map(|&(node, position)| (node, position as usize))
+        self.values[value].uses.iter().map(|(node, position)| (node, position as usize))
     }
 
     /// A node appears once for each time that it reads the value.
@@ -114,7 +125,8 @@ impl Graph {
     }
 
     pub fn add_value(&mut self, value: Value) -> ValueId {
-        self.values.push(ValueSlot { value, uses: BTreeSet::new(), is_input: false, is_output: false, removed: false })
+        let (value, uses) = (Arc::new(value), Uses::default());
+        self.values.push(ValueSlot { value, uses, is_input: false, is_output: false, removed: false })
     }
 
     pub fn add_input(&mut self, name: impl Into<Name>, ty: TensorType) -> ValueId {
@@ -156,18 +168,20 @@ impl Graph {
 
     /// For names, types and data. A [`Def::Result`] is only ever set by adding a node.
     pub fn value_mut(&mut self, id: ValueId) -> &mut Value {
-        &mut self.values[id].value
+        Arc::make_mut(&mut self.values[id].value)
+    }
+
+    /// Like a change through [`Graph::value_mut`], but the value stays shared with clones if it has that type already.
+    pub fn set_type(&mut self, id: ValueId, ty: TensorType) {
+        if self[id].ty != ty {
+            self.value_mut(id).ty = ty;
+        }
     }
 
     /// Changes a node in place. Values that it no longer touches stay in the graph, its former results as unbound.
     pub fn edit_node<T>(&mut self, id: NodeId, edit: impl FnOnce(&mut Node) -> T) -> T {
-        let Graph { nodes, values, .. } = self;
-        let node = &mut nodes[id].node;
-        for (input, position) in node.inputs.iter().zip(0..) {
-            input.iter().for_each(|&input| _ = values[input].uses.remove(&(id, position)));
-        }
-        node.outputs.iter().for_each(|&output| values[output].value.def = Def::Unbound);
-        let result = edit(node);
+        self.disconnect(id);
+        let result = edit(self.node_mut(id));
         self.connect(id);
         result
     }
@@ -202,17 +216,9 @@ impl Graph {
         self.unlink(id);
         self.nodes[id].removed = true;
         self.node_count -= 1;
-        let node = std::mem::take(&mut self.nodes[id].node);
-        for (position, input) in node.inputs.iter().enumerate() {
-            if let Some(input) = *input {
-                self.values[input].uses.remove(&(id, position as u32));
-                self.remove_if_orphaned(input);
-            }
-        }
-        for output in node.outputs {
-            self.values[output].value.def = Def::Unbound;
-            self.remove_if_orphaned(output);
-        }
+        self.disconnect(id);
+        let node = std::mem::replace(&mut self.nodes[id].node, REMOVED.clone());
+        node.reads().chain(node.outputs.iter().copied()).for_each(|value| self.remove_if_orphaned(value));
     }
 
     /// Removes the values that no node and no port touches.
@@ -233,7 +239,7 @@ impl Graph {
 
     pub(crate) fn remove_if_orphaned(&mut self, id: ValueId) {
         let slot = &mut self.values[id];
-        let touched = slot.is_input || slot.is_output || !slot.uses.is_empty();
+        let touched = slot.is_input || slot.is_output || slot.uses.len() > 0;
         if !touched && !matches!(slot.value.def, Def::Result(..)) {
             slot.removed = true;
         }
@@ -241,7 +247,7 @@ impl Graph {
 
     /// Inserts after `previous`, or first.
     pub fn insert_node(&mut self, previous: Option<NodeId>, node: Node) -> NodeId {
-        let id = self.nodes.push(NodeSlot { node, previous: None, next: None, removed: false });
+        let id = self.nodes.push(NodeSlot { node: Arc::new(node), previous: None, next: None, removed: false });
         self.connect(id);
         self.node_count += 1;
         self.link(previous, id);
@@ -257,27 +263,41 @@ impl Graph {
             }
         }
         for (position, &output) in node.outputs.iter().enumerate() {
-            self.values[output].value.def = Def::Result(id, position);
+            Arc::make_mut(&mut self.values[output].value).def = Def::Result(id, position);
         }
+    }
+
+    fn disconnect(&mut self, id: NodeId) {
+        let node = &self.nodes[id].node;
+        for (input, position) in node.inputs.iter().zip(0..) {
+            input.iter().for_each(|&input| self.values[input].uses.remove((id, position)));
+        }
+        for &output in &node.outputs {
+            Arc::make_mut(&mut self.values[output].value).def = Def::Unbound;
+        }
+    }
+
+    fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        Arc::make_mut(&mut self.nodes[id].node)
     }
 
     /// Makes every reader of `old` read `new`.
     pub fn redirect_uses(&mut self, old: ValueId, new: ValueId) {
-        for (node, position) in std::mem::take(&mut self.values[old].uses) {
-            self.nodes[node].node.inputs[position as usize] = Some(new);
+        for (node, position) in std::mem::take(&mut self.values[old].uses).iter() {
+            self.node_mut(node).inputs[position as usize] = Some(new);
             self.values[new].uses.insert((node, position));
         }
     }
 
     pub(crate) fn set_result(&mut self, node: NodeId, position: usize, value: ValueId) {
-        let old = std::mem::replace(&mut self.nodes[node].node.outputs[position], value);
-        self.values[old].value.def = Def::Unbound;
-        self.values[value].value.def = Def::Result(node, position);
+        let old = std::mem::replace(&mut self.node_mut(node).outputs[position], value);
+        self.value_mut(old).def = Def::Unbound;
+        self.value_mut(value).def = Def::Result(node, position);
     }
 
     pub(crate) fn renumber_regions(&mut self, renumbered: impl Fn(GraphId) -> GraphId) {
-        for region in self.nodes.values_mut().flat_map(|slot| &mut slot.node.regions) {
-            *region = renumbered(*region);
+        for slot in self.nodes.values_mut().filter(|slot| !slot.node.regions.is_empty()) {
+            Arc::make_mut(&mut slot.node).regions.iter_mut().for_each(|region| *region = renumbered(*region));
         }
     }
 
@@ -310,5 +330,33 @@ impl Index<NodeId> for Graph {
 
     fn index(&self, id: NodeId) -> &Node {
         &self.nodes[id].node
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, GraphId, Module};
+
+    #[test]
+    fn no_change_to_a_clone_reaches_the_original() {
+        let (mut graph, ty) = (Graph::default(), TensorType::new(DType::F32, [2]));
+        let x = graph.add_input("x", ty.clone());
+        let a = graph.add_op(Node::new("A", [x]), [ty.clone()])[0];
+        let b = graph.add_op(Node::new("B", [a]), [ty.clone()])[0];
+        graph.set_outputs(vec![b]);
+        let [first, second] = [a, b].map(|value| graph.producer(value).unwrap());
+        let original = Module::new(graph);
+        let (before, mut clone) = (format!("{original:?}"), original.clone());
+
+        let graph = &mut clone[GraphId::MAIN];
+        graph.redirect_uses(a, x);
+        graph.remove_node(first);
+        graph.edit_node(second, |node| node.op = "C".into());
+        graph.set_type(b, ty.with_dims([3]));
+        graph.value_mut(x).name = "y".into();
+        assert_eq!((graph.node_count(), &*graph[second].op, &graph[second].inputs[..]), (1, "C", &[Some(x)][..]));
+        assert_eq!((graph[b].ty.shape(), graph.has_value(a), graph.validate()), (Some(vec![3]), false, Ok(())));
+        assert_eq!(format!("{original:?}"), before);
     }
 }

@@ -17,8 +17,10 @@ mod patch;
 mod print;
 mod region;
 mod suggest;
+mod table;
 mod tensor;
 mod types;
+mod uses;
 mod validate;
 
 pub use attr::{Attr, Attrs};
@@ -36,9 +38,13 @@ pub use region::Region;
 /// For keys that the engine numbers itself, where a file cannot provoke collisions.
 pub use rustc_hash::{FxHashMap as IdMap, FxHashSet as IdSet};
 pub use suggest::{as_known, did_you_mean};
+pub use table::IdTable;
 pub use tensor::{Tensor, row_major_strides};
 pub use types::{DType, Element, Granularity, Quantization, TensorType};
 pub use validate::Invalid;
 
 /// A string that is cheap to clone.
 pub type Name = std::sync::Arc<str>;
+
+/// For the operands, results or readers of one op, which seldom need an allocation.
+pub type Few<T> = smallvec::SmallVec<[T; 2]>;

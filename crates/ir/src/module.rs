@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
 
@@ -18,9 +19,11 @@ impl GraphId {
 }
 
 /// A whole model: the main graph first, then other entry points and the bodies of control flow.
+///
+/// A clone shares each graph until one of the two changes it.
 #[derive(Clone, Debug, Default)]
 pub struct Module {
-    graphs: PrimaryMap<GraphId, Graph>,
+    graphs: PrimaryMap<GraphId, Arc<Graph>>,
     pub signatures: Vec<Signature>,
     /// Whatever else the reader found, for the writer of the same format.
     pub extra: Attrs,
@@ -50,14 +53,14 @@ impl Module {
     }
 
     pub fn add_graph(&mut self, graph: Graph) -> GraphId {
-        self.graphs.push(graph)
+        self.graphs.push(Arc::new(graph))
     }
 
     /// Adds copies of all the graphs of `other`, and returns the id of its main one here.
     pub fn append(&mut self, other: &Module) -> GraphId {
         let first = self.graphs.next_key();
         for mut graph in other.graphs.values().cloned() {
-            graph.renumber_regions(|region| GraphId::new(first.index() + region.index()));
+            Arc::make_mut(&mut graph).renumber_regions(|region| GraphId::new(first.index() + region.index()));
             self.graphs.push(graph);
         }
         first
@@ -77,11 +80,11 @@ impl Module {
     }
 
     pub fn graphs(&self) -> impl Iterator<Item = (GraphId, &Graph)> {
-        self.graphs.iter()
+        self.graphs.iter().map(|(id, graph)| (id, &**graph))
     }
 
     pub fn node_count(&self) -> usize {
-        self.graphs.values().map(Graph::node_count).sum()
+        self.graphs.values().map(|graph| graph.node_count()).sum()
     }
 
     /// The size of all constants, as they are stored.
@@ -111,18 +114,21 @@ impl Module {
         let swapped =
             |other| [(id, GraphId::MAIN), (GraphId::MAIN, id)].iter().find(|s| s.0 == other).map_or(other, |s| s.1);
         self.graphs.values_mut().into_slice().swap(0, id.position());
-        self.graphs.values_mut().for_each(|graph| graph.renumber_regions(swapped));
+        self.graphs.values_mut().for_each(|graph| Arc::make_mut(graph).renumber_regions(swapped));
         self.signatures.iter_mut().for_each(|signature| signature.graph = swapped(signature.graph));
     }
 
     /// Keeps `roots` and what they run, drops the other graphs with their signatures, and renumbers.
     pub fn retain_graphs(&mut self, roots: impl IntoIterator<Item = GraphId>) {
         let kept = Vec::from_iter(self.reachable_from(roots));
+        if kept.len() == self.graph_count() {
+            return;
+        }
         let renumbered = |id: GraphId| kept.binary_search(&id).ok().map(GraphId::new);
         let mut graphs = std::mem::take(&mut self.graphs);
         for &id in &kept {
             let mut graph = std::mem::take(&mut graphs[id]);
-            graph.renumber_regions(|region| renumbered(region).unwrap_or(region));
+            Arc::make_mut(&mut graph).renumber_regions(|region| renumbered(region).unwrap_or(region));
             self.graphs.push(graph);
         }
         self.signatures.retain_mut(|signature| renumbered(signature.graph).map(|id| signature.graph = id).is_some());
@@ -139,6 +145,6 @@ impl Index<GraphId> for Module {
 
 impl IndexMut<GraphId> for Module {
     fn index_mut(&mut self, id: GraphId) -> &mut Graph {
-        &mut self.graphs[id]
+        Arc::make_mut(&mut self.graphs[id])
     }
 }

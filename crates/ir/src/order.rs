@@ -3,24 +3,24 @@ use std::collections::BinaryHeap;
 
 use cranelift_entity::SecondaryMap;
 
-use crate::{Graph, NodeId};
+use crate::{Few, Graph, IdTable, NodeId};
 
 impl Graph {
     /// The order in which the nodes run and are written: as listed, except that a node waits for its inputs and for
     /// earlier effects. Nodes on a cycle are left out.
     pub fn order(&self) -> Vec<NodeId> {
         let listed: Vec<NodeId> = self.nodes().map(|(id, _)| id).collect();
-        let mut position = SecondaryMap::<NodeId, usize>::new();
-        for (index, &id) in listed.iter().enumerate() {
-            position[id] = index;
-        }
-        let follows_operands = |(index, &id): (usize, &NodeId)| {
-            self[id].reads().filter_map(|value| self.producer(value)).all(|producer| position[producer] < index)
+        let mut is_listed_earlier = SecondaryMap::<NodeId, bool>::new();
+        let follows_operands = |&id: &NodeId| {
+            let follows = self[id].reads().filter_map(|value| self.producer(value)).all(|node| is_listed_earlier[node]);
+            is_listed_earlier[id] = true;
+            follows
         };
-        if listed.iter().enumerate().all(follows_operands) {
+        if listed.iter().all(follows_operands) {
             return listed;
         }
-        let mut successors = vec![Vec::new(); listed.len()];
+        let position = IdTable::from_iter(listed.iter().copied().zip(0..));
+        let mut successors = vec![Few::new(); listed.len()];
         let mut last_effect = None;
         for (index, &id) in listed.iter().enumerate() {
             let producers = self[id].reads().filter_map(|value| self.producer(value)).map(|node| position[node]);
@@ -32,14 +32,14 @@ impl Graph {
 }
 
 /// Orders `0..successors.len()`, always taking the lowest index that is ready. Indices on a cycle are left out.
-pub fn stable_topological_order(successors: &[Vec<usize>]) -> Vec<usize> {
+pub fn stable_topological_order(successors: &[impl AsRef<[usize]>]) -> Vec<usize> {
     let mut waiting = vec![0usize; successors.len()];
-    successors.iter().flatten().for_each(|&later| waiting[later] += 1);
+    successors.iter().flat_map(AsRef::as_ref).for_each(|&later| waiting[later] += 1);
     let mut ready: BinaryHeap<_> = (0..waiting.len()).filter(|&index| waiting[index] == 0).map(Reverse).collect();
     let mut order = Vec::with_capacity(waiting.len());
     while let Some(Reverse(index)) = ready.pop() {
         order.push(index);
-        for &later in &successors[index] {
+        for &later in successors[index].as_ref() {
             waiting[later] -= 1;
             if waiting[later] == 0 {
                 ready.push(Reverse(later));

@@ -34,11 +34,12 @@ pub fn read(bytes: Bytes, open: &mut dyn FnMut(&str) -> Result<Bytes>) -> Result
     }
     let can_override = message.int(model::IR_VERSION).unwrap_or(0) >= SEPARATE_INITIALIZERS;
     let functions = Functions::of(&message, main)?;
-    let mut reader = Reader { dialect: Onnx::of(&module), module, files, functions, can_override, node_count: 0 };
+    let (dialect, ops) = (Onnx::of(&module), HashMap::new());
+    let mut reader = Reader { dialect, module, files, functions, can_override, node_count: 0, ops };
     if let Some(name) = reader.graph(main, 0)?.captures.first() {
         return damaged(format!("nothing defines `{name}`"));
     }
-    let Reader { mut module, dialect, files, .. } = reader;
+    let Reader { mut module, files, .. } = reader;
     if files.any_opened() {
         module.extra.set(key::EXTERNAL, true);
     }
@@ -82,6 +83,8 @@ struct Reader<'a> {
     functions: Functions,
     can_override: bool,
     node_count: usize,
+    /// The name of each op, for all its nodes to share.
+    ops: HashMap<Name, Name>,
 }
 
 /// A graph, with what its names stand for.
@@ -124,21 +127,22 @@ impl Reader<'_> {
             return Err(Exceeded::Nesting.into());
         }
         let (message, id) = (Message::parse(proto)?, self.module.add_graph(Graph::default()));
-        self.node_count += message.all(graph::NODE).count();
+        let node_count = message.all(graph::NODE).count();
+        self.node_count += node_count;
         if self.node_count > MAX_OPS {
             return Err(Exceeded::Ops.into());
         }
-        let mut scope =
-            Scope { id, graph: Graph::new(message.text(graph::NAME)?), values: HashMap::new(), captures: Vec::new() };
+        let values = HashMap::with_capacity(node_count + message.all(graph::INITIALIZER).count());
+        let mut scope = Scope { id, graph: Graph::new(message.text(graph::NAME)?), values, captures: Vec::new() };
         scope.graph.extra.set(key::PROTO, proto.clone());
         self.inputs_and_initializers(&message, &mut scope)?;
         // Runtimes accept nodes in any order, so all results are named before any operand is looked up.
-        let mut pending = Vec::new();
+        let mut pending = Vec::with_capacity(node_count);
         for (position, proto) in message.all(graph::NODE).enumerate() {
-            pending.extend(self.results(proto, position, &mut scope)?);
+            pending.extend(self.results(proto, position, &mut scope)?.map(|node| (proto, node)));
         }
-        for (message, node) in pending {
-            self.node(&message, node, &mut scope, depth)?;
+        for (proto, node) in pending {
+            self.node(&Message::parse(proto)?, node, &mut scope, depth)?;
         }
         let outputs =
             message.all(graph::OUTPUT).map(|info| Ok(scope.lookup(Message::parse(info)?.text(value_info::NAME)?)));
@@ -189,10 +193,11 @@ impl Reader<'_> {
     }
 
     /// Defines the results of a node, and returns as much of it. A `Constant` is complete with that.
-    fn results(&mut self, proto: &Bytes, position: usize, scope: &mut Scope) -> Result<Option<(Message, Node)>> {
+    fn results(&mut self, proto: &Bytes, position: usize, scope: &mut Scope) -> Result<Option<Node>> {
         let message = Message::parse(proto)?;
-        let (op, names) = (op_name(&message)?, message.all(node::OUTPUT).map(|name| text(name)));
-        let names = names.collect::<Result<Vec<_>>>()?;
+        let op = op_name(&message)?;
+        let op = self.ops.entry(op.clone()).or_insert(op).clone();
+        let names = message.all(node::OUTPUT).map(|name| text(name)).collect::<Result<Vec<_>>>()?;
         if let ("Constant", &[name]) = (&*op, &names[..])
             && let Some(mut value) = self.constant(&message)?
         {
@@ -207,7 +212,7 @@ impl Reader<'_> {
         let outputs = names[..count].iter().map(|name| scope.define(untyped(name, Def::Unbound)));
         let mut node = Node { op, outputs: outputs.collect::<Result<_>>()?, location, ..Node::default() };
         node.extra.set(key::PROTO, proto.clone());
-        Ok(Some((message, node)))
+        Ok(Some(node))
     }
 
     fn constant(&mut self, node: &Message) -> Result<Option<Value>> {
@@ -304,7 +309,7 @@ pub fn infer_elements(module: &mut Module, id: GraphId, dialect: &Onnx) {
         }
     };
     for node in module[id].order() {
-        let node = module[id][node].clone();
+        let node = module[id].shared_node(node);
         let mut types = Vec::from_iter(node.inputs.iter().map(|input| input.map(|value| module[id][value].ty.clone())));
         types.retain(|ty| ty.is_some() || !is_call(&node));
         for &region in &node.regions {

@@ -1,6 +1,6 @@
 //! A graph and its alternatives, reduced to what placement and cost depend on, so that many variants can be scored.
 
-use inseam_ir::{Graph, IdMap, IdSet, NodeId, Patch, TensorType, ValueId, stable_topological_order};
+use inseam_ir::{Few, Graph, IdSet, IdTable, NodeId, Patch, TensorType, ValueId, stable_topological_order};
 use inseam_ops::{Dialect, Work, lower_node};
 use inseam_rewrite::Settings;
 use inseam_targets::{Refusal, RefusalKind, Target, Traits, Verdict};
@@ -10,18 +10,18 @@ use crate::{Device, Placer, Planner};
 #[derive(Debug)]
 pub(crate) struct Op {
     /// Positions among the outline's tensors. Constants are left out.
-    pub reads: Vec<usize>,
+    pub reads: Few<usize>,
     /// Those of `reads` that the first target's kernel reads in the CPU's memory.
-    host_reads: Vec<usize>,
-    pub writes: Vec<usize>,
+    host_reads: Few<usize>,
+    pub writes: Few<usize>,
     pub has_effects: bool,
     /// Nothing read its results to begin with, and a runtime runs it all the same.
     is_unread: bool,
     pub is_unloadable: bool,
     /// For each target.
     pub verdicts: Vec<Verdict>,
-    pub traits: Vec<Traits>,
-    pub device_costs: Vec<f64>,
+    pub traits: Few<Traits>,
+    pub device_costs: Few<f64>,
     pub host_cost: f64,
     pub work: f64,
     pub pin: Option<Device>,
@@ -43,7 +43,7 @@ impl Op {
 
 pub(crate) struct Tensor {
     /// The cost of moving it between the host and each target.
-    pub crossings: Vec<f64>,
+    pub crossings: Few<f64>,
     pub is_output: bool,
 }
 
@@ -78,15 +78,15 @@ pub(crate) struct Variant<'a> {
 pub(crate) struct Flow<'a> {
     pub tensor: &'a Tensor,
     pub producer: Option<usize>,
-    pub readers: Vec<usize>,
+    pub readers: Few<usize>,
     /// Those of `readers` that want it in the CPU's memory wherever they run.
-    pub host_readers: Vec<usize>,
+    pub host_readers: Few<usize>,
     pub is_output: bool,
 }
 
 const IN_BODY: &str = "it is inside a branch or a loop, which the device does not enter";
 
-type Numbering = IdMap<ValueId, usize>;
+type Numbering = IdTable<ValueId, usize>;
 
 impl Outline {
     pub fn new(
@@ -102,12 +102,12 @@ impl Outline {
         let mut numbers = Numbering::default();
         outline.ops =
             nodes.iter().map(|&node| outline.describe(planner, settings, graph, node, &mut numbers)).collect();
-        for output in graph.outputs().iter().filter_map(|output| numbers.get(output)) {
+        for output in graph.outputs().iter().filter_map(|&output| numbers.get(output)) {
             outline.tensors[*output].is_output = true;
         }
-        let positions: IdMap<NodeId, usize> = nodes.into_iter().zip(0..).collect();
+        let positions: IdTable<NodeId, usize> = nodes.into_iter().zip(0..).collect();
         for patch in patches {
-            let mut replaces: Vec<usize> = owned_nodes(graph, &patch).map(|node| positions[&node]).collect();
+            let mut replaces: Vec<usize> = owned_nodes(graph, &patch).map(|node| positions[node]).collect();
             replaces.sort_unstable();
             let alternative = outline.alternative(planner, settings, graph, patch, replaces, &numbers);
             outline.alternatives.extend(alternative);
@@ -142,15 +142,19 @@ impl Outline {
             .inputs()
             .iter()
             .zip(&region.inputs)
-            .map(|(&own, outer)| Some((own, *numbers.get(outer)?)))
+            .map(|(&own, &outer)| Some((own, *numbers.get(outer)?)))
             .collect::<Option<_>>()?;
         let pin = replaces.iter().find_map(|&position| self.ops[position].pin);
         let describe = |node| Op { is_unread: false, pin, ..self.describe(planner, settings, &placed, node, &mut own) };
         let ops: Vec<Op> = body.order().into_iter().map(describe).collect();
         let cured = replaces.iter().filter(|&&position| !self.ops[position].is_welcome()).count() as isize
             - ops.iter().filter(|op| !op.is_welcome()).count() as isize;
-        let results =
-            region.outputs.iter().zip(body.outputs()).map(|(old, new)| (numbers[old], own.get(new).copied())).collect();
+        let results = region
+            .outputs
+            .iter()
+            .zip(body.outputs())
+            .map(|(&old, &new)| (numbers[old], own.get(new).copied()))
+            .collect();
         (!replaces.is_empty()).then_some(Alternative { patch, replaces, ops, cured, results })
     }
 
@@ -164,18 +168,13 @@ impl Outline {
     ) -> Op {
         let (node, dialect, is_body) = (&graph[id], settings.dialect, self.is_body);
         let mut number = |value: ValueId| {
-            let is_new = !numbers.contains_key(&value);
-            if is_new && graph.is_constant(value) {
-                return None;
-            }
-            Some(*numbers.entry(value).or_insert_with(|| {
+            if !numbers.contains(value) && !graph.is_constant(value) {
                 let ty = as_run(graph, value);
-                self.tensors.push(Tensor {
-                    crossings: planner.targets.iter().map(|target| target.transfer_cost(&ty)).collect(),
-                    is_output: false,
-                });
-                self.tensors.len() - 1
-            }))
+                let crossings = planner.targets.iter().map(|target| target.transfer_cost(&ty)).collect();
+                numbers.insert(value, self.tensors.len());
+                self.tensors.push(Tensor { crossings, is_output: false });
+            }
+            numbers.get(value).copied()
         };
         let work = work_of(dialect, graph, id);
         let costs: Vec<_> = planner.targets.iter().map(|target| target.op_cost(dialect, graph, id, work)).collect();
@@ -240,7 +239,7 @@ impl Outline {
 
         let mut pending: Vec<usize> = (0..listed.len()).filter(|&position| listed[position].1).collect();
         pending.extend(outputs.iter().filter_map(|&tensor| producer[tensor]));
-        let (mut is_live, mut successors) = (vec![false; listed.len()], vec![Vec::new(); listed.len()]);
+        let (mut is_live, mut successors) = (vec![false; listed.len()], vec![Few::new(); listed.len()]);
         while let Some(position) = pending.pop() {
             if !std::mem::replace(&mut is_live[position], true) {
                 sources(position).for_each(|source| successors[source].push(position));
@@ -259,8 +258,8 @@ impl Outline {
             .map(|tensor| Flow {
                 tensor,
                 producer: None,
-                readers: Vec::new(),
-                host_readers: Vec::new(),
+                readers: Few::new(),
+                host_readers: Few::new(),
                 is_output: false,
             })
             .collect();

@@ -41,7 +41,7 @@ pub(crate) fn of_variant(planner: &Planner<'_>, variant: &Variant<'_>) -> Proble
     };
     let links = variant.flows.iter().filter(|flow| travels(flow.producer)).map(|flow| Link {
         producer: flow.producer,
-        consumers: flow.readers.clone(),
+        consumers: flow.readers.to_vec(),
         to_host: flow.is_output,
         crossing: [&flow.tensor.crossings[..], &[0.0]].concat(),
     });

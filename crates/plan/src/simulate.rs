@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use inseam_ir::Few;
 use inseam_targets::{Step, Taken, Traits, Verdict};
 
 use crate::outline::{Flow, Op, Variant};
@@ -68,7 +69,7 @@ impl Planner<'_> {
     fn seat_by_policy(&self, variant: &Variant<'_>) -> Vec<Seat> {
         let step = |op: &&Op| Step {
             taken: Taken::No,
-            producers: Vec::new(),
+            producers: Few::new(),
             has_effects: op.has_effects,
             traits: Traits::default(),
         };

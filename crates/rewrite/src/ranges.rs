@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use inseam_ir::{DType, Element, Graph, GraphId, Module, Tensor, ValueId};
+use inseam_ir::{DType, Element, Graph, GraphId, IdTable, Module, Tensor, ValueId};
 use inseam_ops::{Binary, Instr, Op, Program, Reduction, Unary, Val, lower_node};
 
 use crate::Settings;
@@ -155,7 +155,7 @@ fn binary(op: Binary, a: Interval, b: Interval, is_float: bool) -> Option<Interv
 
 /// The bounds of a graph's values.
 #[derive(Clone, Default)]
-pub(crate) struct Ranges(HashMap<ValueId, Interval>);
+pub(crate) struct Ranges(IdTable<ValueId, Interval>);
 
 impl Ranges {
     pub fn of_graph(module: &Module, id: GraphId, settings: &Settings<'_>) -> Ranges {
@@ -177,7 +177,7 @@ impl Ranges {
     }
 
     pub fn get(&self, graph: &Graph, value: ValueId) -> Interval {
-        self.0.get(&value).copied().unwrap_or_else(|| Interval::of_element(&graph[value].ty.element))
+        self.0.get(value).copied().unwrap_or_else(|| Interval::of_element(&graph[value].ty.element))
     }
 
     /// Bounds that say more than the type does, and are narrow enough to draw test values from.

@@ -1,6 +1,6 @@
 //! Shape propagation. Dynamic lengths are followed as symbols, so that arithmetic on shapes can be seen through.
 
-use inseam_ir::{Def, Dim, Graph, IdMap, Node, Tensor, TensorType, ValueId};
+use inseam_ir::{Def, Dim, Graph, IdMap, IdTable, Node, Tensor, TensorType, ValueId};
 use inseam_ops::{Dialect, Fact, Known, Lowered, Program, Undefined, Val, estimate, lower};
 
 /// An op cannot take the shapes that reach it.
@@ -17,7 +17,7 @@ const MAX_FOLLOWED_ELEMENTS: usize = 64;
 /// What is known of the values of a graph, beyond what their types say.
 #[derive(Default)]
 pub(crate) struct Facts {
-    facts: IdMap<ValueId, Fact>,
+    facts: IdTable<ValueId, Fact>,
     /// While the graph's types carry the symbols: the types that had names of their own before.
     own_names: Option<IdMap<ValueId, TensorType>>,
 }
@@ -28,7 +28,7 @@ impl Facts {
     pub fn shared_with(graph: &mut Graph) -> Facts {
         let is_named = |ty: &TensorType| ty.dims().iter().any(|dim| matches!(dim, Dim::Symbolic(_)));
         let named = graph.values().filter(|(_, value)| is_named(&value.ty)).map(|(id, value)| (id, value.ty.clone()));
-        let mut facts = Facts { facts: IdMap::default(), own_names: Some(named.collect()) };
+        let mut facts = Facts { facts: IdTable::default(), own_names: Some(named.collect()) };
         facts.record_inputs(graph);
         facts
     }
@@ -37,7 +37,7 @@ impl Facts {
     pub fn withdraw(self, graph: &mut Graph) {
         let own_names = self.own_names.unwrap_or_default();
         for id in Vec::from_iter(graph.values().filter(|(_, value)| !value.ty.is_static()).map(|(id, _)| id)) {
-            graph.value_mut(id).ty = without_symbols(&graph[id].ty, own_names.get(&id));
+            graph.set_type(id, without_symbols(&graph[id].ty, own_names.get(&id)));
         }
     }
 
@@ -48,11 +48,11 @@ impl Facts {
 
     /// The elements of a small integer tensor, in terms of lengths.
     pub fn contents(&self, value: ValueId) -> Option<&[Dim]> {
-        if let Known::Dims(dims) = &self.facts.get(&value)?.known { Some(dims) } else { None }
+        if let Known::Dims(dims) = &self.facts.get(value)?.known { Some(dims) } else { None }
     }
 
     pub fn get(&self, graph: &Graph, value: ValueId) -> Fact {
-        self.facts.get(&value).cloned().unwrap_or_else(|| Fact::from(&graph[value]))
+        self.facts.get(value).cloned().unwrap_or_else(|| Fact::from(&graph[value]))
     }
 
     pub fn lower(&self, dialect: &dyn Dialect, graph: &Graph, node: &Node) -> Result<Lowered, Undefined> {
@@ -120,10 +120,14 @@ impl Facts {
             (Dim::Unknown, name) => Dim::symbol(name()),
             _ => dim.clone(),
         };
-        let (ty, stored) = (ty.with_dims(ty.dims().iter().enumerate().map(named)), graph.value_mut(value));
-        stored.ty = if self.own_names.is_some() { ty.clone() } else { without_symbols(&ty, Some(&stored.ty)) };
+        let ty =
+            if ty.dims().contains(&Dim::Unknown) { ty.with_dims(ty.dims().iter().enumerate().map(named)) } else { ty };
+        let is_shared = self.own_names.is_some();
+        graph.set_type(value, if is_shared { ty.clone() } else { without_symbols(&ty, Some(&graph[value].ty)) });
         let fits = |shape: &Vec<usize>| !ty.is_static() && ty.shape_may_equal(&ty.with_dims(shape.clone()));
-        stored.default_shape.take_if(|shape| !fits(shape));
+        if !graph[value].default_shape.as_ref().is_none_or(fits) {
+            graph.value_mut(value).default_shape = None;
+        }
         self.facts.insert(value, Fact { ty, known });
     }
 }
@@ -137,7 +141,7 @@ pub(crate) fn without_symbols(ty: &TensorType, own: Option<&TensorType>) -> Tens
 
 /// Inferred lengths win, as they do in a runtime. Declared ones fill the gaps.
 pub(crate) fn merged(inferred: &TensorType, declared: &TensorType) -> TensorType {
-    if !declared.is_ranked() || declared.rank() != inferred.rank() {
+    if !declared.is_ranked() || declared.rank() != inferred.rank() || inferred.is_static() {
         return inferred.clone();
     }
     inferred.with_dims(inferred.dims().iter().zip(declared.dims()).map(|(own, other)| own.refined_by(other)))
@@ -163,7 +167,7 @@ pub fn infer_shapes(dialect: &dyn Dialect, graph: &mut Graph, resized: bool) -> 
     let (mut facts, mut error) = (Facts::default(), None);
     facts.record_inputs(graph);
     for id in graph.order() {
-        let node = graph[id].clone();
+        let node = graph.shared_node(id);
         if let Err(Undefined::Invalid(reason)) = facts.visit(dialect, graph, &node, resized) {
             error.get_or_insert(ShapeError { op: node.location.to_string(), reason });
         }

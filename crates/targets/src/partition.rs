@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use inseam_ir::Few;
 use serde::Deserialize;
 
 use crate::form::Snippet;
@@ -20,7 +21,7 @@ pub enum Taken {
 pub struct Step {
     pub taken: Taken,
     /// The positions of the earlier steps whose results it reads.
-    pub producers: Vec<usize>,
+    pub producers: Few<usize>,
     pub has_effects: bool,
     pub traits: Traits,
 }

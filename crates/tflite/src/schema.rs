@@ -75,7 +75,7 @@ const SUBGRAPH: Layout = &[
     DEBUG_INDEX,
 ];
 
-const OPERATOR: Layout = &[
+pub const OPERATOR: Layout = &[
     uint("opcode_index"),
     ints("inputs"),
     ints("outputs"),
@@ -92,7 +92,7 @@ const OPERATOR: Layout = &[
     DEBUG_INDEX,
 ];
 
-const TENSOR: Layout = &[
+pub const TENSOR: Layout = &[
     ints("shape"),
     tensor_type("type"),
     uint("buffer"),

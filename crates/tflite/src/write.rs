@@ -1,7 +1,8 @@
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::io;
 
-use inseam_ir::{Attrs, Bytes, Graph, Module, Name, Node, Port, Signature, Value, ValueId};
+use inseam_ir::{Attrs, Bytes, Graph, IdTable, Module, Name, Node, Port, Signature, Value, ValueId};
 use inseam_ops::Dialect;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -10,7 +11,7 @@ use crate::flat::{Encoder, Take};
 use crate::operator::{self, Code};
 use crate::ops::CUSTOM_OPTIONS;
 use crate::read::{APPENDED, UNMARKED_RANKS};
-use crate::schema::{IDENTIFIER, MODEL, SCHEMA_VERSION};
+use crate::schema::{IDENTIFIER, MODEL, OPERATOR, SCHEMA_VERSION, TENSOR};
 use crate::{Error, Tflite, metadata, storage, tensor, trailer};
 
 /// With more data than this, the constants go after the flatbuffer. The rest of its 2 GB is for the tables.
@@ -24,9 +25,10 @@ pub fn write(module: &Module, out: &mut impl io::Write) -> std::result::Result<(
 fn write_with_limit(module: &Module, out: &mut impl io::Write, max_inline_data: usize) -> Result<()> {
     module.validate()?;
     let mut writer = Writer { marks_ranks: module.extra.get(UNMARKED_RANKS).is_none(), ..Writer::default() };
-    let mut subgraphs = Vec::new();
+    let (mut encoder, mut subgraphs) = (Encoder::default(), Vec::new());
     for (id, graph) in module.graphs() {
-        subgraphs.push(writer.graph(graph).map_err(|error| error.within(format_args!("subgraph {}", id.position())))?);
+        let table = writer.graph(graph, &mut encoder);
+        subgraphs.push(table.map_err(|error| error.within(format_args!("subgraph {}", id.position())))?);
     }
     let mut model = module.extra.clone().with("version", SCHEMA_VERSION);
     let is_large = writer.buffers.append_if_over(max_inline_data);
@@ -37,7 +39,7 @@ fn write_with_limit(module: &Module, out: &mut impl io::Write, max_inline_data: 
     model.put_tables("signature_defs", module.signatures.iter().map(|entry| writer.signature(entry)).collect());
     model.put_tables("buffers", writer.buffers.into_tables());
 
-    let encoded = Encoder::new(&model, MODEL, IDENTIFIER)?;
+    let encoded = encoder.finish(&model, MODEL, IDENTIFIER)?;
     let trailer = trailer::write(&model, encoded.size())?;
     encoded.write(out)?;
     Ok(trailer.iter().try_for_each(|part| out.write_all(part))?)
@@ -50,33 +52,32 @@ struct Writer {
     codes: Vec<Code>,
     code_indices: HashMap<Code, i64>,
     /// For each graph so far, the index of each value.
-    indices: Vec<HashMap<ValueId, i64>>,
+    indices: Vec<IdTable<ValueId, i64>>,
     /// For each graph so far, its compressed tensors.
     lookups: Vec<Vec<(i64, Attrs)>>,
 }
 
 impl Writer {
-    fn graph(&mut self, graph: &Graph) -> Result<Attrs> {
-        let indices: HashMap<ValueId, i64> = graph.values().map(|(id, _)| id).zip(0..).collect();
-        let taken: HashSet<&str> = graph.values().map(|(_, value)| &*value.name).collect();
+    fn graph(&mut self, graph: &Graph, encoder: &mut Encoder) -> Result<Attrs> {
+        let indices: IdTable<ValueId, i64> = graph.values().map(|(id, _)| id).zip(0..).collect();
+        let taken = LazyCell::new(|| HashSet::<&str>::from_iter(graph.values().map(|(_, value)| &*value.name)));
         let mut fresh_names = (0..).map(|number| format!("t{number}")).filter(|name| !taken.contains(&**name));
-        let (mut tensors, mut lookups) = (Vec::new(), Vec::new());
-        for (id, value) in graph.values() {
+        let (mut table, mut lookups) = (graph.extra.clone(), Vec::new());
+        let tensors = graph.values().map(|(id, value)| {
             let table = self.tensor(value, &indices);
             let mut table = table.map_err(|error| error.within(format_args!("tensor `{}`", value.name)))?;
             if table.get("name").is_none() {
                 table.set("name", fresh_names.next().unwrap_or_default());
             }
-            lookups.extend(table.take_table(storage::LOOKUP).map(|lookup| (indices[&id], lookup)));
-            tensors.push(table);
-        }
+            lookups.extend(table.take_table(storage::LOOKUP).map(|lookup| (indices[id], lookup)));
+            Ok(table)
+        });
+        encoder.put_list(&mut table, ("tensors", TENSOR), graph.values().count(), tensors)?;
         let operators = graph
             .order()
             .into_iter()
             .map(|id| self.operator(graph, &graph[id], &indices).map_err(|error| error.within(&graph[id].location)));
-        let mut table = graph.extra.clone();
-        table.put_tables("operators", operators.collect::<Result<_>>()?);
-        table.put_tables("tensors", tensors);
+        encoder.put_list(&mut table, ("operators", OPERATOR), graph.node_count(), operators)?;
         table.set("inputs", numbered(graph.inputs(), &indices));
         table.set("outputs", numbered(graph.outputs(), &indices));
         if !graph.name.is_empty() {
@@ -87,9 +88,9 @@ impl Writer {
         Ok(table)
     }
 
-    fn tensor(&mut self, value: &Value, indices: &HashMap<ValueId, i64>) -> Result<Attrs> {
+    fn tensor(&mut self, value: &Value, indices: &IdTable<ValueId, i64>) -> Result<Attrs> {
         let (mut table, data) = tensor::write(value, self.marks_ranks)?;
-        let companions: Vec<i64> = value.companions.iter().filter_map(|id| indices.get(id).copied()).collect();
+        let companions: Vec<i64> = value.companions.iter().filter_map(|&id| indices.get(id).copied()).collect();
         tensor::renumber_companions(&mut table, &companions)?;
         let appended = table.get(APPENDED).is_some();
         // The runtime takes a tensor for a constant only if its buffer has a list of data, be it an empty one.
@@ -98,7 +99,7 @@ impl Writer {
         Ok(table.with("buffer", buffer))
     }
 
-    fn operator(&mut self, graph: &Graph, node: &Node, indices: &HashMap<ValueId, i64>) -> Result<Attrs> {
+    fn operator(&mut self, graph: &Graph, node: &Node, indices: &IdTable<ValueId, i64>) -> Result<Attrs> {
         let mut table = operator::write(node)?;
         let code = Code { op: node.op.clone(), version: Tflite.version(graph, node) };
         let index = *self.code_indices.entry(code).or_insert_with_key(|code| {
@@ -110,7 +111,7 @@ impl Writer {
             table.set("large_custom_options_size", options.len() as i64);
             table.set("large_custom_options_offset", options);
         }
-        let mut inputs: Vec<i64> = node.inputs.iter().map(|input| input.map_or(-1, |id| indices[&id])).collect();
+        let mut inputs: Vec<i64> = node.inputs.iter().map(|input| input.map_or(-1, |id| indices[id])).collect();
         table.set("intermediates", inputs.split_off(node.operands().len()));
         Ok(table.with("opcode_index", index).with("inputs", inputs).with("outputs", numbered(&node.outputs, indices)))
     }
@@ -118,7 +119,7 @@ impl Writer {
     fn signature(&self, signature: &Signature) -> Attrs {
         let indices = &self.indices[signature.graph.position()];
         let port =
-            |port: &Port| Attrs::new().with("name", Name::clone(&port.name)).with("tensor_index", indices[&port.value]);
+            |port: &Port| Attrs::new().with("name", Name::clone(&port.name)).with("tensor_index", indices[port.value]);
         let mut table = signature.extra.clone().with("subgraph_index", signature.graph.position() as i64);
         table.put_text("signature_key", &signature.key);
         table.put_tables("inputs", signature.inputs.iter().map(port).collect());
@@ -127,8 +128,8 @@ impl Writer {
     }
 }
 
-fn numbered(values: &[ValueId], indices: &HashMap<ValueId, i64>) -> Vec<i64> {
-    values.iter().map(|id| indices[id]).collect()
+fn numbered(values: &[ValueId], indices: &IdTable<ValueId, i64>) -> Vec<i64> {
+    values.iter().map(|&id| indices[id]).collect()
 }
 
 /// The buffers after the empty one, each with whether it goes after the flatbuffer. Equal data is stored once.

@@ -146,12 +146,17 @@ fn assert_rewritten_without_running(text: &str, reason: &str) {
     desk.put("in", text);
     desk.refuses("run in", 3, reason);
     desk.refuses("verify in in", 3, reason);
-    for command in ["simplify in -o out", "fit in -t litert-gpu -o out"] {
+    let is_onnx = text.contains("onnx.");
+    let target = if is_onnx { "ort-nnapi" } else { "litert-gpu" };
+    for command in ["simplify in -o out", &format!("fit in -t {target} -o out")] {
         let summary = desk.output(command, 0);
         assert!(summary.contains("could not be run") && summary.contains(reason), "{summary}");
         assert!(desk.get("out").len() < 100_000);
     }
-    commands("in").skip(5).for_each(|command| _ = desk.command(&command).assert().success());
+    // The last two take no ONNX.
+    for command in commands("in").take(if is_onnx { 10 } else { 12 }).skip(5) {
+        desk.command(&if is_onnx { command.replace("xnnpack", target) } else { command }).assert().success();
+    }
 }
 
 #[test]
@@ -167,6 +172,26 @@ fn huge_tensors_are_neither_filled_nor_folded() {
       return %y : HUGE
     }"#;
     assert_rewritten_without_running(&text.replace("HUGE", huge), "too large to allocate");
+}
+
+#[test]
+fn a_small_file_makes_no_huge_table_of_positions() {
+    let model = |op: &str, [x, y]: [&str; 2], sizes: &str, operands: &str, attributes: &str| {
+        let (count, gaps) = (sizes.split(',').count(), "none, ".repeat(operands.matches("%no").count()));
+        format!(
+            r#"module attributes {{onnx.opset = 20 : i64}} {{ func.func @main(%x: tensor<{x}xf32>) -> tensor<{y}xf32> {{
+              %no = "onnx.NoValue"() : () -> none
+              %sizes = "onnx.Initializer"() {{value = dense<[{sizes}]> : tensor<{count}xi64>}} : () -> tensor<{count}xi64>
+              %y = "onnx.{op}"({operands}) {{{attributes}}} : (tensor<{x}xf32>, {gaps}tensor<{count}xi64>) -> tensor<{y}xf32>
+              return %y : tensor<{y}xf32>
+            }} }}"#
+        )
+    };
+    let resize = |from, to, attributes| model("Resize", [from, to], to, "%x, %no, %no, %sizes", attributes);
+    assert_rewritten_without_running(&resize("2", "60000000", r#"mode = "cubic""#), "resizing an axis to 60000000");
+    assert_rewritten_without_running(&resize("2", "2000000", r#"mode = "cubic""#), "resizing an axis to 2000000");
+    let grid = model("AffineGrid", ["1x2x3", "1x8000x8000x2"], "1, 1, 8000, 8000", "%x, %sizes", "");
+    assert_rewritten_without_running(&grid, "making 192000000 elements");
 }
 
 #[test]

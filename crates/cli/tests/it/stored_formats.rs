@@ -39,7 +39,9 @@ fn text_of_version_1_gives_the_model_that_it_was_made_of() {
     let desk = desk();
     for format in ["tflite", "onnx"] {
         desk.output(&format!("convert v1.{format}.mlir -o from-text.{format}"), 0);
-        let [from_text, from_file] = ["from-text", "v1.model"].map(|model| {
+        // Attached files record where they lie, which depends on the writer.
+        desk.output(&format!("convert v1.model.{format} -o from-file.{format}"), 0);
+        let [from_text, from_file] = ["from-text", "from-file"].map(|model| {
             desk.output(&format!("convert {model}.{format} -o again.mlir"), 0);
             desk.text("again.mlir")
         });

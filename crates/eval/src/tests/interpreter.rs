@@ -100,6 +100,22 @@ fn plans_follow_the_shapes_and_values_of_each_call() {
 }
 
 #[test]
+fn inputs_results_and_folded_values_outlast_the_plans_of_a_long_graph() {
+    let length = 2 * crate::block::MAX_NODES + 5;
+    let module = Module::new(graph(&[DType::I32], |g, x| {
+        let one = g.add_constant(&ints(&[1], &[1]));
+        let (two, doubled) = (simple(g, "add", &[one, one]), simple(g, "add", &[x[0], x[0]]));
+        let counted = (0..length).fold(x[0], |sum, _| simple(g, "add", &[sum, two]));
+        vec![simple(g, "add", &[counted, doubled]), simple(g, "add", &[x[0], two]), doubled]
+    }));
+    let mut interpreter = Interpreter::new(&module, &TOY);
+    for x in [7, -3] {
+        let expected = [3 * x + 2 * length as i64, x + 2, 2 * x].map(|number| ints(&[1], &[number]));
+        assert_eq!(interpreter.run(GraphId::MAIN, &[ints(&[1], &[x])]).unwrap(), expected);
+    }
+}
+
+#[test]
 fn fusion_and_shared_buffers_change_no_result() {
     let rng = &mut Rng::with_seed(9);
     for _ in 0..30 {

@@ -5,6 +5,8 @@ use super::slice::listed_axes;
 
 /// The most neighbours that make up one element.
 const MAX_TAPS: i64 = 256;
+/// The most neighbours of all positions along an axis. They are listed, however small the file is.
+const MAX_LISTED_TAPS: i64 = 1 << 22;
 
 pub fn ops(opset: i64) -> Vec<OpDef> {
     let def =
@@ -81,8 +83,12 @@ fn stretches(cx: &Lowering<'_>, shape: &[usize]) -> Result<Vec<Stretch>> {
 }
 
 impl Stretch {
-    /// The input coordinate of each output position.
-    fn coordinates(&self, mode: &str) -> Result<Vec<f32>> {
+    /// The input coordinate of each output position, which is made up of `taps` neighbours.
+    fn coordinates(&self, cx: &Lowering<'_>, taps: i64) -> Result<Vec<f32>> {
+        if generated(self.to)? * taps > MAX_LISTED_TAPS {
+            unsupported!("resizing an axis to {} elements", self.to);
+        }
+        let mode = cx.word("coordinate_transformation_mode");
         let (from, to, scale) = (self.from as f32, self.to as f32, self.scale);
         let coordinate = |at: f32| match mode {
             "" | "asymmetric" => Ok(at / scale),
@@ -92,7 +98,7 @@ impl Stretch {
             "align_corners" if (from * scale - to).abs() < 1e-3 => Ok(at * (from - 1.0) / (to - 1.0)),
             other => unsupported!("the coordinate transformation `{other}` with these scales"),
         };
-        (0..generated(self.to)?).map(|at| coordinate(at as f32)).collect()
+        (0..self.to).map(|at| coordinate(at as f32)).collect()
     }
 }
 
@@ -103,16 +109,18 @@ fn resize(cx: &mut Lowering<'_>) -> Result<Val> {
             unsupported!("resizing an empty axis");
         }
         require!(stretch.scale > 0.0, "cannot resize {} by {}", stretch.from, stretch.scale);
-        let coordinates = stretch.coordinates(cx.word("coordinate_transformation_mode"))?;
-        if stretch.from != stretch.to || stretch.scale != 1.0 {
+        if stretch.from == stretch.to && stretch.scale == 1.0 {
+            // Only a mode that is known is sure to leave the axis alone.
+            Stretch { from: 2, to: 2, ..stretch }.coordinates(cx, 1)?;
+        } else {
             let step = if cx.word("mode") == "nearest" { nearest } else { interpolate };
-            x = step(cx, x, &stretch, &coordinates)?;
+            x = step(cx, x, &stretch)?;
         }
     }
     cx.narrow(x)
 }
 
-fn nearest(cx: &mut Lowering<'_>, x: Val, stretch: &Stretch, coordinates: &[f32]) -> Result<Val> {
+fn nearest(cx: &mut Lowering<'_>, x: Val, stretch: &Stretch) -> Result<Val> {
     let round: fn(f32) -> f32 = match cx.word("nearest_mode") {
         "" if stretch.scale < 1.0 => f32::ceil,
         "" | "floor" => f32::floor,
@@ -121,12 +129,13 @@ fn nearest(cx: &mut Lowering<'_>, x: Val, stretch: &Stretch, coordinates: &[f32]
         "round_prefer_ceil" => |at| (at + 0.5).floor(),
         other => unsupported!("the rounding `{other}`"),
     };
+    let coordinates = stretch.coordinates(cx, 1)?;
     let picks = Vec::from_iter(coordinates.iter().map(|&at| (round(at) as i64).clamp(0, stretch.from - 1)));
     let picks = cx.int_list(&picks);
     cx.take(x, stretch.axis, picks)
 }
 
-fn interpolate(cx: &mut Lowering<'_>, x: Val, stretch: &Stretch, coordinates: &[f32]) -> Result<Val> {
+fn interpolate(cx: &mut Lowering<'_>, x: Val, stretch: &Stretch) -> Result<Val> {
     let (a, dtype) = (cx.float("cubic_coeff_a"), if cx.dtype(x) == F64 { F64 } else { F32 });
     let (radius, weight): (f64, fn(f64, f64) -> f64) = match cx.word("mode") {
         _ if !cx.dtype(x).is_float() => unsupported!("interpolating integers"),
@@ -146,6 +155,7 @@ fn interpolate(cx: &mut Lowering<'_>, x: Val, stretch: &Stretch, coordinates: &[
     if reach > MAX_TAPS / 2 {
         unsupported!("antialiasing at a scale of {density}");
     }
+    let coordinates = stretch.coordinates(cx, 2 * reach)?;
     let mut taps = vec![(Vec::new(), Vec::new()); 2 * reach as usize];
     for at in
         coordinates.iter().map(|&at| if radius == 1.0 && density == 1.0 { at.clamp(0.0, last as f32) } else { at })

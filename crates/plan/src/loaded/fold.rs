@@ -28,7 +28,7 @@ fn learn(graph: &mut Graph, id: ValueId, inferred: Option<&TensorType>) {
         _ if dim.fixed().is_some() => dim.clone(),
         _ => Dim::symbol(format!("{id}.{axis}")),
     };
-    graph.value_mut(id).ty = declared.with_dims(Vec::from_iter(ty.dims().iter().enumerate().map(length)));
+    graph.set_type(id, declared.with_dims(ty.dims().iter().enumerate().map(length)));
 }
 
 impl Loader<'_> {
@@ -56,7 +56,7 @@ impl Loader<'_> {
     }
 
     fn infer(&self, graph: &mut Graph, id: NodeId) -> Option<Program> {
-        let node = graph[id].clone();
+        let node = graph.shared_node(id);
         match lower_node(self.dialect, graph, &node) {
             Ok(lowered) => {
                 let program = lowered.program;

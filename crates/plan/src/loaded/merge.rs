@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use inseam_ir::{Def, Graph, Node, NodeId, Value};
+use inseam_ir::{Def, Few, Graph, Node, NodeId, Value};
 use inseam_targets::Optimiser;
 
 /// Makes equal small constants one value, so that the ops on them can be seen to be equal.
@@ -20,13 +20,13 @@ pub(super) fn share_constants(graph: &mut Graph, max_elements: usize) {
 
 /// Returns whether there were any.
 pub(super) fn merge_duplicates(graph: &mut Graph, optimiser: &Optimiser) -> bool {
-    let (mut seen, before) = (HashMap::<_, Vec<NodeId>>::new(), graph.node_count());
+    let (mut seen, before) = (HashMap::<_, Few<NodeId>>::with_capacity(graph.node_count()), graph.node_count());
     for id in graph.order() {
         let node = &graph[id];
         if node.has_effects || !node.regions.is_empty() || optimiser.is_per_reader(node) {
             continue;
         }
-        let similar = seen.entry((node.op.clone(), node.inputs.clone(), node.outputs.len())).or_default();
+        let similar = seen.entry((node.op.clone(), Few::from_slice(&node.inputs), node.outputs.len())).or_default();
         let is_spare = !node.outputs.iter().any(|&result| graph.is_output(result));
         match similar.iter().find(|&&other| is_spare && graph[other].attrs == node.attrs) {
             Some(&first) => {

@@ -19,7 +19,7 @@ pub(super) fn merge(work: &mut Work<'_, '_>, node: NodeId) -> bool {
         return false;
     }
     let similar = work.similar.entry(fingerprint(graph, &graph[node])).or_default();
-    similar.retain(|&other| other != node && graph.has_node(other));
+    similar.retain(|&mut other| other != node && graph.has_node(other));
     let twin = similar.iter().copied().find(|&other| same(dialect, graph, &graph[other], &graph[node]));
     similar.drain(..similar.len().saturating_sub(MAX_COMPARED));
     similar.push(node);

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use inseam_ir::{Graph, GraphId, IdMap, IdSet, Module, NodeId, Patch, ValueId};
+use cranelift_entity::EntitySet;
+use inseam_ir::{Few, Graph, GraphId, IdMap, IdSet, IdTable, Module, NodeId, Patch, ValueId};
 use inseam_ops::{Dialect, Lowered, Op, Program};
 
 use super::{Budget, bodies};
@@ -31,11 +32,11 @@ pub(super) struct Work<'w, 'a> {
     pub budget: Budget,
     pub facts: Facts,
     /// Visited nodes, by a hash of their op and operands.
-    pub similar: IdMap<u64, Vec<NodeId>>,
+    pub similar: IdMap<u64, Few<NodeId>>,
     /// Of the visited nodes that only move, pick or map elements.
-    meanings: IdMap<NodeId, Meaning>,
+    meanings: IdTable<NodeId, Box<Meaning>>,
     pending: VecDeque<NodeId>,
-    queued: IdSet<NodeId>,
+    queued: EntitySet<NodeId>,
     /// What patches have added or touched since the sweep began.
     changed: IdSet<NodeId>,
 }
@@ -43,14 +44,16 @@ pub(super) struct Work<'w, 'a> {
 struct Meaning {
     lowered: Lowered,
     /// The positions of the inputs that are no data to it.
-    unread: Vec<usize>,
+    unread: Few<usize>,
 }
 
 impl<'w, 'a> Work<'w, 'a> {
     pub fn start(rewriter: &'w mut Rewriter<'a>, module: &'w mut Module, id: GraphId, budget: Budget) -> Self {
         module[id].remove_dead_nodes();
         let (facts, pending) = (Facts::shared_with(&mut module[id]), VecDeque::from(module[id].order()));
-        let (queued, (similar, meanings, changed)) = (pending.iter().copied().collect(), Default::default());
+        let (mut queued, meanings, changed): (EntitySet<_>, _, _) = Default::default();
+        queued.extend(pending.iter().copied());
+        let similar = IdMap::with_capacity_and_hasher(pending.len(), Default::default());
         Work { rewriter, module, id, budget, facts, similar, meanings, pending, queued, changed }
     }
 
@@ -72,12 +75,12 @@ impl<'w, 'a> Work<'w, 'a> {
 
     /// The meaning of a node that only moves, picks or maps elements. It may hold lengths that other operands give.
     pub fn meaning(&self, node: NodeId) -> Option<&Lowered> {
-        self.meanings.get(&node).map(|meaning| &meaning.lowered)
+        self.meanings.get(node).map(|meaning| &meaning.lowered)
     }
 
     /// The same, if each operand is either a constant or mere data.
     pub fn whole_meaning(&self, node: NodeId) -> Option<&Program> {
-        let (graph, Meaning { lowered, unread }) = (self.graph(), self.meanings.get(&node)?);
+        let (graph, Meaning { lowered, unread }) = (self.graph(), &**self.meanings.get(node)?);
         let mut unread = unread.iter().filter_map(|&position| graph[node].input(position));
         let is_whole = !lowered.operands.is_empty() && unread.all(|value| graph.is_constant(value));
         is_whole.then_some(&lowered.program)
@@ -90,10 +93,10 @@ impl<'w, 'a> Work<'w, 'a> {
 
     /// Brings what is known of the next node up to date, and returns it with its meaning if it has no effects.
     pub fn visit_next(&mut self) -> Option<(NodeId, Option<Lowered>)> {
-        let id = std::iter::from_fn(|| self.pending.pop_front().inspect(|id| _ = self.queued.remove(id)))
+        let id = std::iter::from_fn(|| self.pending.pop_front().inspect(|&id| _ = self.queued.remove(id)))
             .find(|&id| self.module[self.id].has_node(id))
             .filter(|_| self.rewriter.journal.applied.len() < self.budget.rewrites)?;
-        let (dialect, node) = (self.dialect(), self.graph()[id].clone());
+        let (dialect, node) = (self.dialect(), self.graph().shared_node(id));
         let known = |work: &Self| {
             let of = |&value: &ValueId| (work.graph()[value].ty.clone(), work.facts.contents(value).map(<[_]>::to_vec));
             Vec::from_iter(node.outputs.iter().map(of))
@@ -110,9 +113,9 @@ impl<'w, 'a> Work<'w, 'a> {
             Some(lowered) => {
                 let read = IdSet::from_iter(&lowered.operands);
                 let unread = (0..node.inputs.len()).filter(|position| !read.contains(position)).collect();
-                self.meanings.insert(id, Meaning { lowered: lowered.clone(), unread })
+                self.meanings.insert(id, Box::new(Meaning { lowered: lowered.clone(), unread }))
             }
-            None => self.meanings.remove(&id),
+            None => self.meanings.remove(id),
         };
         Some((id, meaning))
     }
@@ -132,7 +135,7 @@ impl<'w, 'a> Work<'w, 'a> {
         let Some(applied) = applied else { return false };
         // New nodes go first, so that each node is visited after those that it reads.
         applied.added.iter().rev().for_each(|&node| self.pending.push_front(node));
-        self.queued.extend(&applied.added);
+        self.queued.extend(applied.added.iter().copied());
         self.pending.extend(applied.touched.iter().filter(|&&node| self.queued.insert(node)));
         self.changed.extend(applied.added.into_iter().chain(applied.touched));
         true
@@ -145,13 +148,13 @@ impl<'w, 'a> Work<'w, 'a> {
     /// Lines up the nodes near a change. Returns whether there was one.
     pub fn start_next_sweep(&mut self) -> bool {
         let (graph, mut front) = (&self.module[self.id], Vec::from_iter(self.changed.drain()));
-        let mut near = IdSet::default();
+        let mut near = EntitySet::new();
         front.extend(&self.pending);
         for _ in 0..=PATTERN_DEPTH {
             front.retain(|&node| graph.has_node(node) && near.insert(node));
             front = front.iter().flat_map(|&node| &graph[node].outputs).flat_map(|&value| graph.users(value)).collect();
         }
-        self.pending = graph.order().into_iter().filter(|node| near.contains(node)).collect();
+        self.pending = graph.order().into_iter().filter(|&node| near.contains(node)).collect();
         self.queued = near;
         !self.pending.is_empty()
     }

@@ -7,7 +7,7 @@ fn steps(ops: &[(Taken, &[usize])]) -> Vec<Step> {
     ops.iter()
         .map(|&(taken, producers)| Step {
             taken,
-            producers: producers.to_vec(),
+            producers: producers.into(),
             has_effects: false,
             traits: Traits::default(),
         })

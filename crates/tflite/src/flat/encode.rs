@@ -20,6 +20,8 @@ pub struct Encoder {
     appended: Vec<(usize, Bytes)>,
     /// What follows the head, by position in the file.
     tail: Vec<(usize, Bytes)>,
+    /// Lists of tables that have been laid out on their own, and wait for the field of that name.
+    lists: Vec<(&'static str, Encoder)>,
 }
 
 /// A field that is about to be written.
@@ -31,11 +33,31 @@ struct Slot<'a> {
 
 impl Encoder {
     pub fn new(root: &Attrs, layout: Layout, identifier: [u8; 4]) -> Result<Encoder> {
-        let mut encoder = Encoder { head: [[0; 4], identifier].concat(), ..Encoder::default() };
-        let start = encoder.table(root, layout)?;
-        encoder.point(0, start);
-        encoder.place_tail()?;
-        Ok(encoder)
+        Encoder::default().finish(root, layout, identifier)
+    }
+
+    /// Lays out a long list one table at a time, so that they need not all exist at once. `parent` gets a mark in its
+    /// place, and must be part of what is given to [`Encoder::finish`].
+    pub fn put_list(
+        &mut self,
+        parent: &mut Attrs,
+        (name, layout): (&'static str, Layout),
+        count: usize,
+        tables: impl Iterator<Item = Result<Attrs>>,
+    ) -> Result<()> {
+        let mut list = Encoder::default();
+        list.tables(count, tables, layout)?;
+        parent.set(name, self.lists.len() as i64);
+        self.lists.push((name, list));
+        Ok(())
+    }
+
+    pub fn finish(mut self, root: &Attrs, layout: Layout, identifier: [u8; 4]) -> Result<Encoder> {
+        self.head = [[0; 4], identifier].concat();
+        let start = self.table(root, layout)?;
+        self.point(0, start);
+        self.place_tail()?;
+        Ok(self)
     }
 
     pub fn size(&self) -> usize {
@@ -125,7 +147,20 @@ impl Encoder {
             }
             (Kind::Table(layout), Attr::Dict(table)) => self.table(table, layout)?,
             (Kind::Union(layout), Attr::Dict(table)) => self.table(table, layout(tag))?,
-            (Kind::Tables(layout), Attr::List(tables)) => self.tables(tables, layout)?,
+            (Kind::Tables(layout), Attr::List(tables)) => {
+                let table = |entry: &Attr| match entry {
+                    Attr::Dict(table) => Ok(table.clone()),
+                    other => Err(unwritable!("{other} is no table")),
+                };
+                self.tables(tables.len(), tables.iter().map(table), layout)?
+            }
+            (Kind::Tables(_), &Attr::Int(index))
+                if let Some((name, list)) = self.lists.get_mut(index as usize)
+                    && *name == field.name =>
+            {
+                let list = std::mem::take(list);
+                self.place_list(list)
+            }
             (Kind::Str, Attr::Str(text)) => self.string(text.as_bytes()),
             (Kind::Str, Attr::Bytes(text)) => self.string(text),
             (Kind::Strs, Attr::List(texts)) => self.strings(texts)?,
@@ -167,15 +202,25 @@ impl Encoder {
         Ok(start)
     }
 
-    fn tables(&mut self, tables: &[Attr], layout: Layout) -> Result<usize> {
-        let start = self.vector(tables.len(), 4);
-        self.head.resize(start + 4 + 4 * tables.len(), 0);
-        for (index, table) in tables.iter().enumerate() {
-            let Attr::Dict(table) = table else { return Err(unwritable!("{table} is no table")) };
-            let target = self.table(table, layout).map_err(|error| error.within(format_args!("entry {index}")))?;
+    fn tables(&mut self, count: usize, tables: impl Iterator<Item = Result<Attrs>>, layout: Layout) -> Result<usize> {
+        let start = self.vector(count, 4);
+        self.head.resize(start + 4 + 4 * count, 0);
+        for (index, table) in tables.enumerate() {
+            let target = self.table(&table?, layout).map_err(|error| error.within(format_args!("entry {index}")))?;
             self.point(start + 4 + 4 * index, target);
         }
         Ok(start)
+    }
+
+    /// Offsets are relative, so a list is right wherever its widest numbers stay aligned.
+    fn place_list(&mut self, list: Encoder) -> usize {
+        let start = self.head.len().next_multiple_of(size_of::<u64>());
+        self.head.resize(start, 0);
+        self.head.extend(list.head);
+        let moved = |(field, bytes): (usize, Bytes)| (start + field, bytes);
+        self.vectors.extend(list.vectors.into_iter().map(moved));
+        self.appended.extend(list.appended.into_iter().map(moved));
+        start
     }
 }
 
