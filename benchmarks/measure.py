@@ -8,6 +8,7 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 Command = list[str | Path]
 
@@ -40,24 +41,25 @@ def cost(command: Command) -> Cost:
         return Cost(seconds, int(peak.read()) / 1024)
 
 
-def costs(command: Command, output: Path | None = None) -> list[Cost]:
-    """Up to five runs, the fastest first. No new one starts after `PATIENCE` seconds."""
+def least_cost(command: Command, output: Path | None = None) -> Cost:
+    """The fastest of up to five runs. No new one starts after `PATIENCE` seconds."""
     runs: list[Cost] = []
     while len(runs) < 5 and sum(each.seconds for each in runs) < PATIENCE:
         if output:
             output.unlink(missing_ok=True)
         runs.append(cost(command))
-    return sorted(runs, key=lambda each: each.seconds)
+    return min(runs, key=lambda each: each.seconds)
 
 
-def least_cost(command: Command, output: Path | None = None) -> Cost:
-    return costs(command, output)[0]
+def matched_costs(short: Command, long: Command, times: int) -> tuple[Cost, Cost]:
+    """The mean of `times` short runs, and one long run in their midst.
 
-
-def typical_cost(command: Command) -> Cost:
-    """The median. A short run can fall wholly into a quiet spell, and a long one that it is compared with cannot."""
-    runs = costs(command)
-    return runs[len(runs) // 2]
+    A machine's speed drifts. One short run can fall wholly into a quiet spell, and a long one cannot.
+    """
+    before = [cost(short) for _ in range(times // 2)]
+    middle = cost(long)
+    runs = before + [cost(short) for _ in range(times - len(before))]
+    return Cost(fmean(run.seconds for run in runs), fmean(run.megabytes for run in runs)), middle
 
 
 def anonymous_cost(command: Command) -> Cost:

@@ -5,7 +5,7 @@ from itertools import product
 
 from .architectures import chain, fan_out, transformer_blocks
 from .bench import Bench, Result, Table
-from .measure import typical_cost
+from .measure import matched_costs
 from .onnx_net import OnnxNet
 from .tflite_net import TfliteNet
 
@@ -20,7 +20,8 @@ def measure(bench: Bench) -> Result:
         name = architecture.__name__
         models = [bench.made(f"{name}_{size}", net(), partial(architecture, ops=size)) for size in SIZES]
         for command, target in [("simplify", None), ("fit", TARGETS[net.extension])]:
-            small, large = (typical_cost(bench.rewriting(model, target, verifies=True)) for model in models)
+            short, long = (bench.rewriting(model, target, verifies=True) for model in models)
+            small, large = matched_costs(short, long, times=SIZES[1] // SIZES[0])
             growth = [large.seconds / small.seconds, large.megabytes / small.megabytes]
             label = f"{name}.{net.extension}"
             result.table.add(label, f"`{command}`", small, large, *(f"{factor:.1f}" for factor in growth))

@@ -10,13 +10,12 @@ impl Graph {
     /// earlier effects. Nodes on a cycle are left out.
     pub fn order(&self) -> Vec<NodeId> {
         let listed: Vec<NodeId> = self.nodes().map(|(id, _)| id).collect();
-        let mut is_listed_earlier = SecondaryMap::<NodeId, bool>::new();
-        let follows_operands = |&id: &NodeId| {
-            let follows = self[id].reads().filter_map(|value| self.producer(value)).all(|node| is_listed_earlier[node]);
-            is_listed_earlier[id] = true;
-            follows
+        let mut is_listed = SecondaryMap::<NodeId, bool>::new();
+        let precedes_readers = |&id: &NodeId| {
+            is_listed[id] = true;
+            !self[id].outputs.iter().flat_map(|&value| self.users(value)).any(|reader| is_listed[reader])
         };
-        if listed.iter().all(follows_operands) {
+        if listed.iter().all(precedes_readers) {
             return listed;
         }
         let position = IdTable::from_iter(listed.iter().copied().zip(0..));
