@@ -83,6 +83,14 @@ def test_weights_that_only_the_caller_reads_are_widened(desk):
     assert "DEQUANTIZE" not in desk.rewrite("simplify", g.serialized())[1]["ops_after"]
 
 
+def test_a_widened_output_outlives_the_op_that_read_it(desk):
+    g = Graph()
+    widened = g.op("DEQUANTIZE", constant(np.ones((), np.float16)), to=np.float32)
+    g.returning(g.op("SIN", widened), widened, g.op("ABS", g.input((4,))))
+    assert Case(TFLITE, desk, g).check("fit --target=tflite-gpu --no-verify") is None
+    assert "DEQUANTIZE" not in desk.rewrite("simplify", g.serialized())[1]["ops_after"]
+
+
 def test_an_exact_fit_keeps_an_exponent_for_each_element(desk):
     g = Graph()
     g.returning(g.op("POW", g.input((1, 8, 4, 5)), np.full((1, 8, 4, 5), 2, np.float32)))

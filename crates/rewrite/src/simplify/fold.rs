@@ -1,6 +1,6 @@
 //! Replaces what is known in advance: constants, fixed lengths, and ops that the shapes make idle.
 
-use inseam_ir::{Dim, Exactness, Graph, GraphId, Module, NodeId, Patch, Region, Tensor, ValueId};
+use inseam_ir::{Dim, Exactness, Graph, Module, NodeId, Patch, Region, Tensor, ValueId};
 use inseam_ops::{Dialect, Instr, Lowered, Op, Operand, Program, Source, lower};
 
 use super::work::{Gate, Work};
@@ -31,11 +31,7 @@ pub(super) fn fold(work: &mut Work<'_, '_>, id: NodeId, meaning: &Lowered) -> bo
 /// Replaces a node whose results do not depend on any input's data.
 fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> bool {
     let is_open = |instr: &Instr| instr.op.needs_module() || matches!(instr.op, Op::Dims(_));
-    // Weights are stored narrow on purpose, and runtimes know the op that widens them. But XNNPACK fails on it if only
-    // the caller reads the result.
-    let is_read = work.graph()[id].outputs.iter().any(|&value| work.graph().users(value).next().is_some());
-    let widens_weights = program.dequantizes() && (is_read || work.id != GraphId::MAIN);
-    if !program.inputs().is_empty() || widens_weights || program.instrs().iter().any(is_open) {
+    if !program.inputs().is_empty() || widens_weights(work, id, program) || program.instrs().iter().any(is_open) {
         return false;
     }
     // Sparse or packed weights stay so, or each run would expand as many more as it has room for.
@@ -64,6 +60,13 @@ fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> boo
     });
     work.rewriter.growth += if is_folded { growth } else { 0 };
     is_folded
+}
+
+/// Weights are stored narrow on purpose, and runtimes know the op that widens them. What the caller gets is no weight:
+/// XNNPACK fails on that op once no other reads its result.
+fn widens_weights(work: &Work<'_, '_>, id: NodeId, program: &Program) -> bool {
+    let is_output = || work.graph()[id].outputs.iter().any(|&value| work.graph().is_output(value));
+    program.dequantizes() && !(is_output() && work.module.entries().contains(&work.id))
 }
 
 /// Whether the node only arranges numbers that the file has.
