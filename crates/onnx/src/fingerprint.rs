@@ -9,7 +9,18 @@ use inseam_ir::Module;
 
 use crate::schema::key;
 
-pub fn of(module: &Module) -> i64 {
+/// Records the module as it is now.
+pub fn seal(module: &mut Module) {
+    let fingerprint = vec![module.node_count() as i64, digest(module)];
+    module.extra.set(key::FINGERPRINT, fingerprint);
+}
+
+pub fn is_as_read(module: &Module) -> bool {
+    let Some(&[nodes, sealed]) = module.extra.ints(key::FINGERPRINT) else { return false };
+    nodes == module.node_count() as i64 && sealed == digest(module)
+}
+
+fn digest(module: &Module) -> i64 {
     let mut hasher = DefaultHasher::new();
     module.extra.int(key::OPSET).hash(&mut hasher);
     for (_, graph) in module.graphs() {

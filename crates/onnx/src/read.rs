@@ -34,8 +34,8 @@ pub fn read(bytes: Bytes, open: &mut dyn FnMut(&str) -> Result<Bytes>) -> Result
     }
     let can_override = message.int(model::IR_VERSION).unwrap_or(0) >= SEPARATE_INITIALIZERS;
     let functions = Functions::of(&message, main)?;
-    let (dialect, ops) = (Onnx::of(&module), HashMap::new());
-    let mut reader = Reader { dialect, module, files, functions, can_override, node_count: 0, ops };
+    let (dialect, words) = (Onnx::of(&module), HashMap::new());
+    let mut reader = Reader { dialect, module, files, functions, can_override, node_count: 0, words };
     if let Some(name) = reader.graph(main, 0)?.captures.first() {
         return damaged(format!("nothing defines `{name}`"));
     }
@@ -46,7 +46,7 @@ pub fn read(bytes: Bytes, open: &mut dyn FnMut(&str) -> Result<Bytes>) -> Result
     module.validate().or_else(|invalid| damaged(invalid.to_string()))?;
     infer_elements(&mut module, GraphId::MAIN, dialect);
     module.extra.set(key::PROTO, bytes.clone());
-    module.extra.set(key::FINGERPRINT, fingerprint::of(&module));
+    fingerprint::seal(&mut module);
     Ok(module)
 }
 
@@ -83,8 +83,8 @@ struct Reader<'a> {
     functions: Functions,
     can_override: bool,
     node_count: usize,
-    /// The name of each op, for all its nodes to share.
-    ops: HashMap<Name, Name>,
+    /// The names of ops and attributes, for all nodes to share.
+    words: HashMap<Name, Name>,
 }
 
 /// A graph, with what its names stand for.
@@ -162,6 +162,10 @@ impl Reader<'_> {
         Ok(scope)
     }
 
+    fn shared(&mut self, word: Name) -> Name {
+        self.words.entry(word).or_insert_with_key(Name::clone).clone()
+    }
+
     fn inputs_and_initializers(&mut self, message: &Message, scope: &mut Scope) -> Result<()> {
         let infos = message.all(graph::INPUT).map(Message::parse).collect::<Result<Vec<_>>>()?;
         let listed = infos.iter().map(|info| info.text(value_info::NAME)).collect::<Result<HashSet<_>>>()?;
@@ -195,8 +199,7 @@ impl Reader<'_> {
     /// Defines the results of a node, and returns as much of it. A `Constant` is complete with that.
     fn results(&mut self, proto: &Bytes, position: usize, scope: &mut Scope) -> Result<Option<Node>> {
         let message = Message::parse(proto)?;
-        let op = op_name(&message)?;
-        let op = self.ops.entry(op.clone()).or_insert(op).clone();
+        let op = self.shared(op_name(&message)?);
         let names = message.all(node::OUTPUT).map(|name| text(name)).collect::<Result<Vec<_>>>()?;
         if let ("Constant", &[name]) = (&*op, &names[..])
             && let Some(mut value) = self.constant(&message)?
@@ -205,13 +208,18 @@ impl Reader<'_> {
             value.extra.set(key::POSITION, position as i64);
             return scope.define(Value { name: name.into(), ..value }).map(|_| None);
         }
-        let name = [message.text(node::NAME)?].into_iter().chain(names.iter().copied()).find(|name| !name.is_empty());
-        let (graph, index, name) = (scope.id.position() as u32, position as u32, name.unwrap_or_default().into());
-        let location = Location::original(Origin { graph, index, op: op.clone(), name });
         let count = names.iter().rposition(|name| !name.is_empty()).map_or(names.len(), |last| last + 1);
         let outputs = names[..count].iter().map(|name| scope.define(untyped(name, Def::Unbound)));
-        let mut node = Node { op, outputs: outputs.collect::<Result<_>>()?, location, ..Node::default() };
-        node.extra.set(key::PROTO, proto.clone());
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        let name = match message.text(node::NAME)? {
+            "" => {
+                outputs.iter().map(|&id| scope.graph[id].name.clone()).find(|name| !name.is_empty()).unwrap_or_default()
+            }
+            name => name.into(),
+        };
+        let origin = Origin { graph: scope.id.position() as u32, index: position as u32, op: op.clone(), name };
+        let mut node = Node { op, outputs, location: Location::original(origin), ..Node::default() };
+        node.extra.set(self.shared(key::PROTO.into()), proto.clone());
         Ok(Some(node))
     }
 
@@ -254,7 +262,7 @@ impl Reader<'_> {
             let graphs =
                 Vec::from_iter(attribute.bytes(attribute::GRAPH).into_iter().chain(attribute.all(attribute::GRAPHS)));
             if graphs.is_empty() {
-                node.attrs.set(attribute.text(attribute::NAME)?, attributes::decode(proto)?);
+                node.attrs.set(self.shared(attribute.text(attribute::NAME)?.into()), attributes::decode(proto)?);
             }
             for body in graphs {
                 bodies.push(self.graph(body, depth + 1)?);

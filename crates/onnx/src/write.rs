@@ -36,7 +36,7 @@ pub struct Files {
 /// A model that had external data, or that is too large without, refers to it as `data_location`. If that is `None`,
 /// all the data goes into the model.
 pub fn encode(module: &Module, data_location: Option<&str>) -> Result<Files> {
-    let is_untouched = module.extra.int(key::FINGERPRINT) == Some(fingerprint::of(module));
+    let is_untouched = fingerprint::is_as_read(module);
     let had_data = module.extra.get(key::EXTERNAL).is_some();
     let wants_all = module.extra.get(key::ALL_EXTERNAL).is_some();
     for moves_all in [wants_all, true] {

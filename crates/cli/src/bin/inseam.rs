@@ -1,9 +1,29 @@
+use std::ffi::c_long;
 use std::process::ExitCode;
+
+use libmimalloc_sys::{mi_option_get, mi_option_set, mi_option_t};
 
 /// Rewriting makes and drops countless small things, on which the system's allocator spends a quarter of the time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Options of mimalloc 3, which its crate does not name: the number, the default, and what suits a large graph.
+const ALLOCATOR_OPTIONS: [(mi_option_t, c_long, c_long); 2] = [
+    // `purge_delay`, in ms. What one stage frees the next takes again, and the system would first have to clear it.
+    (15, 1000, 10_000),
+    // `page_full_retain`. With few, a large heap keeps giving pages up and fetching new ones.
+    (36, 2, 32),
+];
+
+#[allow(unsafe_code)]
 fn main() -> ExitCode {
+    for (option, default, wanted) in ALLOCATOR_OPTIONS {
+        // SAFETY: no other thread runs yet, and mimalloc checks the option's number.
+        unsafe {
+            if mi_option_get(option) == default {
+                mi_option_set(option, wanted);
+            }
+        }
+    }
     inseam_cli::main(std::env::args_os()).into()
 }
