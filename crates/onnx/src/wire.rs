@@ -75,8 +75,10 @@ impl Message {
         self.payloads(field).next().is_some()
     }
 
+    /// As in protobuf, the last one counts, and a payload of another type is no value of the field.
     pub fn int(&self, field: u32) -> Option<i64> {
-        if let Payload::Varint(value) = self.payloads(field).last()? { Some(*value as i64) } else { None }
+        let number = |payload: &Payload| if let Payload::Varint(value) = payload { Some(*value as i64) } else { None };
+        self.payloads(field).filter_map(number).last()
     }
 
     /// A repeated integer field, packed or not.
@@ -222,5 +224,16 @@ impl Encoded {
         other.pieces.iter().for_each(|piece| self.append(piece));
         self.tail.extend_from_slice(&other.tail);
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_of_another_type_hides_no_number() {
+        let message = Message::parse(&Bytes::from_static(&[0x08, 3, 0x08, 10, 0x0a, 0, 0x12, 0])).unwrap();
+        assert_eq!([1, 2].map(|field| message.int(field)), [Some(10), None]);
     }
 }
