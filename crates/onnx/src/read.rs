@@ -168,7 +168,9 @@ impl Reader<'_> {
 
     fn inputs_and_initializers(&mut self, message: &Message, scope: &mut Scope) -> Result<()> {
         let infos = message.all(graph::INPUT).map(Message::parse).collect::<Result<Vec<_>>>()?;
-        let listed = infos.iter().map(|info| info.text(value_info::NAME)).collect::<Result<HashSet<_>>>()?;
+        let mut listed = infos.iter().map(|info| info.text(value_info::NAME)).collect::<Result<HashSet<_>>>()?;
+        // To have no name is not to share one.
+        listed.remove("");
         let dense = message.all(graph::INITIALIZER).map(|proto| tensor::read(proto, &mut self.files));
         for value in dense.chain(message.all(graph::SPARSE).map(tensor::read_sparse)) {
             let value = value?;

@@ -96,6 +96,16 @@ fn a_damaged_file_is_an_error_and_never_a_panic() {
 }
 
 #[test]
+fn an_unnamed_constant_is_not_the_default_of_an_unnamed_input() {
+    let field = |number: u8, payload: &[u8]| [&[number << 3 | 2, payload.len() as u8], payload].concat();
+    let empty_floats = field(5, &[0x08, 0, 0x10, 1]);
+    let graph = [empty_floats, field(11, &[])].concat();
+    let module = load([vec![0x08, 8], field(7, &graph), field(8, &[0x10, 16])].concat().into()).unwrap();
+    assert_eq!((module.node_count(), module.main().inputs().len()), (0, 1));
+    assert_eq!(load(file(&module)).unwrap().node_count(), 0);
+}
+
+#[test]
 fn external_data_must_lie_in_the_folder_of_the_model() {
     let root = tempfile::tempdir().unwrap();
     let folder = root.path().join("model");
