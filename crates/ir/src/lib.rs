@@ -26,6 +26,8 @@ mod validate;
 pub use attr::{Attr, Attrs};
 pub use bytes::Bytes;
 pub use constant::{Constant, DecodeError, Decoder};
+/// For a set that holds most nodes or values of a graph, as [`IdTable`] is for a map.
+pub use cranelift_entity::EntitySet;
 pub use dim::Dim;
 pub use graph::Graph;
 pub use likeness::{Contents, Likeness};

@@ -1,19 +1,17 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use cranelift_entity::SecondaryMap;
-
-use crate::{Few, Graph, IdTable, NodeId};
+use crate::{EntitySet, Few, Graph, IdTable, NodeId};
 
 impl Graph {
     /// The order in which the nodes run and are written: as listed, except that a node waits for its inputs and for
     /// earlier effects. Nodes on a cycle are left out.
     pub fn order(&self) -> Vec<NodeId> {
         let listed: Vec<NodeId> = self.nodes().map(|(id, _)| id).collect();
-        let mut is_listed = SecondaryMap::<NodeId, bool>::new();
+        let mut seen = EntitySet::new();
         let precedes_readers = |&id: &NodeId| {
-            is_listed[id] = true;
-            !self[id].outputs.iter().flat_map(|&value| self.users(value)).any(|reader| is_listed[reader])
+            seen.insert(id);
+            !self[id].outputs.iter().flat_map(|&value| self.users(value)).any(|reader| seen.contains(reader))
         };
         if listed.iter().all(precedes_readers) {
             return listed;

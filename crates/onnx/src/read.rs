@@ -136,7 +136,8 @@ impl Reader<'_> {
         let mut scope = Scope { id, graph: Graph::new(message.text(graph::NAME)?), values, captures: Vec::new() };
         scope.graph.extra.set(key::PROTO, proto.clone());
         self.inputs_and_initializers(&message, &mut scope)?;
-        // Runtimes accept nodes in any order, so all results are named before any operand is looked up.
+        // Runtimes accept nodes in any order, so all results are named before any operand is looked up. Each node is
+        // parsed again then, since a large graph's parsed nodes would take much memory.
         let mut pending = Vec::with_capacity(node_count);
         for (position, proto) in message.all(graph::NODE).enumerate() {
             pending.extend(self.results(proto, position, &mut scope)?.map(|node| (proto, node)));

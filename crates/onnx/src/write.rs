@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
-use inseam_ir::{Attrs, Def, Graph, GraphId, IdTable, Module, Name, Node, NodeId, TensorType, Value, ValueId};
+use inseam_ir::{Attrs, Def, EntitySet, Graph, GraphId, Module, Name, Node, NodeId, TensorType, Value, ValueId};
 use inseam_ops::{Undefined, lower_node};
 
 use crate::error::{Error, Result};
@@ -304,9 +304,9 @@ fn declarations(scope: &Scope<'_>, dialect: &Onnx, is_main: bool, out: &mut Enco
     let inputs = scope.inputs.iter().copied().chain(overridable).map(|id| (INPUT, id));
     let is_described = |id: &ValueId| graph.producer(*id).is_some() && !graph.is_output(*id);
     let described = graph.values().map(|(id, _)| id).filter(is_described).map(|id| (VALUE_INFO, id));
-    let (mut declared, nothing) = (IdTable::default(), Message::default());
+    let (mut declared, nothing) = (EntitySet::new(), Message::default());
     for (field, id) in inputs.chain(graph.outputs().iter().map(|&id| (OUTPUT, id))).chain(described) {
-        let (name, ty, is_new) = (names.get(id), &graph[id].ty, declared.insert(id, ()).is_none());
+        let (name, ty, is_new) = (names.get(id), &graph[id].ty, declared.insert(id));
         let info = match infos.get(name) {
             _ if field == VALUE_INFO && !(is_new && (infos.contains_key(name) || is_news(dialect, graph, id))) => {
                 continue;

@@ -2,8 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cranelift_entity::EntitySet;
-use inseam_ir::{Few, Graph, GraphId, IdMap, IdSet, IdTable, Module, NodeId, Patch, ValueId};
+use inseam_ir::{EntitySet, Few, Graph, GraphId, IdMap, IdSet, IdTable, Module, NodeId, Patch, ValueId};
 use inseam_ops::{Dialect, Lowered, Op, Program};
 
 use super::{Budget, bodies};
