@@ -42,7 +42,8 @@ impl Target {
         writeln!(f, "Models      {}", self.dialect)?;
         let runtime = format!("{} {} ({evidence})", self.runtime, self.runtime_version);
         writeln!(f, "Runtime     {}", runtime.trim_start())?;
-        writeln!(f, "Precision   {}", self.precision.name())?;
+        let quantized = if self.quantized_in_floats { ", also for quantized and dynamic-range ops" } else { "" };
+        writeln!(f, "Precision   {}{quantized}", self.precision.name())?;
         writeln!(f, "Shapes      {shapes}")?;
         writeln!(f, "Partitions  {partitions}")?;
         if !self.rule_files.is_empty() {

@@ -30,6 +30,7 @@ pub struct File {
     pub overview: Option<bool>,
     pub measured: Option<bool>,
     pub precision: Option<Precision>,
+    pub quantized_in_floats: Option<bool>,
     pub objective: Option<Objective>,
     pub static_shapes: Option<bool>,
     pub pinned_axes: Option<usize>,

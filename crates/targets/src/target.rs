@@ -27,6 +27,7 @@ pub struct Target {
     pub(crate) overview: bool,
     pub(crate) measured: bool,
     pub(crate) precision: Precision,
+    pub(crate) quantized_in_floats: bool,
     pub(crate) objective: Objective,
     pub(crate) static_shapes: bool,
     /// How many leading axes the runtime fixes at their stored length.
@@ -93,6 +94,7 @@ impl Target {
             overview: true,
             measured: false,
             precision: Precision::default(),
+            quantized_in_floats: false,
             objective: Objective::default(),
             static_shapes: false,
             pinned_axes: usize::MAX,
@@ -160,6 +162,12 @@ impl Target {
 
     pub fn precision(&self) -> Precision {
         self.precision
+    }
+
+    /// Whether the device dequantizes the operands of quantized and dynamic-range ops and computes in floats of its
+    /// [precision](Target::precision), where the CPU's kernels compute in integers.
+    pub fn computes_quantized_in_floats(&self) -> bool {
+        self.quantized_in_floats
     }
 
     /// What a plan for this target minimises, unless the user says otherwise.

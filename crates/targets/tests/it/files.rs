@@ -63,11 +63,14 @@ fn windows_files_load_and_keep_their_line_numbers() {
 
 #[test]
 fn a_file_inherits_what_it_does_not_state_from_a_file_beside_it() {
-    let parent = extension("precision = 'fp16'\nstatic_shapes = true\n[all_ops]\nmax_rank = 4");
+    let parent =
+        extension("precision = 'fp16'\nquantized_in_floats = true\nstatic_shapes = true\n[all_ops]\nmax_rank = 4");
     let child = "format = 1\nextends = 'parent.toml'\nstatic_shapes = false";
     let beside = std::path::Path::new("folder").join("parent.toml");
     let child = load(&[("folder/child.toml", child), (beside.to_str().unwrap(), &parent)]).unwrap();
     assert_eq!((child.name(), child.dialect()), ("child", "toy"));
+    assert!(child.computes_quantized_in_floats());
+    assert!(child.to_string().contains("fp16, also for quantized and dynamic-range ops"));
     assert_eq!((child.precision(), child.max_rank(), child.needs_static_shapes()), (Precision::Fp16, Some(4), false));
 }
 
