@@ -42,78 +42,39 @@
 
 #![warn(missing_docs)]
 
-mod advice;
-mod array;
 mod calibrate;
-mod chain;
-mod changes;
-mod checked;
-mod drawing;
-mod error;
-mod explain;
 mod extract;
-mod files;
 mod fit;
-mod foreign;
-mod format;
-mod inputs;
-mod interface;
-mod interrupt;
-mod mapped;
+mod inspect;
 mod model;
-mod npz;
-mod onnx;
-mod options;
-mod overview;
-mod placement;
-mod prepare;
-mod probe;
-mod progress;
 mod quantize;
-mod resolve;
-mod rules;
-mod run;
-mod runtime;
 mod simplify;
 mod split;
-mod table;
-mod target;
-mod text;
 mod threads;
 mod tools;
-mod verify;
 
-pub use advice::{Advice, Step};
-pub use array::{Array, Arrays};
-pub use calibrate::{CalibrateOptions, Calibrated, calibrate};
-pub use changes::{Changes, DroppedRewrite, RewriteCount};
-pub use drawing::Document;
-pub use explain::{Explanation, explain};
-pub use fit::{FitOptions, Fitted, Objective, fit};
-pub use options::{RewriteClass, RewriteOptions, State};
-pub use overview::{Overview, TargetPlacement, overview};
-pub use placement::{DeviceShare, OpFinding, Placement};
-pub use probe::{Disagreement, ProbeOptions, Probed, probe};
-pub use runtime::Runtime;
-pub use simplify::{RoundTrips, Simplified, SimplifyOptions, simplify};
+pub use calibrate::{CalibrateOptions, calibrate};
+pub use extract::Extracted;
+pub use fit::{Fitted, fit};
+pub use inseam_driver::{
+    Advice, Calibrated, Changes, DeviceShare, Disagreement, Document, DroppedRewrite, Explanation, FirstDifference,
+    FitOptions, Objective, OpFinding, OptOptions, OptOutcome, Overview, PassSummary, Placement, ProbeOptions, Probed,
+    RewriteClass, RewriteCount, RewriteOptions, RoundTrips, RuleCheck, RuleSummary, Rules, SimplifyOptions,
+    SplitOptions, State, Step, TacOptions, TacSummary, Target, TargetPlacement, TargetSummary, Verification,
+    VerifyOptions, opt, probe,
+};
+pub use inseam_model::{
+    Array, Arrays, Error, ErrorKind, ExtractOptions, Inputs, Preserve, Result, Run, RunOptions, check_destination,
+    check_destinations,
+};
 // Shared with the command, and no part of the interface.
-pub use chain::{Chain, Preserve};
-pub use error::{Error, ErrorKind, Result};
-pub use extract::{ExtractOptions, Extracted};
-pub use files::{check_destination, check_destinations};
-pub use inputs::Inputs;
 #[doc(hidden)]
-pub use interrupt::stop_writing;
+pub use inseam_model::{Stage, stop_writing, table};
+pub use inseam_runtimes::Runtime;
+pub use inspect::{explain, overview, verify};
 pub use model::Model;
-#[doc(hidden)]
-pub use progress::Stage;
 pub use quantize::{Drift, QuantizeOptions, Quantized};
-pub use rules::{RuleCheck, RuleSummary, Rules};
-pub use run::{Run, RunOptions};
-pub use split::{Split, SplitOptions};
-#[doc(hidden)]
-pub use table::table;
-pub use target::{Target, TargetSummary};
+pub use simplify::{Simplified, simplify};
+pub use split::{Chain, Split};
 pub use threads::with_threads;
-pub use tools::{OptOptions, OptOutcome, PassSummary, TacOptions, TacSummary, opt, tac_translate};
-pub use verify::{FirstDifference, Verification, VerifyOptions, verify};
+pub use tools::tac_translate;

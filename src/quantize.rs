@@ -1,11 +1,11 @@
 use std::fmt;
 
 use inseam_edit::Skip;
+use inseam_model::{cannot_run, foreign};
 use inseam_verify::{Baseline, Difference, Settings, Unchecked};
 use serde::Serialize;
 
-use crate::error::cannot_run;
-use crate::{Error, Inputs, Model, Result, Verification};
+use crate::{Error, Inputs, Model, Result, RewriteOptions, Verification};
 
 /// Which weights [`Model::quantize`] stores as int8, and how.
 #[derive(Clone, Debug, Default)]
@@ -95,28 +95,35 @@ pub struct Drift {
 impl Model {
     /// Dynamic-range quantization: large float32 weights become int8, while activations and biases stay float.
     pub fn quantize(&self, options: &QuantizeOptions) -> Result<Quantized> {
-        crate::foreign::check_uncompiled(&self.module)?;
-        let settings = options.inputs.resolve(&self.module, self.module.entries())?;
-        let (restated, mut notes) = self.restated_for_int8(options.weights.per_channel)?;
+        foreign::check_uncompiled(&self.0.module)?;
+        let settings = options.inputs.resolve(&self.0.module, self.0.module.entries())?;
+        let opset = self.0.format.opset_for_int8(&self.0.module, options.weights.per_channel);
+        let restating = opset.into_iter().fold(RewriteOptions::new().inline_functions(), RewriteOptions::opset);
+        let (restated, mut notes) = inseam_driver::restated(&self.0, &restating, false)?;
         let (dialect, mut module) = (restated.dialect(), restated.module);
         let done = inseam_edit::quantize(&mut module, dialect, options.weights).map_err(Error::unsupported)?;
         if done.ops == 0 {
-            (module, notes) = (self.module.clone(), Vec::new());
+            (module, notes) = (self.0.module.clone(), Vec::new());
         }
         notes.extend(done.skipped.iter().map(|(&why, &ops)| skip_note(why, ops, &options.weights)));
         // The file rounds the scales, so it is the file that is measured.
-        let model = self.with_module(module).reread()?;
-        let (bytes_before, bytes) = (self.byte_size()?, model.byte_size()?);
+        let model = self.0.with_module(module).reread()?;
+        let (bytes_before, bytes) = (self.0.byte_size()?, model.byte_size()?);
         if done.ops > 0 && bytes >= bytes_before {
             notes.push("the file is no smaller: scales take room, and other ops may still need the floats".into());
         }
         let is_measured = done.ops > 0 && !options.skip_measuring;
         let drift = if is_measured { self.drift_to(&model, &settings, &mut notes)? } else { None };
-        Ok(Quantized { model, weights: done.weights, ops: done.ops, bytes_before, bytes, drift, notes })
+        Ok(Quantized { model: Model(model), weights: done.weights, ops: done.ops, bytes_before, bytes, drift, notes })
     }
 
-    fn drift_to(&self, quantized: &Model, settings: &Settings, notes: &mut Vec<String>) -> Result<Option<Drift>> {
-        let baseline = match Baseline::record(&self.module, self.dialect(), settings) {
+    fn drift_to(
+        &self,
+        quantized: &inseam_model::Model,
+        settings: &Settings,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<Drift>> {
+        let baseline = match Baseline::record(&self.0.module, self.0.dialect(), settings) {
             Err(Unchecked::Unsupported(reason)) => {
                 notes.push(format!("the difference in the outputs could not be measured: {reason}"));
                 return Ok(None);

@@ -1,68 +1,9 @@
-use std::collections::HashMap;
 use std::fmt;
+use std::path::Path;
 
-use inseam_ir::{GraphId, Module, Node, NodeId, did_you_mean};
-use inseam_plan::{Device, Placer, Planner};
-use inseam_verify::{Baseline, Settings, Unchecked};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use crate::chain::Runner;
-use crate::checked::Job;
-use crate::error::cannot_run;
-use crate::options::OpPattern;
-use crate::{Chain, Changes, Error, FitOptions, Model, Result, Verification};
-
-/// The device after the last target, which runs what no target does.
-const HOST: &str = "cpu";
-
-/// How [`Model::split`] divides a model.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct SplitOptions {
-    fit: FitOptions,
-    signature: Option<String>,
-    pins: Vec<(String, String)>,
-}
-
-impl SplitOptions {
-    /// Fits the model as these options say, but with the planner free to put each op on any device that accepts it.
-    pub fn new(fit: FitOptions) -> SplitOptions {
-        SplitOptions { fit, signature: None, pins: Vec::new() }
-    }
-
-    /// Splits the graph of this signature, and leaves out the others. A model with several needs it.
-    pub fn signature(self, key: impl Into<String>) -> SplitOptions {
-        SplitOptions { signature: Some(key.into()), ..self }
-    }
-
-    /// Puts the ops whose type or name matches on a target, or on `cpu`. Of several pins that match, the last counts.
-    pub fn pin(mut self, pattern: impl Into<String>, device: impl Into<String>) -> SplitOptions {
-        self.pins.push((pattern.into(), device.into()));
-        self
-    }
-
-    /// Like [`SplitOptions::pin`], from `PATTERN=DEVICE`.
-    pub fn parse_pin(self, text: &str) -> Result<SplitOptions> {
-        let parts = text
-            .rsplit_once('=')
-            .ok_or_else(|| Error::argument(format!("`{text}` is not a pin; write it like CONV_2D=cpu")));
-        parts.map(|(pattern, device)| self.pin(pattern, device.trim()))
-    }
-
-    fn resolve_pins(&self, module: &Module, names: &[&str]) -> Result<Vec<(OpPattern, Device)>> {
-        let resolve = |(pattern, device): &(String, String)| {
-            let Some(position) = names.iter().position(|name| name.eq_ignore_ascii_case(device)) else {
-                let suggestion = did_you_mean(device, names.iter().copied());
-                return Err(Error::argument(format!(
-                    "`{device}` is not among the devices, {}{suggestion}",
-                    names.join(", ")
-                )));
-            };
-            Ok((OpPattern::new(pattern, module)?, (position + 1 < names.len()).then_some(position)))
-        };
-        self.pins.iter().map(resolve).collect()
-    }
-}
+use crate::{Changes, Model, Preserve, Result, Run, RunOptions, SplitOptions, Verification};
 
 /// What [`Model::split`] gives. Its `Display` is a summary for the user.
 #[derive(Clone, Debug, Serialize)]
@@ -84,66 +25,10 @@ pub struct Split {
 impl Model {
     /// Makes one model of each partition. Parts that do not give the model's outputs are an error.
     pub fn split(&self, options: &SplitOptions) -> Result<Split> {
-        let whole = self.with_only_signature(options.signature.as_deref())?;
-        let planner = options.fit.planner(&whole)?;
-        let names: Vec<&str> = planner.targets.iter().map(|target| target.name()).chain([HOST]).collect();
-        let pins = options.resolve_pins(&whole.module, &names)?;
-        let pin_of = |node: &Node| pins.iter().rfind(|(pattern, _)| pattern.matches(node)).map(|(_, device)| *device);
-        let planner = Planner { placer: Placer::Planner(&pin_of), ..planner };
-
-        let job = Job::new(&whole, &options.fit.rewrite, planner.targets)?;
-        let (whole, changes) = job.run(|rewriter, module| planner.fit(rewriter, module))?;
-        let devices = job.with_settings(|settings| assign_devices(&planner, &settings, &whole.module, pin_of))?;
-        let cpu_ops = devices.values().filter(|&&device| names[device] == HOST).count();
-        let parts = inseam_edit::split(&whole.module, whole.dialect(), &devices).map_err(Error::unsupported)?;
-        let chain = Chain::new(&whole, parts, &names)?;
-        let settings =
-            (!options.fit.rewrite.unverified).then(|| Settings { stateless: false, ..job.resolved.checking.clone() });
-        match settings.map(|settings| check(&whole, &chain, &settings)).transpose() {
-            Ok(Some(Verification { mismatch: Some(mismatch), .. })) => {
-                Err(Error::unsupported(format!("the parts do not compute what the model does: {mismatch}")))
-            }
-            Ok(verification) => Ok(Split { chain, cpu_ops, changes, verification, unchecked: None }),
-            Err(Unchecked::Unsupported(reason)) => {
-                Ok(Split { chain, cpu_ops, changes, verification: None, unchecked: Some(reason) })
-            }
-            Err(reason) => Err(cannot_run("the model", reason)),
-        }
+        let inseam_driver::Split { chain, cpu_ops, changes, verification, unchecked } =
+            inseam_driver::split(&self.0, options)?;
+        Ok(Split { chain: Chain::new(chain), cpu_ops, changes, verification, unchecked })
     }
-}
-
-/// For each node of the main graph, a position among the targets. One past them is the host.
-fn assign_devices(
-    planner: &Planner<'_>,
-    settings: &inseam_rewrite::Settings<'_>,
-    module: &Module,
-    pin_of: impl Fn(&Node) -> Option<Device>,
-) -> Result<HashMap<NodeId, usize>> {
-    let placed = planner.assess(settings, module).ops.into_iter().filter(|placed| placed.graph == GraphId::MAIN);
-    let device = |placed: inseam_plan::PlacedOp| {
-        let node = &module.main()[placed.node];
-        if let Some(Some(target)) = pin_of(node)
-            && let Some(refusal) = placed.verdicts[target].refusal()
-        {
-            return Err(Error::argument(format!(
-                "{} cannot be pinned to {}: {}",
-                node.location,
-                planner.targets[target].name(),
-                refusal.message
-            )));
-        }
-        Ok((placed.node, placed.device.unwrap_or(planner.targets.len())))
-    };
-    placed.map(device).collect()
-}
-
-fn check(whole: &Model, chain: &Chain, settings: &Settings) -> Result<Verification, Unchecked> {
-    let baseline = Baseline::record(&whole.module, whole.dialect(), settings)?;
-    let mut runner = Runner::new(chain);
-    let mut comparison = baseline.compare_calls(|inputs| runner.call(inputs));
-    // The parts number their graphs anew, so what was not reached is told in the model's terms.
-    comparison.graphs_run = baseline.graphs_run().clone();
-    Ok(Verification::new(&baseline, &comparison, &whole.module))
 }
 
 impl fmt::Display for Split {
@@ -154,5 +39,68 @@ impl fmt::Display for Split {
             (None, Some(reason)) => write!(f, "\nNot verified, since the model cannot be evaluated: {reason}"),
             (None, None) => write!(f, "\nNot verified"),
         }
+    }
+}
+
+/// The parts of a split model, and the manifest that says how they fit together. Its `Display` lists the parts.
+#[derive(Clone, Debug)]
+pub struct Chain {
+    chain: inseam_model::Chain,
+    parts: Vec<Model>,
+}
+
+impl Chain {
+    fn new(chain: inseam_model::Chain) -> Chain {
+        Chain { parts: chain.parts().map(|(part, _)| Model(part.clone())).collect(), chain }
+    }
+
+    /// Opens a folder that [`Chain::save`] wrote.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Chain> {
+        inseam_model::Chain::open(folder).map(Chain::new)
+    }
+
+    /// Whether `path` is a folder with a manifest.
+    pub fn is_at(path: impl AsRef<Path>) -> bool {
+        inseam_model::Chain::is_at(path)
+    }
+
+    /// The names of its files, the manifest's last.
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        self.chain.files()
+    }
+
+    /// Each part and the name of its device, in the order in which they run.
+    pub fn parts(&self) -> impl ExactSizeIterator<Item = (&Model, &str)> {
+        self.parts.iter().zip(self.chain.parts().map(|(_, device)| device))
+    }
+
+    /// Evaluates the parts in the built-in interpreter, each on its own.
+    pub fn run(&self, options: &RunOptions) -> Result<Run> {
+        self.chain.run(options)
+    }
+
+    /// Fails if a chain cannot be saved in `folder` without harm to `inputs`. Call it before long work.
+    pub fn check_folder(folder: impl AsRef<Path>, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+        inseam_model::Chain::check_folder(folder, inputs)
+    }
+
+    /// Writes the parts and the manifest, all or none, making the folder if need be.
+    ///
+    /// The files that an earlier manifest there lists are removed. Every other file is kept: a part that would have
+    /// its name gets another, here and in the manifest.
+    pub fn save(&mut self, folder: impl AsRef<Path>, preserve: &Preserve) -> Result<()> {
+        self.chain.save(folder, preserve)
+    }
+}
+
+impl Serialize for Chain {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.chain.serialize(serializer)
+    }
+}
+
+impl fmt::Display for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.chain.fmt(f)
     }
 }

@@ -17,7 +17,10 @@ const LAYERS: &str = "
     rewrite, edit < plan;
     plan < probe;
     plan, mlir < passes;
-    passes, probe < inseam < cli < python;
+    mlir, rewrite, edit < model;
+    model, probe < runtimes;
+    NONE < report;
+    passes, runtimes, report < driver < inseam < cli < python;
 
     # The engine knows no format, and a format needs no engine.
     tflite, onnx !< probe;

@@ -1,0 +1,160 @@
+//! Picks the remedies that are worth a rehearsal. A wrong guess costs only time.
+
+use std::collections::{BTreeSet, HashSet};
+
+use inseam_ir::{Dim, Exactness, Graph, NodeId, TensorType, Value, ValueId};
+use inseam_ops::{Undefined, lower_node};
+use inseam_plan::PlacedOp;
+use inseam_rewrite::{Rewriter, Settings, alternatives};
+use inseam_targets::{Objective, Precision, RefusalKind, Target};
+use inseam_verify::{Input, entry_inputs};
+
+use super::remedy::Remedy;
+use crate::checked::Job;
+use crate::{FitOptions, Model, Placement, RewriteClass, State};
+
+/// For a dynamic axis that is no batch and has no stored length. The first that the model takes is used.
+const EXAMPLE_LENGTHS: [usize; 3] = [64, 224, 1];
+/// Fits int32 and float32 with room for some arithmetic.
+const WIDE_RANGE: u32 = 65_535;
+/// Likewise for float16 and int16.
+const NARROW_RANGE: u32 = 255;
+/// A larger input is data, not a setting.
+const MAX_SETTING_ELEMENTS: usize = 8;
+
+pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement) -> Vec<Remedy> {
+    let (rewrite, seating) = (&options.rewrite, &fitted.seating);
+    let has_refused_state = inseam_edit::has_state(&seating.module)
+        && refused(fitted).any(|placed| seating.node((placed.graph, placed.node)).has_effects);
+    let offered = unused_rewrites(model, options, fitted);
+    let is_timed = options.planner(model).is_ok_and(|planner| planner.objective == Objective::Latency);
+    let [wide, narrow] = ranges(options, fitted);
+    [
+        (!rewrite.kept.is_empty()).then_some(Remedy::KeepNothing),
+        (!rewrite.skipped.is_empty()).then_some(Remedy::SkipNothing),
+        (rewrite.class == RewriteClass::Exact).then_some(Remedy::AllowRounding),
+        model.format.richer_opset(&model.module).filter(|_| rewrite.opset.is_none()).map(Remedy::Opset),
+        shapes(model, options, fitted),
+        (has_refused_state && rewrite.state == State::Kept).then_some(Remedy::ExplicitState),
+        wide,
+        narrow,
+        values(model, fitted),
+        (is_timed && !offered.is_empty()).then_some(Remedy::PlacementFirst),
+        (offered.contains(&Exactness::Approximate) && rewrite.class == RewriteClass::Rounding)
+            .then_some(Remedy::Approximate),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+fn refused(placement: &Placement) -> impl Iterator<Item = &PlacedOp> {
+    placement.seating.ops.iter().filter(|placed| !placed.verdicts.iter().any(|verdict| verdict.is_good()))
+}
+
+fn inputs(placement: &Placement) -> Vec<Input> {
+    let module = &placement.seating.module;
+    module.entries().into_iter().flat_map(|graph| entry_inputs(module, graph)).collect()
+}
+
+/// Shapes for the inputs that are still dynamic.
+pub(super) fn shapes(model: &Model, options: &FitOptions, placement: &Placement) -> Option<Remedy> {
+    let mut dynamic = inputs(placement);
+    dynamic.retain(|input| !input.ty.is_static());
+    let batches: Vec<&Dim> =
+        dynamic.iter().filter(|input| input.ty.rank() > 1).map(|input| &input.ty.dims()[0]).collect();
+    let example = |ty: &TensorType, length: usize| {
+        let is_batch = |axis, dim: &Dim| (axis == 0 && ty.rank() > 1) || batches.iter().any(|b| b.provably_equals(dim));
+        let guess = |(axis, dim): (usize, &Dim)| {
+            dim.fixed().map_or(if is_batch(axis, dim) { 1 } else { length }, |fixed| fixed as usize)
+        };
+        ty.dims().iter().enumerate().map(guess).collect()
+    };
+    let remedy = |length| {
+        let shape = |input: &Input| {
+            let stored = placement.seating.module[input.graph][input.value].default_shape.clone();
+            (input.label().into(), stored.unwrap_or_else(|| example(&input.ty, length)))
+        };
+        Remedy::Shapes(dynamic.iter().filter(|input| input.ty.is_ranked()).map(shape).collect())
+    };
+    let is_taken = |remedy: &Remedy| {
+        Job::new(model, &remedy.apply(options.clone()).rewrite.verify(false), &options.targets).is_ok()
+    };
+    dynamic.iter().any(|input| input.ty.is_ranked()).then_some(())?;
+    EXAMPLE_LENGTHS.into_iter().map(remedy).find(is_taken)
+}
+
+/// Bounds for the integer inputs from which refused ops get their integers.
+fn ranges(options: &FitOptions, fitted: &Placement) -> [Option<Remedy>; 2] {
+    let is_plain = |value: &Value| !value.ty.dtype().is_float() && !value.ty.element.is_quantized();
+    let declared = &options.rewrite.inputs.ranges;
+    let mut sources = sources(fitted, refused(fitted), is_plain);
+    sources.retain(|input| {
+        let is_declared = declared.iter().any(|(name, _)| name.is_empty() || input.answers_to(name));
+        input.ty.dtype().is_integer() && input.ty.dtype().bits() >= 32 && !is_declared
+    });
+    let remedy = |high| (!sources.is_empty()).then(|| Remedy::Ranges(labels(&sources), high));
+    let is_narrow = options.targets.iter().any(|target| target.precision() != Precision::Fp32);
+    [remedy(WIDE_RANGE), remedy(NARROW_RANGE).filter(|_| is_narrow)]
+}
+
+/// Values for the small inputs that steer control flow, or that feed an operand which should be constant.
+fn values(model: &Model, fitted: &Placement) -> Option<Remedy> {
+    let module = &fitted.seating.module;
+    let wants_constant = |placed: &&PlacedOp| {
+        let (graph, node) = (&module[placed.graph], &module[placed.graph][placed.node]);
+        let mut refusals = placed.verdicts.iter().filter_map(|verdict| verdict.refusal());
+        !node.regions.is_empty()
+            || refusals.any(|refusal| refusal.kind == RefusalKind::NotConstant)
+            || matches!(lower_node(model.dialect_of(module), graph, node), Err(Undefined::NeedsValue(_)))
+    };
+    let is_small = |value: &Value| value.ty.element_count().is_some_and(|count| count <= MAX_SETTING_ELEMENTS);
+    let mut sources = sources(fitted, refused(fitted).filter(wants_constant), is_small);
+    // Integers and booleans are the likelier settings, and a model with every input pinned computes nothing.
+    if sources.iter().any(|input| !input.ty.dtype().is_float()) {
+        sources.retain(|input| !input.ty.dtype().is_float());
+    }
+    (1..inputs(fitted).len()).contains(&sources.len()).then(|| Remedy::Values(labels(&sources)))
+}
+
+fn labels(inputs: &[Input]) -> Vec<String> {
+    BTreeSet::from_iter(inputs.iter().map(|input| input.label().to_string())).into_iter().collect()
+}
+
+/// The inputs of the model that reach `ops` through values of one sort.
+fn sources<'a>(
+    placement: &Placement,
+    ops: impl Iterator<Item = &'a PlacedOp>,
+    is_of_sort: impl Fn(&Value) -> bool,
+) -> Vec<Input> {
+    let module = &placement.seating.module;
+    let mut pending: Vec<_> = ops.map(|placed| (placed.graph, placed.node)).collect();
+    let mut reached = HashSet::<(_, ValueId)>::new();
+    while let Some((id, node)) = pending.pop() {
+        let graph = &module[id];
+        let fresh = graph[node].reads().filter(|&value| is_of_sort(&graph[value]) && reached.insert((id, value)));
+        pending.extend(fresh.filter_map(|value| Some((id, graph.producer(value)?))));
+    }
+    inputs(placement).into_iter().filter(|input| reached.contains(&(input.graph, input.value))).collect()
+}
+
+/// The classes of the rewrites, approximate ones included, that would leave fewer ops refused.
+fn unused_rewrites(model: &Model, options: &FitOptions, fitted: &Placement) -> BTreeSet<Exactness> {
+    let module = &fitted.seating.module;
+    let Ok(resolved) = options.rewrite.resolve(&model.module, model.dialect_of(module)) else { return BTreeSet::new() };
+    let graphs = BTreeSet::from_iter(refused(fitted).map(|placed| placed.graph));
+    resolved.with_settings(&options.targets, |settings| {
+        let rewriter = Rewriter::new(Settings { exactness: Exactness::Approximate, ..settings });
+        let count = |target: &Target, graph: &Graph, nodes: &[NodeId]| {
+            nodes.iter().filter(|&&node| !target.check(settings.dialect, graph, node).is_good()).count()
+        };
+        let curing = |(id, target)| {
+            let mut patches = alternatives(&rewriter, module, id, target);
+            patches.retain(|patch| {
+                count(target, &patch.body, &patch.body.order()) < count(target, &module[id], &patch.region.nodes)
+            });
+            patches.into_iter().map(|patch| patch.exactness)
+        };
+        graphs.iter().flat_map(|&id| options.targets.iter().map(move |target| (id, target))).flat_map(curing).collect()
+    })
+}

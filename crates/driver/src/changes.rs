@@ -1,0 +1,120 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use inseam_rewrite::{Check, Journal};
+use serde::Serialize;
+
+use crate::{RewriteClass, Verification};
+use inseam_model::table;
+
+/// What was done to a model, and how that was checked. Its `Display` is a summary for the user.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Changes {
+    /// The most used first.
+    pub rewrites: Vec<RewriteCount>,
+    /// Rewrites that were left out because they changed a result.
+    pub dropped: Vec<DroppedRewrite>,
+    /// The comparison of the whole model, before and after. `None` if it was switched off or could not be made.
+    pub verification: Option<Verification>,
+    /// How many rewrites also had both of their sides run on their own.
+    pub checked_alone: usize,
+    /// What the user should know.
+    pub notes: Vec<String>,
+    /// What may go wrong on the device.
+    pub warnings: Vec<String>,
+}
+
+/// How often a rewrite was applied.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RewriteCount {
+    /// As `skip_rule` takes it.
+    pub name: String,
+    /// The loosest among its uses.
+    pub class: RewriteClass,
+    /// The number of uses.
+    pub count: usize,
+}
+
+/// A rewrite that was not applied.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DroppedRewrite {
+    /// As `skip_rule` takes it.
+    pub name: String,
+    /// The original op at which it was tried.
+    pub location: String,
+    /// What it changed.
+    pub reason: String,
+}
+
+impl Changes {
+    pub(crate) fn new(journal: &Journal, verification: Option<Verification>) -> Changes {
+        let mut uses = BTreeMap::new();
+        for record in &journal.applied {
+            let (count, class) = uses.entry(record.key.name.clone()).or_insert((0, record.exactness));
+            (*count, *class) = (*count + 1, record.exactness.max(*class));
+        }
+        let mut rewrites: Vec<_> = uses
+            .into_iter()
+            .map(|(name, (count, class))| RewriteCount {
+                name: name.to_string(),
+                class: RewriteClass::of(class),
+                count,
+            })
+            .collect();
+        rewrites.sort_by_key(|rewrite| std::cmp::Reverse(rewrite.count));
+        let dropped = journal.dropped.iter().map(|dropped| DroppedRewrite {
+            name: dropped.name.to_string(),
+            location: dropped.location.to_string(),
+            reason: dropped.reason.clone(),
+        });
+
+        let mut notes = journal.notes.clone();
+        notes.sort();
+        notes.dedup();
+        let unchecked: Vec<_> = journal
+            .applied
+            .iter()
+            .filter_map(|record| if let Check::Impossible(why) = &record.check { Some((record, why)) } else { None })
+            .collect();
+        if let Some((record, why)) =
+            unchecked.first().filter(|_| verification.as_ref().is_none_or(|whole| !whole.caveats.is_empty()))
+        {
+            notes.push(format!(
+                "{} rewrites could not be run on their own, such as {} at {}: {why}",
+                unchecked.len(),
+                record.key.name,
+                record.location
+            ));
+        }
+        let checked_alone = journal.applied.iter().filter(|record| record.check == Check::Passed).count();
+        Changes { rewrites, dropped: dropped.collect(), verification, checked_alone, notes, warnings: Vec::new() }
+    }
+}
+
+impl fmt::Display for Changes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = self.rewrites.iter().map(|rewrite| {
+            [format!("  {}", rewrite.name), rewrite.count.to_string(), format!("{:?}", rewrite.class).to_lowercase()]
+        });
+        match self.rewrites.is_empty() {
+            true => writeln!(f, "No rewrites")?,
+            false => writeln!(f, "Rewrites\n{}", table(rows))?,
+        }
+        for DroppedRewrite { name, location, reason } in &self.dropped {
+            writeln!(f, "Dropped {name} at {location}: {reason}")?;
+        }
+        match &self.verification {
+            Some(verification) => write!(f, "\n{verification}")?,
+            None => write!(
+                f,
+                "\nThe outputs of the whole model were not compared; {} rewrites were checked on their own",
+                self.checked_alone
+            )?,
+        }
+        self.notes.iter().try_for_each(|note| write!(f, "\nNote: {note}"))?;
+        self.warnings.iter().try_for_each(|warning| write!(f, "\nWarning: {warning}"))
+    }
+}

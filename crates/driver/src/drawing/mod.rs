@@ -1,0 +1,58 @@
+//! Hands placements to `inseam_report`, which draws them.
+
+mod sheets;
+
+use std::fmt;
+use std::path::Path;
+
+use serde_json::json;
+
+use self::sheets::sheets;
+use crate::{Changes, Placement, Result, files};
+
+/// The text of a file for a browser or a viewer. Its `Display` is that text.
+#[derive(Clone, Debug)]
+pub struct Document(String);
+
+impl Document {
+    /// Writes the file, whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        files::write(path.as_ref(), |out| out.write_all(self.0.as_bytes()))
+    }
+}
+
+impl fmt::Display for Document {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The HTML page for a fit.
+pub fn report(title: &str, before: &Placement, after: &Placement, changes: &Changes) -> Document {
+    let side = |placement: &Placement| json!({ "figures": placement.figures(), "load_failure": placement.load_failure, "sheets": sheets(placement) });
+    let data = json!({
+        "title": title,
+        "devices": after.devices.iter().map(|device| &device.name).collect::<Vec<_>>(),
+        "before": side(before),
+        "after": side(after),
+        "rewrites": changes.rewrites,
+        "dropped": changes.dropped,
+        "check": changes.verification.as_ref().map(ToString::to_string),
+        "notes": changes.notes,
+        "warnings": changes.warnings,
+        "risky": after.risky,
+    });
+    Document(inseam_report::page(&data))
+}
+
+impl Placement {
+    /// The graphs in Graphviz's DOT language, coloured by device.
+    pub fn graphviz(&self) -> Document {
+        Document(inseam_report::dot(&sheets(self)))
+    }
+
+    /// Custom node data for Model Explorer: a colour for each op, with its device or its reason.
+    pub fn model_explorer(&self) -> Document {
+        Document(inseam_report::node_data(&sheets(self)))
+    }
+}

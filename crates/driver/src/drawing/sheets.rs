@@ -1,0 +1,120 @@
+use std::collections::{BTreeSet, HashMap};
+
+use inseam_ir::{Graph, GraphId, NodeId, ValueId};
+use inseam_plan::{Device, PlacedOp};
+use inseam_report::{Op, Sheet, Status, Tensor};
+use inseam_targets::Verdict;
+
+use crate::placement::Seat;
+use crate::{OpFinding, Placement};
+
+/// Longer attributes are tables of data.
+const MAX_ATTRIBUTE_CHARS: usize = 120;
+
+/// One for each graph, in order.
+pub(super) fn sheets(placement: &Placement) -> Vec<Sheet<'_>> {
+    let findings = &placement.findings_by_seat();
+    let sheet = |(id, graph)| {
+        SheetBuilder { placement, findings, id, graph, numbers: HashMap::new(), tensors: Vec::new() }.sheet()
+    };
+    placement.seating.module.graphs().map(sheet).collect()
+}
+
+struct SheetBuilder<'a, 'b> {
+    placement: &'a Placement,
+    findings: &'b HashMap<Seat, &'a OpFinding>,
+    id: GraphId,
+    graph: &'a Graph,
+    numbers: HashMap<ValueId, usize>,
+    tensors: Vec<Tensor<'a>>,
+}
+
+impl<'a> SheetBuilder<'a, '_> {
+    fn sheet(mut self) -> Sheet<'a> {
+        let graph = self.graph;
+        let inputs = self.number(graph.inputs().iter().copied());
+        let ops = graph.order().into_iter().map(|node| self.op(node)).collect();
+        let outputs = self.number(graph.outputs().iter().copied());
+        Sheet { name: self.name(), ops, inputs, outputs, tensors: self.tensors }
+    }
+
+    /// Model Explorer knows a graph by the same name.
+    fn name(&self) -> String {
+        let signature = self.placement.seating.module.signatures.iter().find(|signature| signature.graph == self.id);
+        match signature.map(|signature| &*signature.key) {
+            _ if !self.graph.name.is_empty() => self.graph.name.to_string(),
+            Some(key) if !key.is_empty() => key.into(),
+            _ if self.id == GraphId::MAIN => "main".into(),
+            _ => format!("subgraph_{}", self.id.position()),
+        }
+    }
+
+    fn placed(&self, node: NodeId) -> &'a PlacedOp {
+        self.placement.seating.placed((self.id, node))
+    }
+
+    fn op(&mut self, id: NodeId) -> Op<'a> {
+        let (node, placed) = (&self.graph[id], self.placed(id));
+        let finding = self.findings.get(&(self.id, id)).copied();
+        let refusal = || placed.verdicts.iter().find_map(Verdict::refusal).filter(|_| placed.is_fatal);
+        let attribute = |(name, value)| format!("{name} = {value}").chars().take(MAX_ATTRIBUTE_CHARS).collect();
+        Op {
+            op: &node.op,
+            name: node.location.origins().first().map_or("", |origin| &origin.name),
+            device: placed.device,
+            device_name: self.placement.seating.name_of(placed.device),
+            status: status(placed),
+            microseconds: placed.microseconds,
+            reason: finding.map(|finding| &*finding.reason).or_else(|| Some(&refusal()?.message)),
+            advice: finding.and_then(|finding| Some(&*finding.advice.as_ref()?.text)),
+            rewrite: node.location.rewrite().map(|name| &**name),
+            origins: node.location.origins().iter().map(|origin| (origin.graph, origin.index)).collect(),
+            attributes: node.attrs.iter().map(attribute).collect(),
+            reads: self.number(node.reads()),
+            writes: self.number(node.outputs.iter().copied()),
+            bodies: node.regions.iter().map(|region| region.position()).collect(),
+        }
+    }
+
+    fn number(&mut self, values: impl Iterator<Item = ValueId>) -> Vec<usize> {
+        let number = |id: ValueId| {
+            if !self.numbers.contains_key(&id) {
+                self.numbers.insert(id, self.tensors.len());
+                let (value, is_constant) = (&self.graph[id], self.graph.is_constant(id));
+                self.tensors.push(Tensor {
+                    name: &value.name,
+                    ty: value.ty.to_string(),
+                    is_constant,
+                    seam: self.seam(id),
+                });
+            }
+            self.numbers[&id]
+        };
+        values.map(number).collect()
+    }
+
+    /// A tensor leaves its device once, and enters each other device once. Inputs and outputs are on the CPU.
+    fn seam(&self, id: ValueId) -> Option<f64> {
+        let (graph, value) = (self.graph, &self.graph[id]);
+        let producer = graph.producer(id).map(|node| self.placed(node));
+        if graph.is_constant(id) || producer.is_some_and(|placed| placed.verdicts.contains(&Verdict::Absorbed)) {
+            return None;
+        }
+        let home = producer.and_then(|placed| placed.device);
+        let readers = graph.users(id).map(|node| self.placed(node).device).chain(graph.is_output(id).then_some(None));
+        let ends: BTreeSet<Device> = readers.chain([home]).collect();
+        let ty = value.default_shape.clone().map_or_else(|| value.ty.clone(), |shape| value.ty.with_dims(shape));
+        let targets = &self.placement.seating.targets;
+        (ends.len() > 1).then(|| ends.into_iter().flatten().map(|target| targets[target].transfer_cost(&ty)).sum())
+    }
+}
+
+fn status(placed: &PlacedOp) -> Status {
+    match placed.device {
+        _ if placed.is_fatal => Status::Faulty,
+        Some(device) if placed.verdicts[device].is_good() => Status::Accepted,
+        Some(_) => Status::Faulty,
+        None if placed.verdicts.iter().any(Verdict::is_good) => Status::Stranded,
+        None => Status::Refused,
+    }
+}

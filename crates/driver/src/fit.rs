@@ -1,0 +1,105 @@
+use inseam_plan::{Placer, Planner};
+use inseam_rewrite::Settings;
+
+use crate::checked::Job;
+use crate::explain::{advises_on_state, suggest_state_flags};
+use crate::{Changes, Error, Model, Placement, Result, RewriteOptions, Target, advice};
+
+/// What a plan minimises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Objective {
+    /// The estimated time of one call.
+    Latency,
+    /// The number of ops on the CPU, and then the time.
+    Placement,
+}
+
+/// The devices to fit a model to, and how.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FitOptions {
+    pub(crate) targets: Vec<inseam_targets::Target>,
+    objective: Option<Objective>,
+    pub(crate) rewrite: RewriteOptions,
+    pub(crate) advises: bool,
+}
+
+impl FitOptions {
+    /// Fits to one target, with the CPU behind it.
+    pub fn new(target: Target) -> FitOptions {
+        FitOptions { targets: Vec::new(), objective: None, rewrite: RewriteOptions::new(), advises: true }.then(target)
+    }
+
+    /// Adds a device that gets what the earlier ones leave. The CPU is always last.
+    pub fn then(mut self, target: Target) -> FitOptions {
+        self.targets.push(target.0);
+        self.rewrite.device_rules.push(target.1);
+        self
+    }
+
+    /// The default is that of the first target's file.
+    pub fn objective(self, objective: Objective) -> FitOptions {
+        FitOptions { objective: Some(objective), ..self }
+    }
+
+    /// What may be done to the model, and how that is checked.
+    pub fn rewrite(self, mut rewrite: RewriteOptions) -> FitOptions {
+        rewrite.device_rules = self.rewrite.device_rules;
+        FitOptions { rewrite, ..self }
+    }
+
+    /// Whether to find the [`Advice`](crate::Advice) for each op on the CPU, which takes some trial fits. On by default.
+    pub fn advice(self, advises: bool) -> FitOptions {
+        FitOptions { advises, ..self }
+    }
+
+    pub(crate) fn planner(&self, model: &Model) -> Result<Planner<'_>> {
+        for (position, target) in self.targets.iter().enumerate() {
+            if target.dialect() != model.dialect().name() {
+                return Err(Error::argument(format!(
+                    "{} runs {} models, and this one is {}",
+                    target.name(),
+                    target.dialect(),
+                    model.format()
+                )));
+            }
+            if self.targets[..position].iter().any(|earlier| earlier.name() == target.name()) {
+                return Err(Error::argument(format!("the target {} is given twice", target.name())));
+            }
+        }
+        let objective = match self.objective {
+            Some(Objective::Latency) => inseam_plan::Objective::Latency,
+            Some(Objective::Placement) => inseam_plan::Objective::Placement,
+            None => self.targets[0].objective(),
+        };
+        Ok(Planner { targets: &self.targets, objective, placer: Placer::Runtime })
+    }
+}
+
+/// A fitted model, and where the ops ran before and after.
+pub struct Fitted {
+    pub model: Model,
+    pub before: Placement,
+    pub after: Placement,
+    pub changes: Changes,
+}
+
+/// Rewrites what the targets refuse into what they accept, where that pays, and checks that the outputs are the same.
+///
+/// Ops that stay on the CPU are a result, not an error: see [`Placement::is_whole`].
+pub fn fit(model: &Model, options: &FitOptions) -> Result<Fitted> {
+    let planner = options.planner(model)?;
+    let job = Job::new(model, &options.rewrite, planner.targets)?;
+    let (fitted, mut changes) = job.run(|rewriter, module| planner.fit(rewriter, module))?;
+    let [before, mut after] = [&model.with_functions_inlined(&|_| true).0, &fitted].map(|model| {
+        job.with_settings(|settings| {
+            Placement::of(&planner, &Settings { dialect: model.dialect(), ..settings }, &model.module)
+        })
+    });
+    // The recorded calls can be large.
+    drop(job);
+    advice::after_fitting(model, options, &changes, &mut after);
+    changes.notes.extend(suggest_state_flags(&fitted.module, &after).filter(|_| !advises_on_state(&after)));
+    Ok(Fitted { model: fitted, before, after, changes })
+}

@@ -1,0 +1,308 @@
+use std::collections::BTreeMap;
+
+use globset::{Glob, GlobMatcher};
+use inseam_ir::{Def, Exactness, Module, Name, Node, did_you_mean};
+use inseam_ops::Dialect;
+use inseam_rewrite::{BUILT_IN_REWRITES, Interval, Settings};
+use inseam_rules::RuleSet;
+use inseam_verify::entry_inputs;
+
+use crate::rules::check_rule_names;
+use crate::{Error, Inputs, Result, Rules, VerifyOptions, format};
+
+/// What may be done to a model, and how the result is checked.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RewriteOptions {
+    pub(crate) inputs: Inputs,
+    pub(crate) class: RewriteClass,
+    tolerance: Option<f64>,
+    pub(crate) unverified: bool,
+    rules: Rules,
+    /// Those that each target brings along.
+    pub(crate) device_rules: Vec<Rules>,
+    pub(crate) skipped: Vec<String>,
+    pub(crate) kept: Vec<String>,
+    newest_runtime: Option<String>,
+    pub(crate) opset: Option<u32>,
+    pub(crate) inlines_functions: bool,
+    pub(crate) only_folds: bool,
+    max_constant_bytes: Option<usize>,
+    test_inputs: Inputs,
+    extra_calls: usize,
+    pub(crate) state: State,
+}
+
+/// How far a rewrite may move a result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RewriteClass {
+    /// Not at all.
+    Exact,
+    /// By float rounding, or by one quantization step.
+    #[default]
+    Rounding,
+    /// By using a different function that is close.
+    Approximate,
+}
+
+/// What becomes of the state that a model keeps from call to call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// It stays inside the model.
+    #[default]
+    Kept,
+    /// Each variable becomes a further input and output, and the application carries it from call to call.
+    Explicit,
+    /// Every call starts from the initial state.
+    Reset,
+}
+
+/// What approximate rewrites may change, unless the user says otherwise.
+const APPROXIMATE_TOLERANCE: f64 = 1e-2;
+
+/// Five steps of a byte.
+pub(crate) const UNROLLED_INTEGER_TOLERANCE: f64 = 2e-2;
+
+/// Whether the treatment of state replaces a fused integer op, whose rounding no other ops have.
+pub(crate) fn unrolls_integer_state(module: &Module, state: State) -> bool {
+    let mut values = module.graphs().flat_map(|(_, graph)| graph.values());
+    state != State::Kept && values.any(|(_, value)| matches!(value.def, Def::State) && value.ty.element.is_quantized())
+}
+
+impl RewriteOptions {
+    /// The built-in rules that are exact up to rounding, with verification.
+    pub fn new() -> RewriteOptions {
+        RewriteOptions::default()
+    }
+
+    /// Shapes and values are pinned in the model, ranges are relied on, and data is used for verification.
+    pub fn inputs(self, inputs: Inputs) -> RewriteOptions {
+        RewriteOptions { inputs, ..self }
+    }
+
+    /// The loosest class of rewrite that is allowed.
+    pub fn class(self, class: RewriteClass) -> RewriteOptions {
+        RewriteOptions { class, ..self }
+    }
+
+    /// As [`VerifyOptions::tolerance`]. With approximate rewrites the default is 0.01.
+    pub fn tolerance(self, share: f64) -> RewriteOptions {
+        RewriteOptions { tolerance: Some(share), ..self }
+    }
+
+    /// Whether to compare the outputs before and after.
+    pub fn verify(self, verify: bool) -> RewriteOptions {
+        RewriteOptions { unverified: !verify, ..self }
+    }
+
+    /// The rules to use.
+    pub fn rules(self, rules: Rules) -> RewriteOptions {
+        RewriteOptions { rules, ..self }
+    }
+
+    /// Switches off a rule or a built-in rewrite. `*` and `?` are wildcards.
+    pub fn skip_rule(mut self, name: impl Into<String>) -> RewriteOptions {
+        self.skipped.push(name.into());
+        self
+    }
+
+    /// Leaves the ops whose type or name matches as they are. `*` and `?` are wildcards.
+    pub fn keep(mut self, pattern: impl Into<String>) -> RewriteOptions {
+        self.kept.push(pattern.into());
+        self
+    }
+
+    /// Uses only op versions that this release of the runtime has, such as `2.13` or `2.13.1`.
+    pub fn max_runtime_version(self, version: impl Into<String>) -> RewriteOptions {
+        RewriteOptions { newest_runtime: Some(version.into()), ..self }
+    }
+
+    /// Raises an ONNX model to this opset first, so that rewrites can use its ops. Local functions are inlined for that.
+    pub fn opset(self, opset: u32) -> RewriteOptions {
+        RewriteOptions { opset: Some(opset), ..self }
+    }
+
+    /// Inlines an ONNX model's local functions even where that saves nothing.
+    pub fn inline_functions(self) -> RewriteOptions {
+        RewriteOptions { inlines_functions: true, ..self }
+    }
+
+    /// Switches off every rewrite but the folding of constants and shapes.
+    pub fn only_fold(self) -> RewriteOptions {
+        RewriteOptions { only_folds: true, ..self }
+    }
+
+    /// No rewrite makes a constant of more bytes, except from constants that are as large.
+    pub fn max_constant_bytes(self, bytes: usize) -> RewriteOptions {
+        RewriteOptions { max_constant_bytes: Some(bytes), ..self }
+    }
+
+    /// Verifies with this shape for a dynamic input, which stays dynamic.
+    pub fn test_shape(mut self, name: impl Into<String>, shape: impl Into<Vec<usize>>) -> RewriteOptions {
+        self.test_inputs = self.test_inputs.shape(name, shape);
+        self
+    }
+
+    /// Verifies with this many more calls.
+    pub fn extra_calls(self, count: usize) -> RewriteOptions {
+        RewriteOptions { extra_calls: count, ..self }
+    }
+
+    pub(crate) fn skips(&self, rule: &str) -> bool {
+        let is_folding = ["fold-constants", "fold-shapes"].contains(&rule);
+        (self.only_folds && !is_folding) || self.skipped.iter().any(|pattern| is_named_by(rule, pattern))
+    }
+
+    /// The shapes that are only for verification.
+    pub(crate) fn test_shapes(&self, module: &Module) -> Result<BTreeMap<String, Vec<usize>>> {
+        Ok(self.test_inputs.resolve(module, module.entries())?.shapes)
+    }
+
+    /// What becomes of the model's state.
+    pub fn state(self, state: State) -> RewriteOptions {
+        RewriteOptions { state, ..self }
+    }
+
+    /// Checks every name and number against the model.
+    pub(crate) fn resolve(&self, module: &Module, dialect: &'static dyn Dialect) -> Result<Resolved> {
+        let default_tolerance = match (self.class, unrolls_integer_state(module, self.state)) {
+            (RewriteClass::Exact, true) => {
+                return Err(Error::unsupported(
+                    "the state of a fused integer op cannot be changed exactly: no other ops round as it does",
+                ));
+            }
+            (_, true) => Some(UNROLLED_INTEGER_TOLERANCE),
+            (class, false) => (class == RewriteClass::Approximate).then_some(APPROXIMATE_TOLERANCE),
+        };
+        let verify = VerifyOptions::new().inputs(self.inputs.clone()).stateless(self.state == State::Reset);
+        let verify = verify.exact(self.class == RewriteClass::Exact && self.tolerance.is_none());
+        let mut checking =
+            self.tolerance.or(default_tolerance).into_iter().fold(verify, VerifyOptions::tolerance).settings(module)?;
+        checking.extra_calls += self.extra_calls;
+
+        let rules = self.rules.load(&self.device_rules, dialect)?;
+        let names: Vec<&str> =
+            rules.iter().map(|rule| rule.name()).chain(BUILT_IN_REWRITES.iter().map(|(name, _)| *name)).collect();
+        let is_idle = |pattern: &&String| !names.iter().any(|name| is_named_by(name, pattern));
+        // A wildcard may match nothing in this format or opset.
+        let typed = self.skipped.iter().filter(is_idle).filter(|pattern| !pattern.contains('*'));
+        check_rule_names(typed.map(String::as_str), &names)?;
+        let inputs: Vec<_> = module.entries().into_iter().flat_map(|id| entry_inputs(module, id)).collect();
+        let name_of = |input: &inseam_verify::Input| module[input.graph][input.value].name.clone();
+        let range_of = |input: &inseam_verify::Input| checking.ranges.get(input.label()).copied();
+        // Rewrites know an input by its tensor's name, so a range must hold for all that share one.
+        let is_unambiguous = |input: &&inseam_verify::Input| {
+            inputs.iter().all(|other| name_of(other) != name_of(input) || range_of(other) == range_of(input))
+        };
+        let ranges = inputs
+            .iter()
+            .filter(is_unambiguous)
+            .filter_map(|input| range_of(input).map(|(low, high)| (name_of(input), Interval::new(low, high))));
+        Ok(Resolved {
+            dialect,
+            exactness: match self.class {
+                RewriteClass::Exact => Exactness::Exact,
+                RewriteClass::Rounding => Exactness::Accumulating,
+                RewriteClass::Approximate => Exactness::Approximate,
+            },
+            skipped: names.iter().filter(|name| self.skips(name)).map(|&name| name.into()).collect(),
+            max_constant_bytes: self.max_constant_bytes,
+            kept: self.kept.iter().map(|pattern| OpPattern::new(pattern, module)).collect::<Result<_>>()?,
+            ranges: ranges.collect(),
+            newest_runtime: self.newest_runtime.as_deref().map(parse_release).transpose()?,
+            check_each: !self.unverified,
+            rules,
+            checking,
+        })
+    }
+}
+
+impl RewriteClass {
+    pub(crate) fn of(exactness: Exactness) -> RewriteClass {
+        match exactness {
+            Exactness::Exact => RewriteClass::Exact,
+            Exactness::Rounding | Exactness::Accumulating => RewriteClass::Rounding,
+            Exactness::Approximate => RewriteClass::Approximate,
+        }
+    }
+}
+
+/// Options in the engine's terms.
+pub(crate) struct Resolved {
+    pub dialect: &'static dyn Dialect,
+    pub checking: inseam_verify::Settings,
+    rules: RuleSet,
+    exactness: Exactness,
+    skipped: Vec<Name>,
+    kept: Vec<OpPattern>,
+    ranges: Vec<(Name, Interval)>,
+    newest_runtime: Option<[u32; 3]>,
+    max_constant_bytes: Option<usize>,
+    check_each: bool,
+}
+
+impl Resolved {
+    pub fn with_settings<T>(&self, targets: &[inseam_targets::Target], work: impl FnOnce(Settings<'_>) -> T) -> T {
+        let format = format::named(self.dialect.name());
+        work(Settings {
+            targets,
+            exactness: self.exactness,
+            skipped: &self.skipped,
+            keep: &|node| format.is_sealed(node) || self.kept.iter().any(|pattern| pattern.matches(node)),
+            ranges: &self.ranges,
+            newest_runtime: self.newest_runtime,
+            max_constant_bytes: self.max_constant_bytes,
+            check_each: self.check_each,
+            ..Settings::new(self.dialect, &self.rules)
+        })
+    }
+}
+
+/// Selects ops by their type or by their name in the user's file.
+pub(crate) struct OpPattern {
+    text: String,
+    glob: Option<GlobMatcher>,
+}
+
+impl OpPattern {
+    /// A pattern that matches nothing is taken for a mistake.
+    pub fn new(text: &str, module: &Module) -> Result<OpPattern> {
+        let pattern = OpPattern { text: text.into(), glob: Glob::new(text).ok().map(|glob| glob.compile_matcher()) };
+        let nodes = || module.graphs().flat_map(|(_, graph)| graph.nodes()).map(|(_, node)| node);
+        if nodes().any(|node| pattern.matches(node)) {
+            return Ok(pattern);
+        }
+        let suggestion = did_you_mean(text, nodes().flat_map(names_of));
+        Err(Error::argument(format!("no op has a type or a name that matches `{text}`{suggestion}")))
+    }
+
+    /// A node that a rewrite made answers to the ops that it was made from.
+    pub fn matches(&self, node: &Node) -> bool {
+        names_of(node).any(|name| {
+            name.eq_ignore_ascii_case(&self.text) || self.glob.as_ref().is_some_and(|glob| glob.is_match(name))
+        })
+    }
+}
+
+fn is_named_by(name: &str, pattern: &str) -> bool {
+    name == pattern
+        || pattern.contains(['*', '?']) && Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name))
+}
+
+fn names_of(node: &Node) -> impl Iterator<Item = &str> {
+    node.location.origins().iter().flat_map(|origin| [&*origin.op, &*origin.name])
+}
+
+/// A release without a patch number includes its patches.
+fn parse_release(text: &str) -> Result<[u32; 3]> {
+    let numbers: Option<Vec<u32>> =
+        text.trim().trim_start_matches('v').split('.').map(|number| number.parse().ok()).collect();
+    match numbers.as_deref() {
+        Some(&[major, minor]) => Ok([major, minor, u32::MAX]),
+        Some(&[major, minor, patch]) => Ok([major, minor, patch]),
+        _ => Err(Error::argument(format!("`{text}` is not a runtime version; write it like 2.13 or 2.13.1"))),
+    }
+}

@@ -1,0 +1,276 @@
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
+
+use inseam_ir::{GraphId, Module, Node, NodeId};
+use inseam_plan::{Device, PlacedOp, Planner};
+use inseam_report::duration;
+use inseam_rewrite::Settings;
+use inseam_targets::{Target, Verdict};
+use serde::Serialize;
+
+use crate::Advice;
+use inseam_model::table;
+
+/// Where the ops of a model run. Its `Display` lists what stays on the CPU, why, and what to do. With `{:#}` each
+/// op has a line of its own.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Placement {
+    /// How many ops run on the CPU.
+    pub cpu_ops: usize,
+    /// How many partitions run on the targets.
+    pub partitions: usize,
+    /// How many tensors are copied between the ops of different devices.
+    pub copies: usize,
+    /// Each target, in order.
+    pub devices: Vec<DeviceShare>,
+    /// The time of one call, estimated from the targets' costs. A loop's body counts once.
+    pub estimated_microseconds: f64,
+    /// Why the model does not load on the targets, if it does not.
+    pub load_failure: Option<String>,
+    /// The ops on the CPU.
+    pub on_cpu: Vec<OpFinding>,
+    /// The ops that a target takes and computes wrongly.
+    pub miscomputed: Vec<OpFinding>,
+    /// The ops in forms that were reported to fail on some devices.
+    pub risky: Vec<OpFinding>,
+    #[serde(skip)]
+    pub(crate) seating: Arc<Seating>,
+}
+
+/// What one target runs.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DeviceShare {
+    /// The target's name.
+    pub name: String,
+    /// How many ops it runs.
+    pub ops: usize,
+    /// In how many partitions.
+    pub partitions: usize,
+}
+
+/// Something about one op.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct OpFinding {
+    /// Its type.
+    pub op: String,
+    /// The name of the original op that it is, or that it was made from.
+    pub name: String,
+    /// That op's place in the user's file.
+    pub location: String,
+    /// One word for the reason: `op`, `type`, `rank`, `shape`, `attribute`, `not-constant`, `version`, `partition` or
+    /// `other`.
+    pub kind: String,
+    /// The reason in full.
+    pub reason: String,
+    /// The op's estimated time.
+    pub estimated_microseconds: f64,
+    /// The next step. `None` for a risky op, or if advice was not asked for.
+    pub advice: Option<Advice>,
+    #[serde(skip)]
+    pub(crate) seat: Seat,
+}
+
+pub(crate) type Seat = (GraphId, NodeId);
+
+/// The model that was placed, op by op.
+pub(crate) struct Seating {
+    pub module: Module,
+    pub targets: Vec<Target>,
+    pub ops: Vec<PlacedOp>,
+    positions: HashMap<Seat, usize>,
+}
+
+impl Seating {
+    fn new(module: &Module, targets: &[Target], ops: Vec<PlacedOp>) -> Seating {
+        let positions = ops.iter().map(|placed| (placed.graph, placed.node)).zip(0..).collect();
+        Seating { module: module.clone(), targets: targets.into(), ops, positions }
+    }
+
+    pub fn node(&self, (graph, node): Seat) -> &Node {
+        &self.module[graph][node]
+    }
+
+    pub fn placed(&self, seat: Seat) -> &PlacedOp {
+        &self.ops[self.positions[&seat]]
+    }
+
+    pub fn name_of(&self, device: Device) -> &str {
+        device.map_or("CPU", |device| self.targets[device].name())
+    }
+}
+
+impl fmt::Debug for Seating {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Seating").finish_non_exhaustive()
+    }
+}
+
+/// Groups of ops that the text lists before it refers to `-v`.
+const MAX_LISTED: usize = 40;
+
+impl Placement {
+    pub(crate) fn of(planner: &Planner<'_>, settings: &Settings<'_>, module: &Module) -> Placement {
+        let module = &*planner.as_loaded(settings, module);
+        let (assessment, targets) = (planner.assess(settings, module), planner.targets);
+        let finding = |placed: &PlacedOp, kind: &str, reason: String| {
+            let node = &module[placed.graph][placed.node];
+            let name = node.location.origins().first().map_or_else(String::new, |origin| origin.name.to_string());
+            OpFinding {
+                op: node.op.to_string(),
+                name,
+                location: node.location.to_string(),
+                kind: kind.into(),
+                reason,
+                estimated_microseconds: placed.microseconds,
+                advice: None,
+                seat: (placed.graph, placed.node),
+            }
+        };
+        let (mut on_cpu, mut miscomputed, mut risky) = (Vec::new(), Vec::new(), Vec::new());
+        for placed in &assessment.ops {
+            let Some(device) = placed.device else {
+                let (kind, reason) = why_on_cpu(targets, &placed.verdicts);
+                on_cpu.push(finding(placed, kind, reason));
+                continue;
+            };
+            if let Verdict::Miscomputed(refusal) = &placed.verdicts[device] {
+                miscomputed.push(finding(placed, refusal.kind.name(), refusal.message.clone()));
+            }
+            let warnings = targets[device].warnings(settings.dialect, &module[placed.graph], placed.node);
+            risky.extend(warnings.into_iter().map(|warning| finding(placed, warning.kind.name(), warning.message)));
+        }
+        let load_failure = assessment.ops.iter().find(|placed| placed.is_fatal).and_then(|placed| {
+            let cause = placed
+                .verdicts
+                .iter()
+                .find_map(|verdict| if let Verdict::Fatal(cause) = verdict { Some(cause) } else { None })?;
+            Some(format!("{}: {}", module[placed.graph][placed.node].location, cause.message))
+        });
+        let share = |(index, target): (usize, &Target)| DeviceShare {
+            name: target.name().into(),
+            ops: assessment.ops.iter().filter(|placed| placed.device == Some(index)).count(),
+            partitions: assessment.partitions[index],
+        };
+        Placement {
+            cpu_ops: on_cpu.len(),
+            partitions: assessment.partitions.iter().sum(),
+            copies: assessment.copies,
+            devices: targets.iter().enumerate().map(share).collect(),
+            estimated_microseconds: assessment.microseconds,
+            load_failure,
+            on_cpu,
+            miscomputed,
+            risky,
+            seating: Arc::new(Seating::new(module, targets, assessment.ops)),
+        }
+    }
+
+    /// The model loads, no op is on the CPU, and none is computed wrongly.
+    pub fn is_whole(&self) -> bool {
+        self.cpu_ops == 0 && self.load_failure.is_none() && self.miscomputed.is_empty()
+    }
+
+    /// Ops that are wrong or fatal, then those on the CPU. Lower is better.
+    pub(crate) fn badness(&self) -> (usize, usize) {
+        (self.miscomputed.len() + self.seating.ops.iter().filter(|placed| placed.is_fatal).count(), self.cpu_ops)
+    }
+
+    /// Those that call for advice.
+    pub(crate) fn findings(&self) -> impl Iterator<Item = &OpFinding> {
+        self.on_cpu.iter().chain(&self.miscomputed)
+    }
+
+    pub(crate) fn findings_by_seat(&self) -> HashMap<Seat, &OpFinding> {
+        self.findings().map(|finding| (finding.seat, finding)).collect()
+    }
+
+    pub(crate) fn node(&self, finding: &OpFinding) -> &Node {
+        self.seating.node(finding.seat)
+    }
+
+    /// The headline figures, each with its label.
+    #[doc(hidden)]
+    pub fn figures(&self) -> Vec<(String, String)> {
+        let mut figures: Vec<_> =
+            self.devices.iter().map(|device| (format!("Ops on {}", device.name), device.ops.to_string())).collect();
+        figures.extend([
+            ("Ops on the CPU".into(), self.cpu_ops.to_string()),
+            ("Partitions".into(), self.partitions.to_string()),
+            ("Computed wrongly".into(), self.miscomputed.len().to_string()),
+            ("Loads".into(), if self.load_failure.is_some() { "no" } else { "yes" }.into()),
+            ("Estimated time".into(), duration(self.estimated_microseconds)),
+        ]);
+        figures
+    }
+}
+
+fn why_on_cpu(targets: &[Target], verdicts: &[Verdict]) -> (&'static str, String) {
+    let reason = |(target, verdict): (&Target, &Verdict)| {
+        let reason = match verdict {
+            Verdict::Absorbed => "it prepares weights, which the device does only for ops that it runs",
+            other => other.refusal().map_or(target.why_left_out(), |refusal| &refusal.message),
+        };
+        if targets.len() > 1 { format!("{}: {reason}", target.name()) } else { reason.into() }
+    };
+    let kind = verdicts.iter().find_map(Verdict::refusal).map_or("partition", |refusal| refusal.kind.name());
+    (kind, targets.iter().zip(verdicts).map(reason).collect::<Vec<_>>().join("; "))
+}
+
+/// Each piece of advice follows the ops that it is for.
+fn list(f: &mut fmt::Formatter<'_>, heading: &str, findings: &[OpFinding]) -> fmt::Result {
+    let mut by_advice: BTreeMap<Option<&Advice>, Vec<&OpFinding>> = BTreeMap::new();
+    findings.iter().for_each(|finding| by_advice.entry(finding.advice.as_ref()).or_default().push(finding));
+    if !findings.is_empty() {
+        write!(f, "\n\n{heading}")?;
+    }
+    let mut room = if f.alternate() { usize::MAX } else { MAX_LISTED };
+    let share = (room / by_advice.len().max(1)).max(1);
+    let mut is_cut = false;
+    for (advice, members) in by_advice {
+        let mut rows =
+            if f.alternate() { members.into_iter().map(|one| row(&[one])).collect() } else { rows(&members) };
+        is_cut |= rows.len() > share.min(room);
+        rows.truncate(share.min(room));
+        room -= rows.len();
+        if !rows.is_empty() {
+            write!(f, "\n{}", table(rows))?;
+            advice.iter().try_for_each(|advice| write!(f, "\n    → {}", advice.text))?;
+        }
+    }
+    if is_cut { write!(f, "\n  and more; -v or --json lists each op") } else { Ok(()) }
+}
+
+/// Ops with the same reason share a line. Those that are the cause come before those that only suffer from it.
+fn rows(findings: &[&OpFinding]) -> Vec<[String; 2]> {
+    let mut groups: BTreeMap<(bool, &str, &str), Vec<&OpFinding>> = BTreeMap::new();
+    for &finding in findings {
+        let is_victim = finding.kind == "partition";
+        groups.entry((is_victim, if is_victim { "" } else { &finding.op }, &finding.reason)).or_default().push(finding);
+    }
+    groups.values().map(|members| row(members)).collect()
+}
+
+fn row(members: &[&OpFinding]) -> [String; 2] {
+    let first = members[0];
+    let ops = match members.len() {
+        1 if first.location.starts_with(&first.op) => first.location.clone(),
+        1 => format!("{} from {}", first.op, first.location),
+        count => format!("{count} × {}", if first.kind == "partition" { "others" } else { &first.op }),
+    };
+    [format!("  {ops}"), first.reason.clone()]
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        list(f, "On the CPU", &self.on_cpu)?;
+        list(f, "Warning: the device takes these and computes them wrongly", &self.miscomputed)?;
+        list(f, "Warning: these were reported to fail on some devices", &self.risky)?;
+        self.load_failure
+            .iter()
+            .try_for_each(|failure| write!(f, "\n\nWarning: the model does not load there. {failure}"))
+    }
+}

@@ -1,0 +1,172 @@
+//! Reads files without copying them, and writes them whole or not at all.
+
+use std::borrow::Cow;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read};
+use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_8};
+use inseam_ir::Bytes;
+
+use crate::interrupt::WRITES;
+use crate::mapped::{self, Releasing};
+use crate::{Error, Result, Stage, foreign};
+
+/// A pipe or a device has no size, and may have no end.
+const MAX_STREAM_BYTES: u64 = 1 << 31;
+/// Of a target, rule or manifest file.
+const MAX_TEXT_BYTES: u64 = 1 << 26;
+
+/// Maps a regular file, and reads anything else.
+pub fn read(path: &Path) -> Result<Bytes> {
+    let contents = || -> io::Result<Bytes> {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_file()
+            && metadata.len() > 0
+            && let Ok(bytes) = mapped::map(&file)
+        {
+            return Ok(bytes);
+        }
+        read_stream(file, metadata.len())
+    };
+    let bytes = contents().map_err(|error| Error::io("read", path, &error))?;
+    foreign::check_download(&bytes).map_err(|error| error.in_file(path))?;
+    Ok(bytes)
+}
+
+/// `size` is 0 if it is not known.
+pub fn read_stream(stream: impl Read, size: u64) -> io::Result<Bytes> {
+    let (mut bytes, limit) = (Vec::new(), size.max(MAX_STREAM_BYTES));
+    if stream.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other("the stream is longer than 2 gigabytes; save it as a file first"));
+    }
+    Ok(bytes.into())
+}
+
+/// UTF-8, or the UTF-16 that some Windows tools write, without the byte-order mark.
+pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..])
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let (bytes, refusal) = (read(path)?, |why: String| Error::file(why).in_file(path));
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
+        return Err(refusal(format!("the file is larger than the limit of {} MiB", MAX_TEXT_BYTES >> 20)));
+    }
+    let text = decode(&bytes).filter(|text| !text.contains('\0'));
+    text.map(String::from).ok_or_else(|| refusal("the file is not UTF-8 text".into()))
+}
+
+/// Fails if `path` cannot become a file, or is one of `inputs`. Call it before long work, so as to fail early.
+pub fn check_destination(path: impl AsRef<Path>, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+    let path = path.as_ref();
+    let refuse = |why: String| Err(Error::argument(format!("cannot write {}: {why}", path.display())));
+    if path.is_dir() {
+        return refuse("it is a folder".into());
+    }
+    if !folder_of(path).is_dir() {
+        return refuse(format!("there is no folder {}", folder_of(path).display()));
+    }
+    match path.canonicalize() {
+        Ok(real) if inputs.into_iter().any(|input| input.as_ref().canonicalize().is_ok_and(|input| input == real)) => {
+            refuse("it is an input, and inputs are never changed; choose another name".into())
+        }
+        _ if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) => Ok(()),
+        real => {
+            let target = real.unwrap_or_else(|_| path.into());
+            tempfile::tempfile_in(folder_of(&target))
+                .map(drop)
+                .map_err(|error| Error::io("write", path, &error.kind().into()))
+        }
+    }
+}
+
+/// Like [`check_destination`] for several files, of which no two may be the same.
+pub fn check_destinations(paths: &[&Path], inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+    let inputs = Vec::from_iter(inputs);
+    let real = |path: &Path| {
+        path.canonicalize().ok().or_else(|| Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?)))
+    };
+    for (position, path) in paths.iter().enumerate() {
+        check_destination(path, &inputs)?;
+        if paths[..position].iter().any(|earlier| real(earlier) == real(path)) {
+            return Err(Error::argument(format!("cannot write {} twice; choose another name", path.display())));
+        }
+    }
+    Ok(())
+}
+
+/// Writes a temporary file beside `path` and renames it, so that a failure leaves what was there.
+///
+/// A link is followed, and a pipe or a device is written in place.
+pub fn write(path: &Path, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result<()> {
+    Stage::Writing.begin();
+    let fill_file = |file: &File| {
+        let mut writer = BufWriter::new(WRITES.guard(Releasing(file)));
+        fill(&mut writer)?;
+        io::Write::flush(&mut writer)
+    };
+    let replace = || -> io::Result<()> {
+        let existing = fs::metadata(path).ok();
+        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+            return fill_file(&File::options().write(true).open(path)?);
+        }
+        let target = path.canonicalize().unwrap_or_else(|_| path.into());
+        let _permit = WRITES.begin()?;
+        // Made this way, the file has the usual permissions rather than those of a private temporary file.
+        let temporary =
+            tempfile::Builder::new().prefix(".inseam-").make_in(folder_of(&target), |path| File::create_new(path))?;
+        fill_file(temporary.as_file())?;
+        if let Some(existing) = existing {
+            temporary.as_file().set_permissions(existing.permissions())?;
+            // Waiting for the disk can take longer than all the rest. It is worth it where a power cut could
+            // otherwise cost both the old file and the new.
+            temporary.as_file().sync_all()?;
+        }
+        temporary.persist(target).map(drop).map_err(|error| error.error)
+    };
+    replace().map_err(|error| Error::io("write", path, &error))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model");
+        fs::write(&path, "old").unwrap();
+        let error = write(&path, |out| out.write_all(&[0; 100_000]).and(Err(io::ErrorKind::StorageFull.into())));
+        assert!(error.unwrap_err().to_string().ends_with("model: no storage space"));
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_new_file_has_the_usual_permissions() {
+        let folder = tempfile::tempdir().unwrap();
+        let [usual, written] = ["usual", "written"].map(|name| folder.path().join(name));
+        fs::write(&usual, "").unwrap();
+        write(&written, |out| out.write_all(b"new")).unwrap();
+        assert_eq!(fs::metadata(written).unwrap().permissions(), fs::metadata(usual).unwrap().permissions());
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_link_is_followed_and_does_not_hide_an_input() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, link] = ["file", "link"].map(|name| folder.path().join(name));
+        fs::write(&file, "old").unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        assert!(check_destination(&link, [&file]).is_err());
+        write(&link, |out| out.write_all(b"new")).unwrap();
+        assert!(link.is_symlink() && fs::read(file).unwrap() == b"new");
+    }
+}

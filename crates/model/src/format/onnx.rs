@@ -1,0 +1,118 @@
+use inseam_ir::{Bytes, Graph, Module, Node};
+use inseam_ops::Dialect;
+
+use super::{Contents, Fill, Format, Sources};
+use crate::{Error, Result, files};
+
+/// It has the fused ops that devices know best, and runtimes have long read it.
+const ADVISED_OPSET: u32 = 21;
+/// Generated models have this opset, which every runtime since 2023 reads.
+const GENERATED_OPSET: i64 = 20;
+
+pub struct Onnx;
+
+impl Format for Onnx {
+    fn name(&self) -> &'static str {
+        "onnx"
+    }
+
+    fn dialect_of(&self, module: &Module) -> &'static dyn Dialect {
+        inseam_onnx::Onnx::of(module)
+    }
+
+    fn recognises(&self, bytes: &[u8]) -> bool {
+        inseam_onnx::is_onnx(bytes)
+    }
+
+    fn read(&self, bytes: Bytes, sources: &mut Sources) -> Result<Module> {
+        let mut open = |location: &str| {
+            let failure = |reason: String| inseam_onnx::Error::External { location: location.into(), reason };
+            let model =
+                sources.model.as_ref().ok_or_else(|| failure("open the model by its path to find it".into()))?;
+            let path = inseam_onnx::locate_data(model, location)?;
+            sources.data.push(path.clone());
+            files::read(&path).map_err(|error| failure(error.to_string()))
+        };
+        inseam_onnx::read(bytes, &mut open).map_err(convert)
+    }
+
+    fn encode<'a>(&self, module: &'a Module, data_name: Option<&str>) -> Result<Contents<'a>> {
+        let files = inseam_onnx::encode(module, data_name).map_err(convert)?;
+        let fill = |encoded: inseam_onnx::Encoded| -> Fill<'_> { Box::new(move |out| encoded.write_to(out)) };
+        Ok(Contents { model: fill(files.model), data: files.data.map(fill) })
+    }
+
+    fn to_text(&self, module: &Module) -> Result<inseam_mlir_text::Module> {
+        let infer_shapes = |module: &mut Module| {
+            let dialect = self.dialect_of(module);
+            // A shape that cannot be worked out is shown as unknown.
+            module.graph_ids().for_each(|id| _ = inseam_rewrite::infer_shapes(dialect, &mut module[id], false));
+        };
+        inseam_mlir::onnx::from_model(module, infer_shapes).map_err(Error::unsupported)
+    }
+
+    fn new_module(&self, graph: Graph) -> Module {
+        let mut module = Module::new(graph);
+        inseam_onnx::Onnx::at(GENERATED_OPSET).adopt(&mut module);
+        module
+    }
+
+    fn finish(&self, module: &mut Module) {
+        inseam_onnx::requantize_moved_bytes(module);
+    }
+
+    fn warnings(&self, original: &Module, written: &Module) -> Vec<String> {
+        Vec::from_iter(inseam_onnx::lost_kernel(original, written).map(|(op, last)| {
+            format!("ONNX Runtime 1.32 cannot run {op} after opset {last}, so it will not load this model")
+        }))
+    }
+
+    fn is_call(&self, node: &Node) -> bool {
+        inseam_onnx::is_call(node)
+    }
+
+    fn is_sealed(&self, node: &Node) -> bool {
+        inseam_onnx::is_sealed(node)
+    }
+
+    fn inline_calls(&self, module: &mut Module, wanted: &dyn Fn(&Node) -> bool) -> usize {
+        inseam_onnx::inline_calls(module, wanted)
+    }
+
+    fn is_overridable(&self, node: &Node) -> bool {
+        inseam_onnx::is_default(node)
+    }
+
+    fn freeze_initializers(&self, module: &mut Module) {
+        inseam_onnx::freeze_defaults(module);
+    }
+
+    fn raise_opset(&self, module: &mut Module, opset: u32) -> Result<()> {
+        inseam_onnx::raise_opset(module, opset.into()).map_err(convert)
+    }
+
+    fn richer_opset(&self, module: &Module) -> Option<u32> {
+        (opset(module) < ADVISED_OPSET.into()).then_some(ADVISED_OPSET)
+    }
+
+    fn opset_for_int8(&self, module: &Module, per_channel: bool) -> Option<u32> {
+        Some(if per_channel { 13 } else { 11 }).filter(|&needed: &u32| opset(module) < needed.into())
+    }
+
+    fn store_externally(&self, module: &mut Module) -> Result<()> {
+        inseam_onnx::store_externally(module);
+        Ok(())
+    }
+}
+
+fn opset(module: &Module) -> i64 {
+    inseam_onnx::Onnx::of(module).opset()
+}
+
+fn convert(error: inseam_onnx::Error) -> Error {
+    match error {
+        inseam_onnx::Error::Unsupported(_) | inseam_onnx::Error::Limit(_) => Error::unsupported(error),
+        inseam_onnx::Error::Opset(_) => Error::argument(error),
+        _ => Error::file(error),
+    }
+}
