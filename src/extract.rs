@@ -21,6 +21,8 @@ pub struct Extracted {
     pub inputs: Vec<(String, String)>,
     /// The same for its outputs.
     pub outputs: Vec<(String, String)>,
+    /// What may go wrong where the part is loaded.
+    pub warnings: Vec<String>,
 }
 
 impl Model {
@@ -39,7 +41,8 @@ impl Model {
         let graph = model.0.module.main();
         let inputs = typed(graph, input_labels(graph), graph.inputs());
         let outputs = typed(graph, output_labels(graph), graph.outputs());
-        Ok(Extracted { ops_before: self.op_count(), ops: model.op_count(), model, inputs, outputs })
+        let warnings = model.0.format.warnings(&self.0.module, &model.0.module);
+        Ok(Extracted { ops_before: self.op_count(), ops: model.op_count(), model, inputs, outputs, warnings })
     }
 }
 
@@ -51,6 +54,7 @@ impl fmt::Display for Extracted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Kept {} of {} ops", self.ops, self.ops_before)?;
         self.inputs.iter().try_for_each(|(name, ty)| write!(f, "\ninput   {name}  {ty}"))?;
-        self.outputs.iter().try_for_each(|(name, ty)| write!(f, "\noutput  {name}  {ty}"))
+        self.outputs.iter().try_for_each(|(name, ty)| write!(f, "\noutput  {name}  {ty}"))?;
+        self.warnings.iter().try_for_each(|warning| write!(f, "\nWarning: {warning}"))
     }
 }

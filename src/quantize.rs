@@ -74,8 +74,10 @@ pub struct Quantized {
     pub bytes: usize,
     /// How far the outputs have moved, if that was measured.
     pub drift: Option<Drift>,
-    /// Which weights stay float, and what the measurement did not cover.
+    /// Which weights stay float.
     pub notes: Vec<String>,
+    /// What the measurement did not cover, and what may go wrong where the model is loaded.
+    pub warnings: Vec<String>,
 }
 
 /// The largest difference between the outputs of a model and of its quantized form.
@@ -106,6 +108,7 @@ impl Model {
             (module, notes) = (self.0.module.clone(), Vec::new());
         }
         notes.extend(done.skipped.iter().map(|(&why, &ops)| skip_note(why, ops, &options.weights)));
+        let mut warnings = self.0.format.warnings(&self.0.module, &module);
         // The file rounds the scales, so it is the file that is measured.
         let model = self.0.with_module(module).reread()?;
         let (bytes_before, bytes) = (self.0.byte_size()?, model.byte_size()?);
@@ -113,19 +116,28 @@ impl Model {
             notes.push("the file is no smaller: scales take room, and other ops may still need the floats".into());
         }
         let is_measured = done.ops > 0 && !options.skip_measuring;
-        let drift = if is_measured { self.drift_to(&model, &settings, &mut notes)? } else { None };
-        Ok(Quantized { model: Model(model), weights: done.weights, ops: done.ops, bytes_before, bytes, drift, notes })
+        let drift = if is_measured { self.drift_to(&model, &settings, &mut warnings)? } else { None };
+        Ok(Quantized {
+            model: Model(model),
+            weights: done.weights,
+            ops: done.ops,
+            bytes_before,
+            bytes,
+            drift,
+            notes,
+            warnings,
+        })
     }
 
     fn drift_to(
         &self,
         quantized: &inseam_model::Model,
         settings: &Settings,
-        notes: &mut Vec<String>,
+        warnings: &mut Vec<String>,
     ) -> Result<Option<Drift>> {
         let baseline = match Baseline::record(&self.0.module, self.0.dialect(), settings) {
             Err(Unchecked::Unsupported(reason)) => {
-                notes.push(format!("the difference in the outputs could not be measured: {reason}"));
+                warnings.push(format!("the difference in the outputs could not be measured: {reason}"));
                 return Ok(None);
             }
             recorded => recorded.map_err(|reason| cannot_run("the model", reason))?,
@@ -136,7 +148,7 @@ impl Model {
         if let Some(mismatch) = mismatch {
             return Err(Error::unsupported(format!("the model does not work with int8 weights: {mismatch}")));
         }
-        notes.extend(caveats);
+        warnings.extend(caveats);
         Ok(Some(Drift { calls, largest_share, largest_steps, output }))
     }
 }
@@ -162,6 +174,7 @@ impl fmt::Display for Quantized {
             write!(f, "\nLargest output difference in {calls} call{}: {largest}", if *calls == 1 { "" } else { "s" })?;
             output.iter().try_for_each(|output| write!(f, ", in `{output}`"))?;
         }
-        self.notes.iter().try_for_each(|note| write!(f, "\nNote: {note}"))
+        self.notes.iter().try_for_each(|note| write!(f, "\nNote: {note}"))?;
+        self.warnings.iter().try_for_each(|warning| write!(f, "\nWarning: {warning}"))
     }
 }

@@ -36,7 +36,9 @@ impl fmt::Display for Split {
         write!(f, "{}\n\n{}", self.changes, self.chain)?;
         match (&self.verification, &self.unchecked) {
             (Some(verification), _) => write!(f, "\n{verification}"),
-            (None, Some(reason)) => write!(f, "\nNot verified, since the model cannot be evaluated: {reason}"),
+            (None, Some(reason)) => {
+                write!(f, "\nWarning: the parts were not verified, since the model cannot be evaluated: {reason}")
+            }
             (None, None) => write!(f, "\nNot verified"),
         }
     }

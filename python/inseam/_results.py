@@ -60,6 +60,7 @@ class Placement:
     devices: list[DeviceShare]
     estimated_microseconds: float
     load_failure: str | None
+    missing_kernels: list[str]
     on_cpu: list[OpFinding]
     miscomputed: list[OpFinding]
     risky: list[OpFinding]
@@ -163,6 +164,7 @@ class Extracted(Summarised):
     ops: int
     inputs: list[tuple[str, str]]
     outputs: list[tuple[str, str]]
+    warnings: list[str]
 
 
 def result(kind: type[T], summary: tuple[str, str], model: _native.Model | None = None) -> T:

@@ -5,6 +5,7 @@ mod example;
 mod fitting;
 mod layers;
 mod listing;
+mod loading;
 mod op_tables;
 mod partial_order;
 mod simplifying_onnx;

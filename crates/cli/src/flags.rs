@@ -141,6 +141,10 @@ pub struct RewriteFlags {
     #[arg(long, conflicts_with = "explicit_state")]
     stateless: bool,
 
+    /// Unroll fused recurrent ops, with their state in resource variables, which the runtime's reset does not clear
+    #[arg(long, conflicts_with_all = ["explicit_state", "stateless"])]
+    state_in_variables: bool,
+
     #[command(flatten)]
     pub inputs: InputFlags,
 }
@@ -162,6 +166,7 @@ impl RewriteFlags {
         let state = match (self.explicit_state, self.stateless) {
             (true, _) => State::Explicit,
             (_, true) => State::Reset,
+            _ if self.state_in_variables => State::Variables,
             _ => State::Kept,
         };
         Ok(options.class(class).state(state))

@@ -8,6 +8,7 @@ mod checked;
 mod drawing;
 mod explain;
 mod fit;
+mod in_runtime;
 mod interface;
 mod options;
 mod overview;

@@ -58,6 +58,9 @@ pub enum State {
     Explicit,
     /// Every call starts from the initial state.
     Reset,
+    /// Fused recurrent ops are unrolled, and their state moves to resource variables. The interface stays as it is,
+    /// but the runtime's call to reset variable tensors no longer clears that state.
+    Variables,
 }
 
 /// What approximate rewrites may change, unless the user says otherwise.
@@ -71,6 +74,14 @@ pub(crate) fn unrolls_integer_state(module: &Module, state: State) -> bool {
     let mut values = module.graphs().flat_map(|(_, graph)| graph.values());
     state != State::Kept && values.any(|(_, value)| matches!(value.def, Def::State) && value.ty.element.is_quantized())
 }
+
+/// Whether an op keeps state in a tensor of its own, as LSTMs do.
+pub(crate) fn has_fused_state(module: &Module) -> bool {
+    module.graphs().flat_map(|(_, graph)| graph.values()).any(|(_, value)| matches!(value.def, Def::State))
+}
+
+const RESET_WARNING: &str = "the state of fused recurrent ops is now in resource variables, which the runtime's call \
+                             to reset variable tensors does not clear; load the model anew to reset it";
 
 impl RewriteOptions {
     /// The built-in rules that are exact up to rounding, with verification.
@@ -214,6 +225,9 @@ impl RewriteOptions {
             ranges: ranges.collect(),
             newest_runtime: self.newest_runtime.as_deref().map(parse_release).transpose()?,
             check_each: !self.unverified,
+            warnings: Vec::from_iter(
+                (self.state == State::Variables && has_fused_state(module)).then(|| RESET_WARNING.into()),
+            ),
             rules,
             checking,
         })
@@ -234,6 +248,8 @@ impl RewriteClass {
 pub(crate) struct Resolved {
     pub dialect: &'static dyn Dialect,
     pub checking: inseam_verify::Settings,
+    /// How the model that these options make differs from what an application may expect.
+    pub warnings: Vec<String>,
     rules: RuleSet,
     exactness: Exactness,
     skipped: Vec<Name>,

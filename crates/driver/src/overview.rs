@@ -52,7 +52,7 @@ impl fmt::Display for Overview {
                 placement.cpu_ops.to_string(),
                 placement.partitions.to_string(),
                 placement.miscomputed.len().to_string(),
-                if placement.load_failure.is_some() { "no" } else { "yes" }.into(),
+                placement.loads().into(),
                 duration(placement.estimated_microseconds),
             ]
         };

@@ -29,6 +29,8 @@ pub struct Placement {
     pub estimated_microseconds: f64,
     /// Why the model does not load on the targets, if it does not.
     pub load_failure: Option<String>,
+    /// For the ops on the CPU that the plain runtime has no kernel for: what an application must add to load them.
+    pub missing_kernels: Vec<String>,
     /// The ops on the CPU.
     pub on_cpu: Vec<OpFinding>,
     /// The ops that a target takes and computes wrongly.
@@ -150,6 +152,7 @@ impl Placement {
                 .find_map(|verdict| if let Verdict::Fatal(cause) = verdict { Some(cause) } else { None })?;
             Some(format!("{}: {}", module[placed.graph][placed.node].location, cause.message))
         });
+        let on_cpu_nodes = Vec::from_iter(on_cpu.iter().map(|finding| &module[finding.seat.0][finding.seat.1]));
         let share = |(index, target): (usize, &Target)| DeviceShare {
             name: target.name().into(),
             ops: assessment.ops.iter().filter(|placed| placed.device == Some(index)).count(),
@@ -162,6 +165,7 @@ impl Placement {
             devices: targets.iter().enumerate().map(share).collect(),
             estimated_microseconds: assessment.microseconds,
             load_failure,
+            missing_kernels: crate::format::named(settings.dialect.name()).missing_kernels(&on_cpu_nodes),
             on_cpu,
             miscomputed,
             risky,
@@ -192,6 +196,14 @@ impl Placement {
         self.seating.node(finding.seat)
     }
 
+    pub(crate) fn loads(&self) -> &'static str {
+        match (&self.load_failure, &self.missing_kernels[..]) {
+            (Some(_), _) => "no",
+            (None, []) => "yes",
+            (None, _) => "with more kernels",
+        }
+    }
+
     /// The headline figures, each with its label.
     #[doc(hidden)]
     pub fn figures(&self) -> Vec<(String, String)> {
@@ -201,7 +213,7 @@ impl Placement {
             ("Ops on the CPU".into(), self.cpu_ops.to_string()),
             ("Partitions".into(), self.partitions.to_string()),
             ("Computed wrongly".into(), self.miscomputed.len().to_string()),
-            ("Loads".into(), if self.load_failure.is_some() { "no" } else { "yes" }.into()),
+            ("Loads".into(), self.loads().into()),
             ("Estimated time".into(), duration(self.estimated_microseconds)),
         ]);
         figures
@@ -269,6 +281,7 @@ impl fmt::Display for Placement {
         list(f, "On the CPU", &self.on_cpu)?;
         list(f, "Warning: the device takes these and computes them wrongly", &self.miscomputed)?;
         list(f, "Warning: these were reported to fail on some devices", &self.risky)?;
+        self.missing_kernels.iter().try_for_each(|need| write!(f, "\n\nWarning: {need}"))?;
         self.load_failure
             .iter()
             .try_for_each(|failure| write!(f, "\n\nWarning: the model does not load there. {failure}"))

@@ -2,35 +2,50 @@
 
 use std::collections::BTreeMap;
 
-use inseam_ir::{Def, Dim, Module, Name, Tensor, TensorType};
+use inseam_ir::{Def, Dim, Module, Name, Tensor};
 use inseam_rewrite::{Settings, can_dequantize, expand_stateful, infer_shapes};
 use inseam_targets::{Precision, Target};
-use inseam_verify::entry_inputs;
+use inseam_verify::{Input, entry_inputs};
 
-use crate::options::Resolved;
+use crate::options::{Resolved, has_fused_state};
 use crate::{Error, Result, State};
 
-/// Gives each dynamic input that has no shape yet the one stored with it. Returns a note for each.
-pub(crate) fn adopt_default_shapes(module: &Module, resolved: &mut Resolved, target: &str) -> Result<Vec<String>> {
+/// Gives each dynamic input that has no shape yet that of its data, or else the stored one, with a warning for each.
+pub(crate) fn adopt_default_shapes(module: &Module, resolved: &mut Resolved, targets: &[Target]) -> Result<()> {
+    let Some(target) = targets.iter().find(|target| target.needs_static_shapes()).map(Target::name) else {
+        return Ok(());
+    };
     if let Some(request) = ask_for_shapes(module, resolved, target) {
         return Err(Error::argument(request));
     }
-    let mut notes = Vec::new();
     for input in module.entries().into_iter().flat_map(|id| entry_inputs(module, id)) {
         let (label, checking) = (input.label(), &mut resolved.checking);
         if input.ty.is_static() || checking.shapes.contains_key(label) || checking.values.contains_key(label) {
             continue;
         }
         let given = checking.inputs.get(label).map(|data| (data.shape().to_vec(), "the shape of its data"));
-        let stored = module[input.graph][input.value].default_shape.clone().map(|shape| (shape, "its stored shape"));
+        let stored = stored_shape(module, &input).map(|shape| (shape, "its stored shape"));
         let Some((shape, source)) = given.or(stored) else { continue };
         let text = shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
-        notes.push(format!(
+        resolved.warnings.push(format!(
             "{target} needs static shapes, so `{label}` is pinned to {source}, {text}; --shape chooses another"
         ));
         checking.shapes.insert(label.into(), shape);
     }
-    Ok(notes)
+    Ok(())
+}
+
+/// The shape that the file stores with a dynamic input, if an application is likely to use it.
+pub(crate) fn stored_shape(module: &Module, input: &Input) -> Option<Vec<usize>> {
+    let (shape, dims) = (module[input.graph][input.value].default_shape.as_ref()?, input.ty.dims());
+    let is_meant = |axis: usize| dims[axis].fixed().is_some() || likely_length(module, input, axis).is_some();
+    (0..dims.len()).all(is_meant).then(|| shape.clone())
+}
+
+/// For a dynamic axis. Converters store 1 where they know no length, and that suits only a batch.
+fn likely_length(module: &Module, input: &Input, axis: usize) -> Option<usize> {
+    let stored = module[input.graph][input.value].default_shape.as_ref().and_then(|shape| shape.get(axis).copied());
+    stored.filter(|&length| length > 1).or((axis == 0 && input.ty.rank() > 1).then_some(1))
 }
 
 /// Names the flags for the dynamic inputs that nothing gives a shape, if there are any.
@@ -41,10 +56,10 @@ pub(crate) fn ask_for_shapes(module: &Module, resolved: &Resolved, target: &str)
         let label = input.label();
         let is_given =
             given.shapes.contains_key(label) || given.values.contains_key(label) || given.inputs.contains_key(label);
-        !(input.ty.is_static() || is_given || module[input.graph][input.value].default_shape.is_some())
+        !(input.ty.is_static() || is_given || stored_shape(module, input).is_some())
     });
     let first = open.first()?;
-    let shapes = Vec::from_iter(open.iter().map(|input| sketched_shape(&input.ty)));
+    let shapes = Vec::from_iter(open.iter().map(|input| sketched_shape(module, input)));
     let flags = open.iter().zip(&shapes).map(|(input, shape)| format!(" --shape {}={shape}", input.label()));
     let has_blanks = shapes.iter().any(|shape| shape.contains(char::is_uppercase));
     let hint = if has_blanks { ", with your own lengths for the capitals" } else { "" };
@@ -52,11 +67,12 @@ pub(crate) fn ask_for_shapes(module: &Module, resolved: &Resolved, target: &str)
     Some(format!("{target} needs static shapes, but `{label}` is {ty}; add{flags}{hint}"))
 }
 
-/// A shape as `--shape` takes it. A dynamic first axis is taken for a batch of 1, and others are named in capitals.
-fn sketched_shape(ty: &TensorType) -> String {
+/// A shape as `--shape` takes it. The lengths that only the user knows are named in capitals.
+fn sketched_shape(module: &Module, input: &Input) -> String {
+    let ty = &input.ty;
     let length = |(axis, dim): (usize, &Dim)| match (dim.fixed(), dim.to_string()) {
         (Some(length), _) => length.to_string(),
-        _ if axis == 0 && ty.rank() > 1 => "1".into(),
+        _ if let Some(length) = likely_length(module, input, axis) => length.to_string(),
         (_, name) if name.chars().all(|letter| letter.is_ascii_alphabetic() || letter == '_') => name.to_uppercase(),
         _ => "N".into(),
     };
@@ -109,7 +125,10 @@ pub(crate) fn convert_state(
 ) -> Result<BTreeMap<Name, Tensor>> {
     let expand = |graph: &inseam_ir::Graph, node| expand_stateful(settings, graph, node);
     let ports = match state {
-        State::Kept => Ok(Vec::new()),
+        State::Variables if has_fused_state(module) => {
+            inseam_edit::move_state_to_variables(module, settings.dialect, &expand).map(|()| Vec::new())
+        }
+        State::Kept | State::Variables => Ok(Vec::new()),
         State::Explicit => inseam_edit::make_state_explicit(module, settings.dialect, &expand),
         State::Reset => inseam_edit::make_stateless(module, settings.dialect, &expand).map(|()| Vec::new()),
     };

@@ -82,10 +82,13 @@ pub fn split(model: &Model, options: &SplitOptions) -> Result<Split> {
     let planner = Planner { placer: Placer::Planner(&pin_of), ..planner };
 
     let job = Job::new(&whole, &options.fit.rewrite, planner.targets)?;
-    let (whole, changes) = job.run(|rewriter, module| planner.fit(rewriter, module))?;
+    let (whole, mut changes) = job.run(|rewriter, module| planner.fit(rewriter, module))?;
     let devices = job.with_settings(|settings| assign_devices(&planner, &settings, &whole.module, pin_of))?;
     let cpu_ops = devices.values().filter(|&&device| names[device] == HOST).count();
     let parts = inseam_edit::split(&whole.module, whole.dialect(), &devices).map_err(Error::unsupported)?;
+    for warning in parts.parts.iter().flat_map(|part| model.format.warnings(&model.module, &part.module)) {
+        changes.warnings.extend((!changes.warnings.contains(&warning)).then_some(warning));
+    }
     let chain = Chain::new(&whole, parts, &names)?;
     let settings =
         (!options.fit.rewrite.unverified).then(|| Settings { stateless: false, ..job.resolved.checking.clone() });

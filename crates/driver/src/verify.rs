@@ -2,13 +2,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use inseam_ir::Module;
-use inseam_probe::Side;
 use inseam_verify::{Baseline, Comparison, Difference, Mismatch, Settings, Unchecked, entry_inputs};
 use serde::Serialize;
 
 use crate::{Error, Inputs, Model, Result, Runtime, Stage};
 use inseam_model::cannot_run;
-use inseam_runtimes::{Driver, Session};
 
 /// How two models are compared.
 #[derive(Clone, Debug, Default)]
@@ -112,7 +110,7 @@ pub fn verify(original: &Model, candidate: &Model, options: &VerifyOptions) -> R
     let mut settings = options.settings(&original.module)?;
     let pins = adopt_pinned_shapes(&original.module, &candidate.module, &mut settings);
     if let Some(runtime) = &options.runtime {
-        let verification = verify_in(runtime, original, candidate, &settings, options.explicit_state)?;
+        let verification = crate::in_runtime::verify(runtime, original, candidate, &settings, options.explicit_state)?;
         return Ok(Verification { caveats: [verification.caveats, pins].concat(), ..verification });
     }
     Stage::Running.begin();
@@ -140,38 +138,6 @@ pub fn verify(original: &Model, candidate: &Model, options: &VerifyOptions) -> R
         }
         Some(Mismatch::Interface(_)) | None => {}
     }
-    Ok(verification)
-}
-
-fn verify_in(
-    runtime: &Runtime,
-    original: &Model,
-    candidate: &Model,
-    settings: &Settings,
-    explicit_state: bool,
-) -> Result<Verification> {
-    runtime.check_runs()?;
-    runtime.check_format("the first model", original.format())?;
-    runtime.check_format("the second model", candidate.format())?;
-    let mut driver = Driver::start(runtime)?;
-    // An accelerator may refuse the original or get it wrong, which is why it was fitted.
-    let side = if runtime.is_on_cpu() { Side::Device } else { Side::Host };
-    let mut session = Session::new(&mut driver, original, "original", side)?;
-    Stage::Running.begin();
-    let baseline = Baseline::record_with(&original.module, original.dialect(), settings, |graph, inputs| {
-        session.is_open &= !settings.stateless;
-        session.call(graph, inputs)
-    });
-    session.close()?;
-    let baseline = baseline.map_err(|reason| cannot_run("the first model", reason))?;
-    let mut session = Session::new(&mut driver, candidate, "candidate", Side::Device)?;
-    Stage::Checking.begin();
-    let run = |graph, inputs: &[_]| session.call(graph, inputs);
-    let comparison = baseline.compare_with(&candidate.module, candidate.dialect(), explicit_state, run);
-    session.close()?;
-    let mut verification = Verification::new(&baseline, &comparison, &candidate.module);
-    let note = format!("the first model ran on the CPU, and the second on {}", runtime.name);
-    verification.caveats.extend((side == Side::Host).then_some(note));
     Ok(verification)
 }
 

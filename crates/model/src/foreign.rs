@@ -52,12 +52,24 @@ pub fn check_download(bytes: &[u8]) -> Result<()> {
 /// Fails on a model that can be read and written, but no longer run, placed or rewritten.
 pub fn check_uncompiled(module: &Module) -> Result<()> {
     let mut nodes = module.graphs().flat_map(|(_, graph)| graph.nodes());
-    match nodes.find_map(|(_, node)| COMPILED.iter().find(|(op, _)| **op == *node.op)) {
-        Some((_, compiler)) => Err(Error::unsupported(format!(
-            "the model has already been compiled by {compiler}; give inseam the original, and compile its result"
-        ))),
-        None => Ok(()),
-    }
+    let found = nodes.find_map(|(_, node)| COMPILED.iter().find(|(op, _)| **op == *node.op));
+    found.map_or(Ok(()), |(_, compiler)| Err(compiled_by(compiler)))
+}
+
+/// The same error for a .tflite file that cannot be read, if it holds the name of such an op.
+pub fn compiled_flatbuffer(bytes: &[u8]) -> Option<Error> {
+    let has_string = |text: &str| {
+        let stored = [&(text.len() as u32).to_le_bytes(), text.as_bytes(), &[0]].concat();
+        memchr::memmem::find(bytes, &stored).is_some()
+    };
+    let found = COMPILED.iter().find(|(op, _)| op.strip_prefix("custom.").is_some_and(has_string));
+    found.map(|(_, compiler)| compiled_by(compiler))
+}
+
+fn compiled_by(compiler: &str) -> Error {
+    Error::unsupported(format!(
+        "the model has already been compiled by {compiler}; give inseam the original, and compile its result"
+    ))
 }
 
 /// The error for contents that no format recognises.

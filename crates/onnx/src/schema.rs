@@ -7,7 +7,7 @@ macro_rules! messages {
 }
 
 messages! {
-    model { IR_VERSION = 1, GRAPH = 7, OPSET_IMPORT = 8, TRAINING_INFO = 20, FUNCTIONS = 25 }
+    model { IR_VERSION = 1, GRAPH = 7, OPSET_IMPORT = 8, METADATA = 14, TRAINING_INFO = 20, FUNCTIONS = 25 }
     opset { DOMAIN = 1, VERSION = 2 }
     function { NAME = 1, INPUT = 4, OUTPUT = 5, NODE = 7, OPSET_IMPORT = 9, DOMAIN = 10, DEFAULTS = 11, OVERLOAD = 13 }
     training { INITIALIZATION = 1, ALGORITHM = 2 }

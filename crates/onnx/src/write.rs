@@ -14,7 +14,7 @@ use crate::ops::OVERRIDABLE;
 use crate::opset::ir_version;
 use crate::read::{is_standard, op_name};
 use crate::repeats::repeated_constants;
-use crate::schema::{IR_VERSIONS, SEPARATE_INITIALIZERS, attribute, graph, key, model, node, opset, value_info};
+use crate::schema::{IR_VERSIONS, SEPARATE_INITIALIZERS, attribute, entry, graph, key, model, node, opset, value_info};
 use crate::tensor::{self, Storage};
 use crate::wire::{Encoded, Message};
 use crate::{Onnx, attribute as attributes, fingerprint, types};
@@ -95,7 +95,20 @@ impl Writer<'_> {
         out.int(model::IR_VERSION, version);
         out.child(model::GRAPH, &self.graph(GraphId::MAIN, &[], None)?);
         self.imports(&old, is_raised, &mut out)?;
-        out.extend(&old.without(&[model::IR_VERSION, model::GRAPH, model::OPSET_IMPORT, model::FUNCTIONS]));
+        out.extend(&old.without(&[
+            model::IR_VERSION,
+            model::GRAPH,
+            model::OPSET_IMPORT,
+            model::METADATA,
+            model::FUNCTIONS,
+        ]));
+        // With the old key, ONNX Runtime's Core ML provider would run what it compiled from the old model.
+        let is_cache_key = |proto| {
+            Message::parse(proto).is_ok_and(|pair| pair.text(entry::KEY).is_ok_and(|key| key == "COREML_CACHE_KEY"))
+        };
+        for proto in old.all(model::METADATA).filter(|&proto| self.is_untouched || !is_cache_key(proto)) {
+            out.bytes(model::METADATA, proto);
+        }
         if is_raised || is_inlined {
             write_after_inlining(self.module, &old, &mut out)?;
         } else {

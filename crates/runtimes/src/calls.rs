@@ -32,9 +32,9 @@ struct Stored {
 }
 
 impl<'a, 'b> Session<'a, 'b> {
-    /// `name` must be new to the driver.
-    pub fn new(driver: &'a mut Driver<'b>, model: &'a Model, name: &str, side: Side) -> Result<Session<'a, 'b>> {
-        let file = format!("{name}.{}", model.format());
+    /// The model takes the place of the driver's last one.
+    pub fn new(driver: &'a mut Driver<'b>, model: &'a Model, side: Side) -> Result<Session<'a, 'b>> {
+        let file = format!("called.{}", model.format());
         model.save(driver.path(&file))?;
         driver.patience = PATIENCE;
         Ok(Session { driver, model, side, file, is_open: false, trouble: None })

@@ -120,7 +120,7 @@ class Interpreted:
 
 
 class Compiled:
-    """LiteRT's GPU accelerator, in float32 unless the option `enforce_f32` is false."""
+    """LiteRT's GPU accelerator, in float16 unless the option `enforce_f32` is true."""
 
     def __init__(self, model: Path, options: dict[str, str]):
         from ai_edge_litert.compiled_model import CompiledModel
@@ -128,7 +128,7 @@ class Compiled:
         from ai_edge_litert.options import Options
 
         settings = Options(hardware_accelerators=HardwareAccelerator.GPU | HardwareAccelerator.CPU)
-        for name, text in ({"enforce_f32": "true"} | options).items():
+        for name, text in options.items():
             if not hasattr(settings.gpu_options, name):
                 raise Unusable(f"LiteRT's GPU accelerator has no option `{name}`")
             setattr(settings.gpu_options, name, json.loads(text))

@@ -146,6 +146,13 @@ impl Runtime {
         ["cpu", "xnnpack"].contains(&&*self.device)
     }
 
+    /// Whether the device may round to float16, or to TF32, which has as few digits.
+    #[doc(hidden)]
+    pub fn may_use_float16(&self) -> bool {
+        let is_told_not_to = self.options.get("enforce_f32").is_some_and(|value| value == "true");
+        !(self.is_on_cpu() || self.device == "webgpu" || is_told_not_to)
+    }
+
     #[doc(hidden)]
     pub fn check_runs(&self) -> Result<()> {
         match self.family.runs {

@@ -31,7 +31,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// The largest difference allowed, as a share of an output's peak [default: 1e-4]
+    /// The largest difference allowed, as a share of an output's peak [default: 1e-4, or 2e-2 on a float16 device]
     #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
     tolerance: Option<f64>,
 

@@ -208,5 +208,5 @@ fn a_model_that_cannot_be_evaluated_is_split_with_a_warning() {
     graph.set_outputs(result);
     desk.put_model("custom.tflite", &module);
     let summary = desk.output("split custom.tflite --target adder.toml -o parts", 0);
-    assert!(summary.contains("Not verified, since") && summary.contains("Mystery"), "{summary}");
+    assert!(summary.contains("Warning: the parts were not verified") && summary.contains("Mystery"), "{summary}");
 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 use self::remedy::Remedy;
 use self::troubles::Troubles;
 use crate::checked::Job;
-use crate::{Changes, FitOptions, Model, OpFinding, Placement, Stage};
+use crate::{Changes, FitOptions, Model, OpFinding, Placement, Stage, State};
 
 /// What would get an op onto the device.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -117,11 +117,22 @@ impl<'a> Adviser<'a> {
 
     fn advise(&self, fitted: &mut Placement, unchecked: Option<Troubles>) {
         let cures = self.cures(fitted);
+        let variables_help =
+            cures.iter().any(|(remedies, _)| matches!(remedies[..], [Remedy::State(State::Variables)]));
         advise_each(fitted, |fitted, finding| {
             let is_cured = |troubles: &Troubles| troubles.heir_of(fitted.node(finding)).is_none();
             match cures.iter().find(|(_, troubles)| is_cured(troubles)) {
                 _ if unchecked.as_ref().is_some_and(is_cured) => cause::after_dropping(self.model, fitted, finding),
-                Some((remedies, _)) => remedy::advice(&[&self.needed[..], remedies].concat()),
+                Some((remedies, _)) => {
+                    let advice = remedy::advice(&[&self.needed[..], remedies].concat());
+                    let changes_interface =
+                        remedies.iter().any(|remedy| matches!(remedy, Remedy::State(State::Explicit)));
+                    if changes_interface && variables_help {
+                        remedy::with_variables_as_alternative(advice)
+                    } else {
+                        advice
+                    }
+                }
                 None => cause::advice(self.model, fitted, finding),
             }
         });

@@ -11,6 +11,8 @@ use inseam_verify::{Input, entry_inputs};
 
 use super::remedy::Remedy;
 use crate::checked::Job;
+use crate::options::has_fused_state;
+use crate::prepare::stored_shape;
 use crate::{FitOptions, Model, Placement, RewriteClass, State};
 
 /// For a dynamic axis that is no batch and has no stored length. The first that the model takes is used.
@@ -35,7 +37,10 @@ pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement) -> Ve
         (rewrite.class == RewriteClass::Exact).then_some(Remedy::AllowRounding),
         model.format.richer_opset(&model.module).filter(|_| rewrite.opset.is_none()).map(Remedy::Opset),
         shapes(model, options, fitted),
-        (has_refused_state && rewrite.state == State::Kept).then_some(Remedy::ExplicitState),
+        (has_refused_state && rewrite.state == State::Kept && has_fused_state(&seating.module))
+            .then_some(Remedy::State(State::Variables)),
+        (has_refused_state && [State::Kept, State::Variables].contains(&rewrite.state))
+            .then_some(Remedy::State(State::Explicit)),
         wide,
         narrow,
         values(model, fitted),
@@ -72,7 +77,7 @@ pub(super) fn shapes(model: &Model, options: &FitOptions, placement: &Placement)
     };
     let remedy = |length| {
         let shape = |input: &Input| {
-            let stored = placement.seating.module[input.graph][input.value].default_shape.clone();
+            let stored = stored_shape(&placement.seating.module, input);
             (input.label().into(), stored.unwrap_or_else(|| example(&input.ty, length)))
         };
         Remedy::Shapes(dynamic.iter().filter(|input| input.ty.is_ranked()).map(shape).collect())

@@ -47,10 +47,7 @@ impl<'a> Job<'a> {
         crate::foreign::check_uncompiled(&original.module)?;
         let (restated, mut notes) = crate::restated(original, options, !targets.is_empty())?;
         let mut resolved = options.resolve(&original.module, restated.dialect())?;
-        notes.extend(match targets.iter().find(|target| target.needs_static_shapes()) {
-            Some(target) => prepare::adopt_default_shapes(&original.module, &mut resolved, target.name())?,
-            None => Vec::new(),
-        });
+        prepare::adopt_default_shapes(&original.module, &mut resolved, targets)?;
         let mut start = restated.module;
         prepare::pin_inputs(&mut start, &resolved)?;
         for (label, shape) in options.test_shapes(&original.module)? {
@@ -236,6 +233,7 @@ impl<'a> Job<'a> {
                  differ by a few steps, and the default tolerance is {UNROLLED_INTEGER_TOLERANCE}"
             ));
         }
+        changes.warnings.extend(self.resolved.warnings.iter().cloned());
         changes.warnings.extend(model.format.warnings(&self.original.module, &model.module));
         changes.notes.splice(..0, self.notes.iter().cloned());
         if let Some(target) = self.targets.iter().find(|target| target.precision() == Precision::Fp16) {

@@ -39,7 +39,7 @@ pub fn report(title: &str, before: &Placement, after: &Placement, changes: &Chan
         "dropped": changes.dropped,
         "check": changes.verification.as_ref().map(ToString::to_string),
         "notes": changes.notes,
-        "warnings": changes.warnings,
+        "warnings": ([&changes.warnings[..], &after.missing_kernels].concat()),
         "risky": after.risky,
     });
     Document(inseam_report::page(&data))

@@ -23,6 +23,18 @@ impl<'a> Runner<'a> {
     }
 
     pub fn call(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>, inseam_eval::Error> {
+        let mut interpreters = std::mem::take(&mut self.interpreters);
+        let outputs = self.call_with(inputs, |part, inputs| interpreters[part].run(GraphId::MAIN, inputs));
+        self.interpreters = interpreters;
+        outputs
+    }
+
+    /// Has `run` compute each part, which it gets by its position.
+    pub fn call_with<E>(
+        &mut self,
+        inputs: &[Tensor],
+        mut run: impl FnMut(usize, &[Tensor]) -> Result<Vec<Tensor>, E>,
+    ) -> Result<Vec<Tensor>, E> {
         let manifest = &self.chain.manifest;
         let named = |names: &'a [String], tensors: Vec<Tensor>| names.iter().map(String::as_str).zip(tensors);
         let pick = |names: &[String], tensors: &HashMap<&str, Tensor>| -> Vec<Tensor> {
@@ -30,8 +42,8 @@ impl<'a> Runner<'a> {
         };
         let mut tensors = self.state.clone();
         tensors.extend(named(&manifest.inputs, inputs.to_vec()));
-        for (part, interpreter) in manifest.parts.iter().zip(&mut self.interpreters) {
-            let results = interpreter.run(GraphId::MAIN, &pick(&part.inputs, &tensors))?;
+        for (position, part) in manifest.parts.iter().enumerate() {
+            let results = run(position, &pick(&part.inputs, &tensors))?;
             tensors.extend(named(&part.outputs, results));
         }
         self.state = manifest.carried().map(|state| (&*state.input, tensors[&*state.output].clone())).collect();

@@ -3,6 +3,7 @@
 mod onnx;
 mod tflite;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -41,9 +42,22 @@ pub trait Format: Sync {
     fn finish(&self, _module: &mut Module) {}
 
     /// Why the runtime may not load or run `written` as it did `original`.
-    fn warnings(&self, _original: &Module, _written: &Module) -> Vec<String> {
-        Vec::new()
+    fn warnings(&self, original: &Module, written: &Module) -> Vec<String>;
+
+    /// What an application must add to the plain runtime to run these nodes on the CPU, as a sentence for each library.
+    fn missing_kernels(&self, nodes: &[&Node]) -> Vec<String> {
+        let mut by_library: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+        for (op, library) in nodes.iter().filter_map(|node| self.kernel_library(node)) {
+            by_library.entry(library).or_default().insert(op);
+        }
+        let sentence = |(library, ops): (&str, BTreeSet<&str>)| {
+            format!("the model loads only with {library}, for {}", Vec::from_iter(ops).join(", "))
+        };
+        by_library.into_iter().map(sentence).collect()
     }
+
+    /// If the plain runtime has no kernel for the node: the op as the runtime names it, and what provides one.
+    fn kernel_library<'a>(&self, node: &'a Node) -> Option<(&'a str, &'static str)>;
 
     /// Whether the node calls a local function.
     fn is_call(&self, _node: &Node) -> bool {

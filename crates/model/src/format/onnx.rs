@@ -9,6 +9,14 @@ const ADVISED_OPSET: u32 = 21;
 /// Generated models have this opset, which every runtime since 2023 reads.
 const GENERATED_OPSET: i64 = 20;
 
+/// ONNX Runtime 1.32 refuses a model with a later one.
+const NEWEST_LOADED_OPSET: i64 = 28;
+
+/// Besides the standard one, the domains that ONNX Runtime has kernels for.
+const RUNTIME_DOMAINS: [&str; 5] =
+    ["ai.onnx.ml", "com.microsoft", "com.microsoft.experimental", "com.microsoft.nchwc", "com.ms.internal.nhwc"];
+const EXTENSION_DOMAINS: [&str; 2] = ["ai.onnx.contrib", "com.microsoft.extensions"];
+
 pub struct Onnx;
 
 impl Format for Onnx {
@@ -62,9 +70,24 @@ impl Format for Onnx {
     }
 
     fn warnings(&self, original: &Module, written: &Module) -> Vec<String> {
+        if opset(written) > NEWEST_LOADED_OPSET {
+            return vec![format!(
+                "ONNX Runtime 1.32 loads no model after opset {NEWEST_LOADED_OPSET}, and this one has opset {}",
+                opset(written)
+            )];
+        }
         Vec::from_iter(inseam_onnx::lost_kernel(original, written).map(|(op, last)| {
             format!("ONNX Runtime 1.32 cannot run {op} after opset {last}, so it will not load this model")
         }))
+    }
+
+    fn kernel_library<'a>(&self, node: &'a Node) -> Option<(&'a str, &'static str)> {
+        let (domain, _) = node.op.rsplit_once('.').filter(|_| !self.is_call(node) && !self.is_overridable(node))?;
+        let library = match EXTENSION_DOMAINS.contains(&domain) {
+            true => "the library of onnxruntime-extensions",
+            false => "a library of custom ops that the application registers with its session",
+        };
+        (!RUNTIME_DOMAINS.contains(&domain)).then_some((&node.op, library))
     }
 
     fn is_call(&self, node: &Node) -> bool {
