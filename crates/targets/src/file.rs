@@ -1,6 +1,7 @@
 //! A target file as it is written. `docs/targets.md` says what each key means.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 
 use serde::Deserialize;
 use toml::Spanned;
@@ -38,6 +39,8 @@ pub struct File {
     pub rules: Option<Vec<String>>,
     #[serde(default)]
     pub partition: Partition,
+    #[serde(default)]
+    pub split: Split,
     #[serde(default)]
     pub type_sets: BTreeMap<Text, Vec<Text>>,
     #[serde(default)]
@@ -83,6 +86,13 @@ pub struct Partition {
     pub needs_input: Option<bool>,
     pub host_results: Option<Vec<Text>>,
     pub follows: Option<Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Split {
+    pub above: Option<NonZeroUsize>,
+    pub max_part: Option<NonZeroUsize>,
 }
 
 #[derive(Default, Deserialize)]

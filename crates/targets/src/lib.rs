@@ -30,6 +30,6 @@ pub use formula::{Measure, Measured, OpCost};
 pub use groups::Group;
 pub use optimiser::Optimiser;
 pub use partition::{Step, Taken, Traits};
-pub use target::{Objective, Precision, Target};
+pub use target::{Objective, Precision, Split, Target};
 pub use types::TypeName;
 pub use verdict::{Refusal, RefusalKind, Verdict};

@@ -36,6 +36,7 @@ pub struct Target {
     pub(crate) any_op: bool,
     pub(crate) rule_files: Vec<String>,
     pub(crate) policy: Policy,
+    pub(crate) split: Split,
     pub(crate) optimiser: Optimiser,
     pub(crate) patterns: Patterns,
     pub(crate) units: Units,
@@ -71,6 +72,15 @@ pub enum Objective {
     Placement,
 }
 
+/// When and how finely a refused op may be cut along an axis.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Split {
+    /// Only a longer axis is cut. `None` if no length troubles the device.
+    pub above: Option<usize>,
+    /// The longest part. Without one, the axis is halved.
+    pub max_part: Option<usize>,
+}
+
 impl Precision {
     /// As target files spell it.
     pub fn name(self) -> &'static str {
@@ -101,6 +111,7 @@ impl Target {
             any_op: false,
             rule_files: Vec::new(),
             policy: Policy::default(),
+            split: Split::default(),
             optimiser: Optimiser::default(),
             patterns: Patterns::default(),
             units: Units::default(),
@@ -182,6 +193,13 @@ impl Target {
     /// The general limit. Single ops may have their own.
     pub fn max_rank(&self) -> Option<usize> {
         self.general.max_rank
+    }
+
+    /// How to cut this op: by its `max_dim`, and by the file's `[split]` for the limits that conditions state.
+    pub fn split(&self, op: &str) -> Split {
+        let max_dim = self.ops.get(op).unwrap_or(&self.general).max_dim.map(|most| most.max(1) as usize);
+        let least = |stated: Option<usize>| stated.into_iter().chain(max_dim).min();
+        Split { above: least(self.split.above), max_part: least(self.split.max_part) }
     }
 
     /// The ops of which it takes some form, sorted.

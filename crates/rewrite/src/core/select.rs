@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Add;
 
-use inseam_ir::{Graph, NodeId, Region, TensorType, ValueId};
+use inseam_ir::{Graph, Node, NodeId, Region, TensorType, ValueId};
 use inseam_ops::{Binary, Dialect, Op, Operand, Program, Spelling, Unary, Val, Work, lower_node};
-use inseam_targets::{RefusalKind, Target, Verdict};
+use inseam_targets::{RefusalKind, Split, Target, Verdict};
 
 use super::{inverse, is_lossless};
 use crate::Settings;
@@ -19,6 +19,20 @@ pub(crate) struct Unit {
     pub clamp: Option<(f32, f32)>,
     /// A reshape, a bitcast or a lossless cast, which a neighbour's may cancel.
     pub is_glue: bool,
+}
+
+impl Unit {
+    /// The op's name without its attributes, and the type of its first operand.
+    pub fn describe(&self, program: &Program) -> String {
+        let op = match &self.op {
+            Op::Unary(op) => format!("{op:?}"),
+            Op::Binary(op) => format!("{op:?}"),
+            Op::Reduce { kind, .. } => format!("Reduce{kind:?}"),
+            op => format!("{op:?}"),
+        };
+        let name = op.split([' ', '(']).next().unwrap_or_default();
+        format!("{name} of {}", program.ty(*self.operands.first().unwrap_or(&self.results[0])))
+    }
 }
 
 /// Compared field by field.
@@ -107,6 +121,23 @@ impl<'a> Selector<'a> {
         self.choose(program, unit).map_or(Price::IMPOSSIBLE, |(price, _)| price)
     }
 
+    /// How the target lets the unit's native op be split.
+    pub fn split(&self, program: &Program, unit: &Unit) -> Split {
+        let chosen = self.target.zip(self.choose(program, unit));
+        chosen.map_or_else(Split::default, |(target, (_, spellings))| target.split(&spellings[0].op))
+    }
+
+    /// What keeps a unit off the target, in words.
+    pub fn why_refused(&self, program: &Program, unit: &Unit) -> String {
+        let objection = self.target.zip(self.choose(program, unit)).and_then(|(target, (_, spellings))| {
+            let graph = self.on_its_own(program, unit, &spellings)?;
+            own_nodes(&graph, &spellings).find_map(|(id, node)| {
+                Some(format!("{}: {}", node.op, target.check(self.settings.dialect, &graph, id).refusal()?))
+            })
+        });
+        objection.unwrap_or_else(|| format!("no op that the runtime has computes {}", unit.describe(program)))
+    }
+
     /// The program as the body of a patch for `region`.
     pub fn emit(&self, program: &Program, host: &Graph, region: &Region) -> Option<Graph> {
         let mut body = region.empty_body(host);
@@ -163,17 +194,20 @@ impl<'a> Selector<'a> {
 
     /// Shows the target the ops on their own.
     fn probe(&self, program: &Program, unit: &Unit, spellings: &[Spelling]) -> Option<Price> {
-        let mut graph = Graph::default();
-        self.add_unit(program, unit, spellings, &mut graph, &mut HashMap::new())?;
-        graph.set_inputs(Vec::new());
+        let graph = self.on_its_own(program, unit, spellings)?;
         let instr =
             inseam_ops::Instr { op: unit.op.clone(), operands: unit.operands.clone(), results: unit.results.clone() };
         let work = Work::of_instr(program, &instr);
-        // The transposes around an op of another layout mostly cancel against those of its neighbours.
-        let mut own = graph.nodes().filter(|(_, node)| spellings.iter().any(|spelling| spelling.op == node.op));
-        own.try_fold(Price::default(), |total, (id, node)| {
+        own_nodes(&graph, spellings).try_fold(Price::default(), |total, (id, node)| {
             self.settings.runtime_has(&graph, node).then(|| total + self.price_node(&graph, id, work))
         })
+    }
+
+    fn on_its_own(&self, program: &Program, unit: &Unit, spellings: &[Spelling]) -> Option<Graph> {
+        let mut graph = Graph::default();
+        self.add_unit(program, unit, spellings, &mut graph, &mut HashMap::new())?;
+        graph.set_inputs(Vec::new());
+        Some(graph)
     }
 
     fn price_node(&self, graph: &Graph, id: NodeId, work: Work) -> Price {
@@ -227,6 +261,11 @@ impl<'a> Selector<'a> {
         }
         Some(results)
     }
+}
+
+/// Leaves out the transposes around an op of another layout, which mostly cancel against those of its neighbours.
+fn own_nodes<'a>(graph: &'a Graph, spellings: &'a [Spelling]) -> impl Iterator<Item = (NodeId, &'a Node)> {
+    graph.nodes().filter(|(_, node)| spellings.iter().any(|spelling| spelling.op == node.op))
 }
 
 fn permuted(ty: &TensorType, permutation: &[usize]) -> TensorType {

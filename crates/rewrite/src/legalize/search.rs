@@ -3,20 +3,20 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 use inseam_ir::{DType, Exactness};
 use inseam_ops::{Instr, Op, Program, Unary, Val};
 use inseam_targets::{Precision, Target};
 
 use super::RESPELL;
-use super::expand::{Expansion, Limits, Site, expansions};
+use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions};
 use crate::core::{Price, Selector, Unit, tidy, units};
 use crate::ranges::{self, Interval};
 
 pub(super) const MAX_DEPTH: usize = 4;
 
-/// Bounds the time spent on an op that has no cure.
+/// Bounds the time spent on an op that cannot be legalized.
 const MAX_ATTEMPTS_PER_OP: usize = 600;
 
 /// What may stand in for an integer or boolean type that the target lacks.
@@ -47,12 +47,48 @@ impl Outcome {
 /// An expansion, by its position in the table, and its variant.
 type Way = (usize, usize);
 
+/// The `tracing` target of the events that tell what was tried for an op.
+const ATTEMPT: &str = "inseam::attempt";
+
+/// What became of each expansion that was tried for one op. It is filled only while a subscriber listens.
+#[derive(Clone, Default)]
+struct Attempts(Option<Vec<(String, String)>>);
+
+impl Attempts {
+    fn new() -> Attempts {
+        Attempts(tracing::enabled!(target: ATTEMPT, tracing::Level::DEBUG).then(Vec::new))
+    }
+
+    /// Keeps the last outcome of each way.
+    fn note<T: Display>(&mut self, (index, variant): Way, outcome: impl FnOnce() -> T) {
+        let Some(all) = &mut self.0 else { return };
+        let Expansion { mechanism, name, variants, .. } = expansions()[index];
+        let variant = if variants > 1 { format!(" {}", variant + 1) } else { String::new() };
+        let rewrite = format!("{mechanism} ({name}{variant})");
+        all.retain(|(earlier, _)| *earlier != rewrite);
+        all.push((rewrite, outcome().to_string()));
+    }
+
+    /// For several expansions at once.
+    fn note_all(&mut self, rewrite: &str, outcome: &str) {
+        self.0.iter_mut().for_each(|all| all.push((rewrite.into(), outcome.into())));
+    }
+
+    /// `depth` is 0 for an op of the model, 1 for an op that an expansion of that made, and so on.
+    fn emit(&self, program: &Program, unit: &Unit, depth: usize) {
+        for (rewrite, outcome) in self.0.iter().flatten() {
+            let (rewrite, op, outcome) = (rewrite.as_str(), unit.describe(program), outcome.as_str());
+            tracing::debug!(target: ATTEMPT, rewrite, op = op.as_str(), outcome, depth);
+        }
+    }
+}
+
 pub(super) struct Search<'a> {
     pub selector: Selector<'a>,
     pub limits: Limits,
-    /// The best way for each form of op met so far. It only saves time: a way is always applied afresh.
-    best: RefCell<HashMap<String, Option<Way>>>,
-    /// Forms that are being expanded. Meeting one again is going in circles.
+    /// The best way for each signature met so far. It only saves time: a way is always applied afresh.
+    best: RefCell<HashMap<String, (Option<Way>, Attempts)>>,
+    /// The signatures of the ops that are being expanded. Meeting one again would be a cycle.
     open: RefCell<HashSet<String>>,
     attempts_left: std::cell::Cell<usize>,
 }
@@ -65,6 +101,7 @@ impl<'a> Search<'a> {
             max_rank: selector.target.and_then(Target::max_rank).unwrap_or(4).min(4),
             is_single_precision: !is_half,
             exact_in_float: (carriers == Carriers::Floats).then_some(exact_in_float),
+            split: Default::default(),
         };
         Search { selector, limits, best: RefCell::default(), open: RefCell::default(), attempts_left: 0.into() }
     }
@@ -74,17 +111,17 @@ impl<'a> Search<'a> {
         &self,
         program: &Program,
         bounds: &[Interval],
-        mut replace: impl FnMut(&Site, &Unit) -> Option<Program>,
+        mut replace: impl FnMut(&mut IsolatedOp, &Unit) -> Option<Program>,
     ) -> Option<Program> {
         let (known, mut out) = (ranges::of_program(program, bounds), Program::new());
         let mut copies: HashMap<Val, Val> =
             program.inputs().iter().map(|&val| (val, out.input(program.ty(val).clone()))).collect();
         copies.extend(program.vals().filter_map(|val| Some((val, out.constant(program.tensor(val)?.clone())))));
         for unit in units(program) {
-            let site = Site::of(program, &unit, &known, self.limits);
-            let replacement = replace(&site, &unit).or_else(|| site.unchanged())?;
+            let mut isolated = IsolatedOp::of(program, &unit, &known, self.limits);
+            let replacement = replace(&mut isolated, &unit).or_else(|| isolated.unchanged().ok())?;
             let results =
-                out.inline(&replacement, &site.sources.iter().map(|val| copies[val]).collect::<Vec<_>>()).ok()?;
+                out.inline(&replacement, &isolated.sources.iter().map(|val| copies[val]).collect::<Vec<_>>()).ok()?;
             copies.extend(unit.results.iter().copied().zip(results));
         }
         out.outputs = program.outputs.iter().map(|val| copies[val]).collect();
@@ -94,11 +131,11 @@ impl<'a> Search<'a> {
     /// Expands each unit that needs it, and cancels the glue between them.
     pub fn expand_all(&self, program: &Program, bounds: &[Interval], depth: usize) -> Option<Outcome> {
         let (mut exactness, mut mechanism) = (Exactness::Exact, RESPELL);
-        let out = self.replace_units(program, bounds, |site, unit| {
+        let out = self.replace_units(program, bounds, |isolated, unit| {
             if self.open.borrow().is_empty() {
                 self.attempts_left.set(MAX_ATTEMPTS_PER_OP);
             }
-            let outcome = self.expand_unit(site, program, unit, depth)?;
+            let outcome = self.expand_unit(isolated, program, unit, depth)?;
             if mechanism == RESPELL || outcome.exactness > exactness {
                 (exactness, mechanism) = (outcome.exactness, outcome.mechanism);
             }
@@ -109,39 +146,67 @@ impl<'a> Search<'a> {
     }
 
     /// Something better than the unit, if the target does not take it as it is.
-    fn expand_unit(&self, site: &Site, program: &Program, unit: &Unit, depth: usize) -> Option<Outcome> {
+    fn expand_unit(&self, isolated: &mut IsolatedOp, program: &Program, unit: &Unit, depth: usize) -> Option<Outcome> {
         let own = (!unit.is_glue && depth > 0)
             .then(|| self.selector.price(program, unit))
             .filter(|price| !price.is_accepted())?;
+        let level = self.open.borrow().len();
         // No way of computing floats from floats suits a device that has only integers.
         let is_float = |&val: &Val| program.ty(val).dtype().is_float();
         let has_only_integers = self.selector.target.is_some_and(|target| target.precision() == Precision::Integer);
         if has_only_integers && own.is_absent && unit.operands.iter().take(1).chain(&unit.results).all(is_float) {
+            let mut attempts = Attempts::new();
+            attempts.note_all("every expansion", "declined: it needs a device that has floats");
+            attempts.emit(program, unit, level);
             return None;
         }
-        let form = form_of(site);
-        if !self.open.borrow_mut().insert(form.clone()) {
+        let signature = signature(isolated);
+        if !self.open.borrow_mut().insert(signature.clone()) {
             return None;
         }
-        let key = format!("{depth} {form}");
-        let remembered = self.best.borrow().get(&key).copied();
-        let ways: Vec<Way> = match remembered {
-            Some(way) => way.into_iter().collect(),
-            None => expansions()
-                .iter()
-                .enumerate()
-                .flat_map(|(index, expansion)| (0..expansion.variants).map(move |variant| (index, variant)))
-                .collect(),
+        let key = format!("{depth} {signature}");
+        let remembered = self.best.borrow().get(&key).cloned();
+        if !own.is_absent && !matches!(remembered, Some((None, _))) {
+            isolated.limits.split = self.selector.split(program, unit);
+        }
+        let is_new = remembered.is_none();
+        let (best, attempts) = match remembered {
+            Some((way, attempts)) => {
+                (way.and_then(|way| Some((way, self.repeat(isolated, own, way, depth)?))), attempts)
+            }
+            None => self.try_every_way(isolated, own, depth),
         };
-        // Shallow cures are found first, and one that needs no further expansion is not improved on by going deeper.
+        self.open.borrow_mut().remove(&signature);
+        attempts.emit(program, unit, level);
+        if is_new && (best.is_some() || self.attempts_left.get() > 0 || level == 0) {
+            self.best.borrow_mut().insert(key, (best.as_ref().map(|(way, _)| *way), attempts));
+        }
+        best.map(|(_, outcome)| outcome)
+    }
+
+    /// Applies the way that was best for an op of the same signature. That costs none of the budget.
+    fn repeat(&self, isolated: &IsolatedOp, own: Price, way: Way, depth: usize) -> Option<Outcome> {
+        let draft = draft(isolated, way).ok().filter(|draft| self.allows(draft))?;
+        self.complete(&draft, isolated, depth - 1).filter(|outcome| improves(outcome, own))
+    }
+
+    fn try_every_way(&self, isolated: &IsolatedOp, own: Price, depth: usize) -> (Option<(Way, Outcome)>, Attempts) {
+        let mut attempts = Attempts::new();
+        let drafts = self.drafts(isolated, own, &mut attempts);
+        // Iterative deepening: a shallow result that is accepted is not improved on by going deeper.
         let mut best: Option<(Way, Outcome)> = None;
-        let drafts: Vec<(Way, Outcome)> =
-            ways.into_iter().filter_map(|way| Some((way, self.draft(site, &expansions()[way.0], way.1)?))).collect();
-        let drafts: Vec<_> =
-            drafts.into_iter().filter(|(_, draft)| !(own.is_absent && repeats(site, &draft.program))).collect();
-        for remaining in if remembered.is_some() { depth - 1 } else { 0 }..depth {
+        'deepening: for remaining in 0..depth {
             for (way, draft) in &drafts {
-                let Some(outcome) = self.complete(draft, site, remaining, remembered.is_some()) else { continue };
+                let Some(left) = self.attempts_left.get().checked_sub(1) else {
+                    attempts.note_all("deeper expansions", "not tried: the search used up its budget for the op");
+                    break 'deepening;
+                };
+                self.attempts_left.set(left);
+                let Some(outcome) = self.complete(draft, isolated, remaining) else { continue };
+                attempts.note(*way, || match self.why_refused(&outcome.program) {
+                    Some(why) => format!("result still refused by the target: {why}"),
+                    None => "not taken: another result is more exact or cheaper".into(),
+                });
                 if best.as_ref().is_none_or(|(_, best)| outcome.beats(best)) {
                     best = Some((*way, outcome));
                 }
@@ -152,30 +217,55 @@ impl<'a> Search<'a> {
                 break;
             }
         }
-        self.open.borrow_mut().remove(&form);
-        let best = best.filter(|(_, best)| (best.price.faults, best.price.refused) < (own.faults, own.refused));
-        if remembered.is_none() && (best.is_some() || self.attempts_left.get() > 0 || self.open.borrow().is_empty()) {
-            self.best.borrow_mut().insert(key, best.as_ref().map(|(way, _)| *way));
-        }
-        best.map(|(_, outcome)| outcome)
+        let best = best.filter(|(_, best)| improves(best, own));
+        best.iter().for_each(|(way, _)| attempts.note(*way, || "taken"));
+        (best, attempts)
     }
 
-    fn draft(&self, site: &Site, expansion: &Expansion, variant: usize) -> Option<Outcome> {
-        let (program, exactness) = site.expanded(expansion, variant)?;
-        let allowed = self.selector.settings.allows(expansion.mechanism, exactness);
-        allowed.then(|| Outcome { program, price: Price::default(), exactness, mechanism: expansion.mechanism })
+    /// What each expansion makes of the op, before its own ops are expanded.
+    fn drafts(&self, isolated: &IsolatedOp, own: Price, attempts: &mut Attempts) -> Vec<(Way, Outcome)> {
+        let (mut drafts, is_static) = (Vec::new(), isolated.is_static());
+        if !is_static {
+            attempts.note_all("expansions that need lengths", "declined: it needs static shapes");
+        }
+        let usable =
+            expansions().iter().enumerate().filter(|(_, expansion)| is_static || expansion.shapes == Shapes::Any);
+        for way in usable.flat_map(|(index, expansion)| (0..expansion.variants).map(move |variant| (index, variant))) {
+            match draft(isolated, way) {
+                Err(Declined::OtherOp) => {}
+                Err(declined) => attempts.note(way, || format!("declined: {declined}")),
+                Ok(draft) if !self.allows(&draft) => attempts.note(way, || {
+                    format!("not allowed: it is {}, and is skipped or must be more exact here", draft.exactness.name())
+                }),
+                Ok(draft) if own.is_absent && repeats(isolated, &draft.program) => {
+                    attempts.note(way, || "result still refused by the target: it has the same op on the same types");
+                }
+                Ok(draft) => drafts.push((way, draft)),
+            }
+        }
+        drafts
     }
 
-    fn complete(&self, draft: &Outcome, site: &Site, depth: usize, is_known_good: bool) -> Option<Outcome> {
-        if !is_known_good {
-            self.attempts_left.set(self.attempts_left.get().checked_sub(1)?);
-        }
-        let outcome = self.expand_all(&draft.program, &site.input_bounds, depth)?;
+    fn allows(&self, draft: &Outcome) -> bool {
+        self.selector.settings.allows(draft.mechanism, draft.exactness)
+    }
+
+    fn complete(&self, draft: &Outcome, isolated: &IsolatedOp, depth: usize) -> Option<Outcome> {
+        let outcome = self.expand_all(&draft.program, &isolated.input_bounds, depth)?;
         Some(Outcome { exactness: outcome.exactness.max(draft.exactness), mechanism: draft.mechanism, ..outcome })
     }
 
     /// With `open_ends`, refused glue next to the program's inputs and outputs is taken to cancel.
     pub fn price(&self, program: &Program, open_ends: bool) -> Price {
+        self.priced_units(program, open_ends).into_iter().fold(Price::default(), |total, (_, price)| total + price)
+    }
+
+    fn why_refused(&self, program: &Program) -> Option<String> {
+        let (unit, _) = self.priced_units(program, true).into_iter().find(|(_, price)| !price.is_accepted())?;
+        Some(self.selector.why_refused(program, &unit))
+    }
+
+    fn priced_units(&self, program: &Program, open_ends: bool) -> Vec<(Unit, Price)> {
         let units = units(program);
         let (mut near_inputs, mut near_outputs): (HashSet<Val>, HashSet<Val>) =
             (program.inputs().iter().copied().collect(), program.outputs.iter().copied().collect());
@@ -195,44 +285,55 @@ impl<'a> Search<'a> {
                 && can_cancel(&unit)
                 && (near_inputs.contains(&unit.operands[0]) || near_outputs.contains(&unit.results[0]))
         };
-        let prices = units.iter().map(|unit| (unit, self.selector.price(program, unit)));
+        let prices = units.into_iter().map(|unit| (self.selector.price(program, &unit), unit));
         prices
-            .filter(|(unit, price)| price.is_accepted() || !cancels(unit))
-            .fold(Price::default(), |total, (_, price)| total + price)
+            .filter(|(price, unit)| price.is_accepted() || !cancels(unit))
+            .map(|(price, unit)| (unit, price))
+            .collect()
     }
 }
 
-/// Whether a program holds the site's op again, on the same types, in a way that only its shapes can tell apart.
-fn repeats(site: &Site, program: &Program) -> bool {
-    let has_one_spelling = site.op.is_elementwise()
+fn draft(isolated: &IsolatedOp, (index, variant): Way) -> Built<Outcome> {
+    let expansion = &expansions()[index];
+    let (program, exactness) = isolated.expanded(expansion, variant)?;
+    Ok(Outcome { program, price: Price::default(), exactness, mechanism: expansion.mechanism })
+}
+
+fn improves(outcome: &Outcome, own: Price) -> bool {
+    (outcome.price.faults, outcome.price.refused) < (own.faults, own.refused)
+}
+
+/// Whether a program holds the op again, on the same types, in a way that only its shapes can tell apart.
+fn repeats(isolated: &IsolatedOp, program: &Program) -> bool {
+    let has_one_spelling = isolated.op.is_elementwise()
         || matches!(
-            site.op,
+            isolated.op,
             Op::Gather { .. } | Op::Concat { .. } | Op::Transpose(_) | Op::Softmax { .. } | Op::ArgExtreme { .. }
         );
     let same_kind = |op: &Op| {
         if op.is_elementwise() {
-            *op == site.op
+            *op == isolated.op
         } else {
-            std::mem::discriminant(op) == std::mem::discriminant(&site.op)
+            std::mem::discriminant(op) == std::mem::discriminant(&isolated.op)
         }
     };
     let same_types = |instr: &Instr| {
-        let own = site.args.iter().map(|&arg| site.ty(arg).dtype());
-        program.ty(instr.results[0]).dtype() == site.ty.dtype()
+        let own = isolated.args.iter().map(|&arg| isolated.program.ty(arg).dtype());
+        program.ty(instr.results[0]).dtype() == isolated.ty.dtype()
             && instr.operands.iter().zip(own).all(|(&val, own)| program.ty(val).dtype() == own)
     };
     has_one_spelling && program.instrs().iter().any(|instr| same_kind(&instr.op) && same_types(instr))
 }
 
 /// All that the choice of an expansion depends on, short of the contents of large constants.
-fn form_of(site: &Site) -> String {
-    let clamp = site.clamp.map(|(low, high)| Unary::Clamp { low, high });
-    let mut form = format!("{:?} {clamp:?} {} {:?}", site.op, site.ty, site.args);
-    for (&arg, bounds) in site.args.iter().zip(&site.bounds) {
-        let _ = match site.tensor(arg) {
-            Some(tensor) => write!(form, " const {tensor:?}"),
-            None => write!(form, " {} {bounds:?}", site.ty(arg)),
+fn signature(isolated: &IsolatedOp) -> String {
+    let clamp = isolated.clamp.map(|(low, high)| Unary::Clamp { low, high });
+    let mut text = format!("{:?} {clamp:?} {} {:?}", isolated.op, isolated.ty, isolated.args);
+    for (&arg, bounds) in isolated.args.iter().zip(&isolated.bounds) {
+        let _ = match isolated.program.tensor(arg) {
+            Some(tensor) => write!(text, " const {tensor:?}"),
+            None => write!(text, " {} {bounds:?}", isolated.program.ty(arg)),
         };
     }
-    form
+    text
 }

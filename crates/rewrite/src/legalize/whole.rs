@@ -50,8 +50,8 @@ impl Search<'_> {
         regroupings.flat_map(|expansion| (0..expansion.variants).map(move |variant| (expansion, variant))).find_map(
             |(expansion, variant)| {
                 let mut class = None;
-                let program = self.replace_units(program, bounds, |site, _| {
-                    let (program, exactness) = site.expanded(expansion, variant)?;
+                let program = self.replace_units(program, bounds, |op, _| {
+                    let (program, exactness) = op.expanded(expansion, variant).ok()?;
                     class = class.max(Some(exactness));
                     Some(program)
                 })?;
@@ -65,7 +65,7 @@ impl Search<'_> {
     fn with_flat_gathers(&self, program: &Program, bounds: &[Interval]) -> Option<Program> {
         program.instrs().iter().find(|instr| instr.op == Op::GatherNd)?;
         let flat = self
-            .replace_units(program, bounds, |site, _| site.expanded(&FLATTEN_GATHER, 0).map(|(program, _)| program))?;
+            .replace_units(program, bounds, |op, _| op.expanded(&FLATTEN_GATHER, 0).ok().map(|(program, _)| program))?;
         canonicalize(&tidy(&flat).ok()?).ok()
     }
 

@@ -177,6 +177,8 @@ impl Layer<'_> {
         set(&mut target.static_shapes, file.static_shapes.as_ref());
         set(&mut target.pinned_axes, file.pinned_axes.as_ref());
         set(&mut target.any_op, file.any_op.as_ref());
+        target.split.above = file.split.above.map(usize::from).or(target.split.above);
+        target.split.max_part = file.split.max_part.map(usize::from).or(target.split.max_part);
         if let Some(rules) = &file.rules {
             target.rule_files = rules.iter().map(|name| beside(&self.lines.place(0..0).file, name)).collect();
         }

@@ -1,10 +1,11 @@
 //! Gathers and scatters.
 
-use inseam_ir::{DType, row_major_strides};
+use inseam_ir::{DType, Tensor, row_major_strides};
 use inseam_ops::{Activations, Binary, Op, Unary, Val};
 
 use super::movement::MAX_PARTS;
-use super::site::{Site, count};
+use super::narrow::FLOAT_CARRIERS;
+use super::prelude::*;
 
 super::table! {
     MOVE_DATA on Static: gather_by_runs, flatten_indices, gather_first_axis, unbatch_gather, gather_nd_as_gather, update_by_parts;
@@ -23,116 +24,121 @@ pub(crate) const FLATTEN_GATHER: super::Expansion = super::Expansion {
 const MAX_ONE_HOT_ROWS: usize = 64;
 
 /// Constant indices that form a few unbroken runs.
-fn gather_by_runs(s: &mut Site) -> Option<Val> {
-    let Op::Gather { axis, batch_dims: 0 } = s.op else { return None };
-    let indices = s.tensor(s.args[1])?.to_ints()?;
-    let runs = Some(indices.chunk_by(|a, b| b.checked_sub(*a) == Some(1)).collect::<Vec<_>>())
-        .filter(|runs| runs.len() <= MAX_PARTS)?;
+fn gather_by_runs(cx: &mut Expander<'_>) -> Built {
+    let Op::Gather { axis, batch_dims: 0 } = *cx.op else { return Err(OtherOp) };
+    let indices = cx.tensor(cx.args[1]).and_then(Tensor::to_ints).needing("constant indices")?;
+    let positions = 0..cx.shape(cx.x())[axis] as i64;
+    needs(indices.iter().all(|index| positions.contains(index)), "indices within the axis")?;
+    let runs: Vec<_> = indices.chunk_by(|a, b| b - a == 1).collect();
+    needs((1..=MAX_PARTS).contains(&runs.len()), "indices that form 1 to 32 runs")?;
     let parts: Vec<Val> =
-        runs.iter().map(|run| s.slice(s.x(), axis, run[0].try_into().ok()?, run.len())).collect::<Option<_>>()?;
-    let joined = s.concat(axis, &parts)?;
-    s.restore(joined)
+        runs.iter().map(|run| cx.slice(cx.x(), axis, run[0] as usize, run.len())).collect::<Built<_>>()?;
+    let joined = cx.concat(axis, &parts)?;
+    cx.restore(joined)
 }
 
 /// Any valid index fits int32 if the axis does.
-fn index_list(s: &mut Site, indices: Val) -> Option<Val> {
-    let narrow = s.convert(indices, DType::I32).filter(|_| i32::try_from(count(&s.shape(s.x()))).is_ok())?;
-    s.reshape(narrow, &[count(&s.shape(indices))])
+fn index_list(cx: &mut Expander<'_>, indices: Val) -> Built {
+    needs(i32::try_from(count(&cx.shape(cx.x()))).is_ok(), "data that int32 can index")?;
+    let narrow = cx.convert(indices, DType::I32)?;
+    cx.reshape(narrow, &[count(&cx.shape(indices))])
 }
 
-fn flatten_indices(s: &mut Site) -> Option<Val> {
-    let Op::Gather { batch_dims: 0, .. } = s.op else { return None };
-    let indices = index_list(s, s.args[1]).filter(|&indices| indices != s.args[1])?;
-    let result = s.same_op(&[s.x(), indices])?;
-    s.restore(result)
+fn flatten_indices(cx: &mut Expander<'_>) -> Built {
+    let Op::Gather { batch_dims: 0, .. } = *cx.op else { return Err(OtherOp) };
+    let indices = index_list(cx, cx.args[1])?;
+    needs(indices != cx.args[1], "indices that are not a list of int32 already")?;
+    let result = cx.same_op(&[cx.x(), indices])?;
+    cx.restore(result)
 }
 
-fn gather_first_axis(s: &mut Site) -> Option<Val> {
-    let Op::Gather { axis: axis @ 1.., batch_dims: 0 } = s.op else { return None };
-    let (shape, indices) = (s.shape(s.x()), index_list(s, s.args[1])?);
-    let blocks = s.reshape(s.x(), &[count(&shape[..axis]), shape[axis], count(&shape[axis + 1..])])?;
-    let rows = s.transpose(blocks, &[1, 0, 2])?;
-    let taken = s.op(Op::Gather { axis: 0, batch_dims: 0 }, &[rows, indices])?;
-    let result = s.transpose(taken, &[1, 0, 2])?;
-    s.restore(result)
+fn gather_first_axis(cx: &mut Expander<'_>) -> Built {
+    let Op::Gather { axis: axis @ 1.., batch_dims: 0 } = *cx.op else { return Err(OtherOp) };
+    let (shape, indices) = (cx.shape(cx.x()), index_list(cx, cx.args[1])?);
+    let blocks = cx.reshape(cx.x(), &[count(&shape[..axis]), shape[axis], count(&shape[axis + 1..])])?;
+    let rows = cx.transpose(blocks, &[1, 0, 2])?;
+    let taken = cx.op(Op::Gather { axis: 0, batch_dims: 0 }, &[rows, indices])?;
+    let result = cx.transpose(taken, &[1, 0, 2])?;
+    cx.restore(result)
 }
 
 /// Each batch's indices are moved to where its rows lie in the whole.
-fn unbatch_gather(s: &mut Site) -> Option<Val> {
-    let Op::Gather { axis, batch_dims: batch_dims @ 1.. } = s.op else { return None };
-    let (shape, indices) = (s.shape(s.x()), index_list(s, s.args[1])?);
+fn unbatch_gather(cx: &mut Expander<'_>) -> Built {
+    let Op::Gather { axis, batch_dims: batch_dims @ 1.. } = *cx.op else { return Err(OtherOp) };
+    let (shape, indices) = (cx.shape(cx.x()), index_list(cx, cx.args[1])?);
     let (batches, blocks) = (count(&shape[..batch_dims]), count(&shape[..axis]));
-    let indices = s.reshape(indices, &[batches, 1, count(&s.shape(s.args[1])[batch_dims..])])?;
-    let starts = s.ints(
+    let indices = cx.reshape(indices, &[batches, 1, count(&cx.shape(cx.args[1])[batch_dims..])])?;
+    let starts = cx.ints(
         DType::I32,
-        &[batches, blocks.checked_div(batches)?, 1],
+        &[batches, blocks.checked_div(batches).needing("a batch that is not empty")?, 1],
         (0..blocks).map(|block| (block * shape[axis]) as i64),
     );
-    let positions = s.bin(Binary::Add, indices, starts)?;
-    gather_rows(s, axis + 1, positions)
+    let positions = cx.bin(Binary::Add, indices, starts)?;
+    gather_rows(cx, axis + 1, positions)
 }
 
 /// Takes rows of the data, seen as a matrix whose rows are numbered by its first `depth` axes.
-fn gather_rows(s: &mut Site, depth: usize, positions: Val) -> Option<Val> {
-    let shape = s.shape(s.x());
-    let rows = s.reshape(s.x(), &[count(&shape[..depth]), count(&shape[depth..])])?;
-    let positions = index_list(s, positions)?;
-    let taken = s.op(Op::Gather { axis: 0, batch_dims: 0 }, &[rows, positions])?;
-    s.restore(taken)
+fn gather_rows(cx: &mut Expander<'_>, depth: usize, positions: Val) -> Built {
+    let shape = cx.shape(cx.x());
+    let rows = cx.reshape(cx.x(), &[count(&shape[..depth]), count(&shape[depth..])])?;
+    let positions = index_list(cx, positions)?;
+    let taken = cx.op(Op::Gather { axis: 0, batch_dims: 0 }, &[rows, positions])?;
+    cx.restore(taken)
 }
 
-fn gather_nd_as_gather(s: &mut Site) -> Option<Val> {
-    let coordinates = (s.op == Op::GatherNd).then(|| s.args[1])?;
-    let (shape, depth) = (s.shape(s.x()), *s.shape(coordinates).last().filter(|&&depth| depth > 0)?);
-    let flat = index_list(s, coordinates)?;
-    let columns = s.reshape(flat, &[count(&s.shape(flat)) / depth, depth])?;
+fn gather_nd_as_gather(cx: &mut Expander<'_>) -> Built {
+    is_for(*cx.op == Op::GatherNd)?;
+    let coordinates = cx.args[1];
+    let (shape, depth) =
+        (cx.shape(cx.x()), *cx.shape(coordinates).last().filter(|&&depth| depth > 0).needing("a coordinate")?);
+    let flat = index_list(cx, coordinates)?;
+    let columns = cx.reshape(flat, &[count(&cx.shape(flat)) / depth, depth])?;
     let mut position = None;
     for (axis, stride) in row_major_strides(&shape[..depth])
         .into_iter()
         .enumerate()
         .filter(|&(axis, _)| shape[axis] > 1 || axis + 1 == depth)
     {
-        let column = s.slice(columns, 1, axis, 1)?;
-        let term = if stride == 1 { column } else { s.with(Binary::Mul, column, stride as f64)? };
-        position = Some(position.map_or(Some(term), |sum| s.bin(Binary::Add, sum, term))?);
+        let column = cx.slice(columns, 1, axis, 1)?;
+        let term = if stride == 1 { column } else { cx.with(Binary::Mul, column, stride as f64)? };
+        position = Some(position.map_or(Ok(term), |sum| cx.bin(Binary::Add, sum, term))?);
     }
-    gather_rows(s, depth, position?)
+    gather_rows(cx, depth, position.expected("a coordinate")?)
 }
 
 /// An update at a constant place is the new part joined with what lies around it.
-fn update_by_parts(s: &mut Site) -> Option<Val> {
-    let start = (s.op == Op::UpdateSlice).then(|| s.tensor(s.args[2])?.to_ints())??;
-    let (shape, size) = (s.shape(s.x()), s.shape(s.args[1]));
+fn update_by_parts(cx: &mut Expander<'_>) -> Built {
+    is_for(*cx.op == Op::UpdateSlice)?;
+    let start = cx.tensor(cx.args[2]).and_then(Tensor::to_ints).needing("a constant start")?;
+    let (shape, size) = (cx.shape(cx.x()), cx.shape(cx.args[1]));
     let start: Vec<usize> =
         (0..shape.len()).map(|axis| start[axis].clamp(0, (shape[axis] - size[axis]) as i64) as usize).collect();
-    (0..shape.len()).rev().try_fold(s.args[1], |middle, axis| {
-        let band = (0..axis).try_fold(s.x(), |band, outer| s.slice(band, outer, start[outer], size[outer]))?;
+    (0..shape.len()).rev().try_fold(cx.args[1], |middle, axis| {
+        let band = (0..axis).try_fold(cx.x(), |band, outer| cx.slice(band, outer, start[outer], size[outer]))?;
         let end = start[axis] + size[axis];
-        let before = (start[axis] > 0).then(|| s.slice(band, axis, 0, start[axis]));
-        let after = (end < shape[axis]).then(|| s.slice(band, axis, end, shape[axis] - end));
-        let parts: Vec<Val> = before.into_iter().chain([Some(middle)]).chain(after).collect::<Option<_>>()?;
-        s.concat(axis, &parts)
+        let before = (start[axis] > 0).then(|| cx.slice(band, axis, 0, start[axis]));
+        let after = (end < shape[axis]).then(|| cx.slice(band, axis, end, shape[axis] - end));
+        let parts: Vec<Val> = before.into_iter().chain([Ok(middle)]).chain(after).collect::<Built<_>>()?;
+        cx.concat(axis, &parts)
     })
 }
 
 /// A look-up in a small table of finite floats, for a target that has no integers. Zeros add nothing, so it is exact.
-fn gather_as_product(s: &mut Site) -> Option<Val> {
-    let Op::Gather { axis: 0, batch_dims: 0 } = s.op else { return None };
-    let (shape, table) = (s.shape(s.x()), s.tensor(s.x()).filter(|table| table.dtype() == DType::F32)?);
-    if s.limits.exact_in_float.is_none()
-        || shape[0] > MAX_ONE_HOT_ROWS
-        || !table.to_floats()?.iter().all(|value| value.is_finite())
-    {
-        return None;
-    }
-    let indices = s.convert(s.args[1], DType::F32)?;
-    let column = s.reshape(indices, &[count(&s.shape(indices)), 1])?;
-    let rows = s.ints(DType::F32, &[shape[0]], 0..shape[0] as i64);
-    let (distance, one) = (s.bin(Binary::SquaredDifference, column, rows)?, s.num(column, 1.0)?);
-    let peak = s.bin(Binary::Sub, one, distance)?;
-    let one_hot = s.un(Unary::Clamp { low: 0.0, high: f32::INFINITY }, peak)?;
-    let table = s.reshape(s.x(), &[shape[0], count(&shape[1..])])?;
-    let product = s.op(
+fn gather_as_product(cx: &mut Expander<'_>) -> Built {
+    let Op::Gather { axis: 0, batch_dims: 0 } = *cx.op else { return Err(OtherOp) };
+    needs(cx.limits.exact_in_float.is_some(), FLOAT_CARRIERS)?;
+    let (shape, table) = (cx.shape(cx.x()), cx.tensor(cx.x()).filter(|table| table.dtype() == DType::F32));
+    needs((1..=MAX_ONE_HOT_ROWS).contains(&shape[0]), "a table of 1 to 64 rows")?;
+    let table = table.and_then(Tensor::to_floats).needing("a constant table of float32")?;
+    needs(table.iter().all(|value| value.abs() <= cx.greatest_float()), "a table that is finite on the device")?;
+    let indices = cx.convert(cx.args[1], DType::F32)?;
+    let column = cx.reshape(indices, &[count(&cx.shape(indices)), 1])?;
+    let rows = cx.ints(DType::F32, &[shape[0]], 0..shape[0] as i64);
+    let (distance, one) = (cx.bin(Binary::SquaredDifference, column, rows)?, cx.num(column, 1.0)?);
+    let peak = cx.bin(Binary::Sub, one, distance)?;
+    let one_hot = cx.un(Unary::Clamp { low: 0.0, high: f32::INFINITY }, peak)?;
+    let table = cx.reshape(cx.x(), &[shape[0], count(&shape[1..])])?;
+    let product = cx.op(
         Op::MatMul {
             transpose_lhs: false,
             transpose_rhs: false,
@@ -141,5 +147,5 @@ fn gather_as_product(s: &mut Site) -> Option<Val> {
         },
         &[one_hot, table],
     )?;
-    s.restore(product)
+    cx.restore(product)
 }

@@ -1,15 +1,17 @@
 //! The ways to write a core op in terms of others. None knows of a target or a format: the search tries them all.
 
 mod arithmetic;
+mod declined;
+mod expander;
 mod functions;
 mod indexing;
+mod isolated;
 mod matmul;
 mod movement;
 mod narrow;
 mod quantized;
 mod rank;
 mod reduce;
-mod site;
 mod split;
 mod tables;
 #[cfg(test)]
@@ -18,23 +20,29 @@ mod window;
 
 use std::sync::LazyLock;
 
-use inseam_ops::Val;
-
+pub(super) use self::declined::{Built, Declined};
+pub(super) use self::expander::Limits;
 pub(super) use self::indexing::FLATTEN_GATHER;
-pub(super) use self::site::{Limits, Site};
+pub(super) use self::isolated::IsolatedOp;
 pub(super) use self::tables::{TABLE_FORMS, with_table};
+
+/// What every file of expansions uses.
+mod prelude {
+    pub(super) use super::declined::Declined::OtherOp;
+    pub(super) use super::declined::{Built, OrDecline, is_for, needs};
+    pub(super) use super::expander::{Expander, aligned, count, resized};
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Expansion {
-    #[cfg_attr(not(test), expect(dead_code, reason = "tests name the expansions"))]
     pub name: &'static str,
     /// The built-in rewrite under which users know it.
     pub mechanism: &'static str,
     pub shapes: Shapes,
-    /// `build` is tried with each `site.variant` below this.
+    /// `build` is tried with each `cx.variant` below this.
     pub variants: usize,
-    /// Appends the expansion and returns its result, or declines.
-    pub build: fn(&mut Site) -> Option<Val>,
+    /// Appends the expansion and returns its result, or says why not. It checks the op before it allocates.
+    pub build: fn(&mut expander::Expander<'_>) -> Built,
 }
 
 /// The shapes on which an expansion is tried.

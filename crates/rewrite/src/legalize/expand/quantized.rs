@@ -3,7 +3,7 @@
 use inseam_ir::{DType, Element, Tensor};
 use inseam_ops::{Binary, Op, Unary, Val};
 
-use super::site::Site;
+use super::prelude::*;
 use super::{TABLE_FORMS, with_table};
 use crate::Interval;
 use crate::core::table_of;
@@ -13,82 +13,86 @@ super::table! {
     DEQUANTIZE on Static: in_float;
 }
 
-fn rectifier_as_leaky(s: &mut Site) -> Option<Val> {
-    let alpha = match s.op {
+const QUANTIZED: &str = "quantized tensors";
+
+fn rectifier_as_leaky(cx: &mut Expander<'_>) -> Built {
+    let alpha = match *cx.op {
         Op::Unary(Unary::Abs) => -1.0,
         Op::Unary(Unary::Clamp { low: 0.0, high: f32::INFINITY }) => 0.0,
-        _ => return None,
+        _ => return Err(OtherOp),
     };
-    s.is_quantized().then(|| s.rounds())?;
-    s.last(Op::Unary(Unary::LeakyRelu { alpha }), &[s.x()])
+    needs(cx.is_quantized(), QUANTIZED)?;
+    cx.rounds();
+    cx.last(Op::Unary(Unary::LeakyRelu { alpha }), &[cx.x()])
 }
 
 /// Multiplying by 1 or adding 0 changes the scale, and such an op can take a clamp with it.
-fn rescale_by_arithmetic(s: &mut Site) -> Option<Val> {
-    let (factor, clamp) = match s.op {
+fn rescale_by_arithmetic(cx: &mut Expander<'_>) -> Built {
+    let (factor, clamp) = match *cx.op {
         Op::Convert => (1.0, None),
-        Op::Unary(Unary::Neg) if s.variant == 0 => (-1.0, None),
+        Op::Unary(Unary::Neg) if cx.variant == 0 => (-1.0, None),
         Op::Unary(clamp @ Unary::Clamp { .. }) => (1.0, Some(clamp)),
-        _ => return None,
+        _ => return Err(OtherOp),
     };
-    let (scale, _) =
-        s.element(s.x()).per_tensor().filter(|_| s.ty.element.is_quantized() && s.ty(s.x()).dtype() == s.ty.dtype())?;
-    let (op, scale, value) = if s.variant == 0 { (Binary::Mul, 1.0, factor) } else { (Binary::Add, scale, 0.0) };
-    let middle = s.ty.dtype().bounds().map(|(low, high)| (low + high + 1) / 2)?;
-    let neutral = Tensor::filled(Element::quantized(s.ty.dtype(), scale, middle), Vec::new(), value);
-    let neutral = s.constant(neutral);
-    s.rounds();
-    let rescaled = s.last(Op::Binary(op), &[s.x(), neutral])?;
-    clamp.map_or(Some(rescaled), |clamp| s.un(clamp, rescaled))
+    let (scale, _) = cx.element(cx.x()).per_tensor().needing(QUANTIZED)?;
+    needs(cx.ty.element.is_quantized() && cx.ty(cx.x()).dtype() == cx.ty.dtype(), "one quantized type on both sides")?;
+    let (op, scale, value) = if cx.variant == 0 { (Binary::Mul, 1.0, factor) } else { (Binary::Add, scale, 0.0) };
+    let middle = cx.ty.dtype().bounds().map(|(low, high)| (low + high + 1) / 2).needing("integer storage")?;
+    let neutral = Tensor::filled(Element::quantized(cx.ty.dtype(), scale, middle), Vec::new(), value);
+    let neutral = cx.constant(neutral);
+    cx.rounds();
+    let rescaled = cx.last(Op::Binary(op), &[cx.x(), neutral])?;
+    clamp.map_or(Ok(rescaled), |clamp| cx.un(clamp, rescaled))
 }
 
-fn square_as_product(s: &mut Site) -> Option<Val> {
-    (s.op == Op::Unary(Unary::Square) && s.is_quantized()).then(|| s.rounds())?;
-    s.last(Op::Binary(Binary::Mul), &[s.x(), s.x()])
+fn square_as_product(cx: &mut Expander<'_>) -> Built {
+    is_for(*cx.op == Op::Unary(Unary::Square))?;
+    needs(cx.is_quantized(), QUANTIZED)?;
+    cx.rounds();
+    cx.last(Op::Binary(Binary::Mul), &[cx.x(), cx.x()])
 }
 
 /// Any function of one byte is its table.
-fn by_table(s: &mut Site) -> Option<Val> {
-    let own = (s.op.is_elementwise() && s.clamp.is_none() && s.is_quantized()).then(|| s.unchanged())??;
-    let x = *s.inputs().first()?;
-    let form = with_table(s.ty(x), &s.ty, &table_of(&own)?, s.variant)?;
-    s.inline(&form, &[x]).ok()?.pop()
+fn by_table(cx: &mut Expander<'_>) -> Built {
+    is_for(cx.op.is_elementwise() && cx.clamp.is_none() && cx.is_quantized())?;
+    let table = table_of(&cx.clone().unchanged()?).needing("a function of one byte")?;
+    let x = cx.inputs()[0];
+    let form = with_table(cx.ty(x), cx.ty, &table, cx.variant).needing("an int8 table with few bends")?;
+    Ok(cx.inline(&form, &[x])?[0])
 }
 
 /// Not for ops with weights, which would grow fourfold.
-fn in_float(s: &mut Site) -> Option<Val> {
-    let is_large = |&arg: &Val| s.tensor(arg).is_some_and(|tensor| tensor.element_count() > 4096);
-    if !s.is_quantized()
-        || matches!(s.op, Op::Convert | Op::Cast | Op::Bitcast(_) | Op::Routine(_) | Op::TopK { .. })
-        || s.args.iter().any(is_large)
-    {
-        return None;
-    }
+fn in_float(cx: &mut Expander<'_>) -> Built {
+    let is_large = |&arg: &Val| cx.tensor(arg).is_some_and(|tensor| tensor.element_count() > 4096);
+    let converts = matches!(cx.op, Op::Convert | Op::Cast | Op::Bitcast(_));
+    is_for(cx.is_quantized() && !converts && !matches!(cx.op, Op::Routine(_) | Op::TopK { .. }))?;
+    needs(!cx.args.iter().any(is_large), "constants of at most 4096 elements")?;
+    needs(!cx.ty.dtype().is_float(), "a result that is not a float already")?;
     let moves =
-        s.op.is_movement() || matches!(s.op, Op::Gather { .. } | Op::GatherNd | Op::Select | Op::ArgExtreme { .. });
+        cx.op.is_movement() || matches!(*cx.op, Op::Gather { .. } | Op::GatherNd | Op::Select | Op::ArgExtreme { .. });
     if !moves {
-        s.rounds();
+        cx.rounds();
     }
-    let mut operands = s.args.clone();
-    for operand in operands.iter_mut().filter(|operand| s.ty(**operand).element.is_quantized()).collect::<Vec<_>>() {
-        *operand = s.convert(*operand, DType::F32)?;
+    let mut operands = cx.args.to_vec();
+    for operand in operands.iter_mut().filter(|operand| cx.ty(**operand).element.is_quantized()).collect::<Vec<_>>() {
+        *operand = cx.convert(*operand, DType::F32)?;
     }
-    if !s.ty.element.is_quantized() {
-        return s.same_op(&operands).filter(|_| !s.ty.dtype().is_float());
+    if !cx.ty.element.is_quantized() {
+        return cx.same_op(&operands);
     }
-    let result = s.op(s.op.clone(), &operands)?;
-    within_reach(s, result).and_then(|result| s.convert(result, s.ty.element.clone()))
+    let result = cx.op(cx.op.clone(), &operands)?;
+    within_reach(cx, result).and_then(|result| cx.convert(result, cx.ty.element.clone()))
 }
 
 /// A runtime counts the steps of a float in 32 bits before it saturates, so a larger one can land at the wrong end.
-fn within_reach(s: &mut Site, result: Val) -> Option<Val> {
-    let (operand, stored) = (s.bounds[0], Interval::of_element(&s.ty.element));
-    let (op, bound) = match s.op {
+fn within_reach(cx: &mut Expander<'_>, result: Val) -> Built {
+    let (operand, stored) = (cx.bounds[0], Interval::of_element(&cx.ty.element));
+    let (op, bound) = match *cx.op {
         Op::Unary(Unary::Rsqrt) if operand.low <= 0.0 => (Binary::Min, stored.high),
         Op::Unary(Unary::Log) if operand.low <= 0.0 => (Binary::Max, stored.low),
         Op::Unary(Unary::Exp) if operand.high.exp() > 1e4 * stored.magnitude() => (Binary::Min, stored.high),
-        _ => return Some(result),
+        _ => return Ok(result),
     };
-    let bound = s.num(result, bound)?;
-    s.op(Op::Binary(op), &[result, bound])
+    let bound = cx.num(result, bound)?;
+    cx.op(Op::Binary(op), &[result, bound])
 }

@@ -3,7 +3,8 @@
 use inseam_ir::Element;
 use inseam_ops::{Binary, Op, Pooling, Reduction, Unary, Val, WindowAxis};
 
-use super::site::{Site, count, resized};
+use super::expander::HALF_MAX;
+use super::prelude::*;
 
 super::table! {
     EXPAND on Static: keep_axes, over_unit_axes, by_axis, mean_as_sum, sum_as_mean;
@@ -14,146 +15,202 @@ super::table! {
     MOVE_DATA on Static: on_last_axis;
 }
 
-fn keep_axes(s: &mut Site) -> Option<Val> {
-    let Op::Reduce { kind, axes, keep_dims: false } = s.op.clone() else { return None };
-    s.last(Op::Reduce { kind, axes, keep_dims: true }, &[s.x()]).and_then(|result| s.restore(result))
+fn keep_axes(cx: &mut Expander<'_>) -> Built {
+    let Op::Reduce { kind, ref axes, keep_dims: false } = *cx.op else { return Err(OtherOp) };
+    cx.last(Op::Reduce { kind, axes: axes.clone(), keep_dims: true }, &[cx.x()]).and_then(|result| cx.restore(result))
 }
 
-fn over_unit_axes(s: &mut Site) -> Option<Val> {
-    let same_data = matches!(s.op, Op::Reduce { .. })
-        && s.ty(s.x()).element_count() == s.ty.element_count()
-        && s.ty.element_count()? > 0;
-    same_data.then(|| s.restore(s.x()))?
+fn over_unit_axes(cx: &mut Expander<'_>) -> Built {
+    is_for(matches!(cx.op, Op::Reduce { .. }))?;
+    let elements = count(&cx.result_shape());
+    needs(elements > 0 && elements == count(&cx.shape(cx.x())), "axes of length 1")?;
+    needs(cx.ty(cx.x()).element == cx.ty.element, "the same scale on both sides")?;
+    cx.restore(cx.x())
 }
 
-fn by_axis(s: &mut Site) -> Option<Val> {
-    let Op::Reduce { kind, axes, .. } = s.op.clone() else { return None };
+fn by_axis(cx: &mut Expander<'_>) -> Built {
+    let Op::Reduce { kind, ref axes, .. } = *cx.op else { return Err(OtherOp) };
     let is_order_free = !matches!(kind, Reduction::Sum | Reduction::Mean | Reduction::Prod);
-    if axes.len() < 2 || !(is_order_free || s.is_float()) {
-        return None;
-    }
+    needs(axes.len() > 1, "several axes")?;
+    needs(is_order_free || cx.is_float(), "floats")?;
     if !is_order_free {
-        s.rounds();
+        cx.rounds();
     }
     let reduced = axes
-        .into_iter()
+        .iter()
+        .copied()
         .rev()
-        .try_fold(s.x(), |x, axis| s.last(Op::Reduce { kind, axes: vec![axis], keep_dims: true }, &[x]))?;
-    s.restore(reduced)
+        .try_fold(cx.x(), |x, axis| cx.last(Op::Reduce { kind, axes: vec![axis], keep_dims: true }, &[x]))?;
+    cx.restore(reduced)
+}
+
+/// In float16, a greater count than this as a factor or a divisor makes ordinary values subnormal.
+const MAX_HALF_TERMS: usize = 1024;
+
+/// Reduces all the op's axes with `stage`, which gets its axes and their element count. In float16 a long reduction
+/// takes several stages. Also gives the number of terms with the zeros that filled up a stage, over that without.
+fn in_stages(
+    cx: &mut Expander<'_>,
+    stage: impl Fn(&mut Expander<'_>, Val, Vec<usize>, bool, f64) -> Built,
+) -> Built<(Val, f64)> {
+    let Op::Reduce { ref axes, keep_dims, .. } = *cx.op else { return Err(OtherOp) };
+    cx.needs_floats()?;
+    let (mut x, mut shape, mut filling) = (cx.x(), cx.shape(cx.x()), 1.0);
+    let terms: usize = axes.iter().map(|&axis| shape[axis]).product();
+    needs(count(&shape) > 0, "an operand that is not empty")?;
+    cx.rounds();
+    if terms <= MAX_HALF_TERMS || !cx.may_be_half() {
+        return Ok((stage(cx, x, axes.clone(), keep_dims, terms as f64)?, filling));
+    }
+    for &axis in axes.iter().rev() {
+        let (outer, inner) = (count(&shape[..axis]), count(&shape[axis + 1..]));
+        while shape[axis] > 1 {
+            let length = shape[axis];
+            let divisor = (32..=MAX_HALF_TERMS).rev().find(|&block| length.is_multiple_of(block));
+            let block = divisor.unwrap_or(MAX_HALF_TERMS.min(length));
+            let filled = length.next_multiple_of(block);
+            if filled > length {
+                x = cx.reshape(x, &[1, outer, length, inner])?;
+                x = cx.pad_zeros(x, 2, 0, (filled - length) as i64)?;
+                filling *= filled as f64 / length as f64;
+            }
+            shape[axis] = filled / block;
+            x = cx.reshape(x, &[1, outer * shape[axis], block, inner])?;
+            x = stage(cx, x, vec![2], true, block as f64)?;
+        }
+    }
+    Ok((cx.restore(x)?, filling))
 }
 
 /// Scales first, so that the sum cannot overflow where the mean would not.
-fn mean_as_sum(s: &mut Site) -> Option<Val> {
-    let (Op::Reduce { kind: Reduction::Mean, axes, keep_dims }, true) = (s.op.clone(), s.is_float()) else {
-        return None;
-    };
-    let terms = s.ty(s.x()).element_count()?.checked_div(s.ty.element_count()?).filter(|&terms| terms > 0)?;
-    s.rounds();
-    let shares = s.with(Binary::Mul, s.x(), 1.0 / terms as f64)?;
-    s.op(Op::Reduce { kind: Reduction::Sum, axes, keep_dims }, &[shares])
+fn mean_as_sum(cx: &mut Expander<'_>) -> Built {
+    is_for(matches!(cx.op, Op::Reduce { kind: Reduction::Mean, .. }))?;
+    let (mean, filling) = in_stages(cx, |cx, x, axes, keep_dims, terms| {
+        let shares = cx.with(Binary::Mul, x, terms.recip())?;
+        cx.op(Op::Reduce { kind: Reduction::Sum, axes, keep_dims }, &[shares])
+    })?;
+    if filling == 1.0 { Ok(mean) } else { cx.with(Binary::Mul, mean, filling) }
 }
 
-fn sum_as_mean(s: &mut Site) -> Option<Val> {
-    let (Op::Reduce { kind: Reduction::Sum, axes, keep_dims }, true) = (s.op.clone(), s.is_float()) else {
-        return None;
-    };
-    let terms = s.ty(s.x()).element_count()?.checked_div(s.ty.element_count()?).filter(|&terms| terms > 0)?;
-    s.rounds();
-    let mean = s.op(Op::Reduce { kind: Reduction::Mean, axes, keep_dims }, &[s.x()])?;
-    s.with(Binary::Mul, mean, terms as f64)
+fn sum_as_mean(cx: &mut Expander<'_>) -> Built {
+    is_for(matches!(cx.op, Op::Reduce { kind: Reduction::Sum, .. }))?;
+    let (sum, _) = in_stages(cx, |cx, x, axes, keep_dims, terms| {
+        let mean = cx.op(Op::Reduce { kind: Reduction::Mean, axes, keep_dims }, &[x])?;
+        cx.with(Binary::Mul, mean, terms)
+    })?;
+    Ok(sum)
 }
 
 /// Reverses the order of the values exactly.
-fn negated(s: &mut Site, x: Val) -> Option<Val> {
-    let element = s.element(x);
+fn negated(cx: &mut Expander<'_>, x: Val) -> Built {
+    let element = cx.element(x);
     match element.per_tensor().zip(element.dtype.bounds()) {
         // Mirroring the zero point as well keeps every stored value in range.
         Some(((scale, zero_point), (low, high))) => {
             let minus_one =
                 inseam_ir::Tensor::filled(Element::quantized(element.dtype, 1.0, low + 1), Vec::new(), -1.0);
-            let minus_one = s.constant(minus_one);
+            let minus_one = cx.constant(minus_one);
             let mirrored = Element::quantized(element.dtype, scale, low + high - zero_point);
-            (element.dtype.bits() == 8).then(|| s.emit_as(Op::Binary(Binary::Mul), &[x, minus_one], mirrored).ok())?
+            needs(element.dtype.bits() == 8, "8 bits if it is quantized")?;
+            Ok(cx.emit_as(Op::Binary(Binary::Mul), &[x, minus_one], mirrored)?)
         }
-        None if element.dtype.is_float() => s.un(Unary::Neg, x),
-        None => s
-            .num(x, -1.0)
-            .filter(|_| element.dtype.is_signed_integer())
-            .and_then(|minus_one| s.bin(Binary::Sub, minus_one, x)),
+        None if element.dtype.is_float() => cx.un(Unary::Neg, x),
+        None => {
+            needs(
+                element.dtype.is_signed_integer() && !element.is_quantized(),
+                "a signed type with one scale at most",
+            )?;
+            cx.num(x, -1.0).and_then(|minus_one| cx.bin(Binary::Sub, minus_one, x))
+        }
     }
 }
 
-fn extreme_by_negation(s: &mut Site) -> Option<Val> {
-    match s.op.clone() {
+fn extreme_by_negation(cx: &mut Expander<'_>) -> Built {
+    match *cx.op {
         Op::ArgExtreme { greatest, axis } => {
-            negated(s, s.x()).and_then(|x| s.last(Op::ArgExtreme { greatest: !greatest, axis }, &[x]))
+            negated(cx, cx.x()).and_then(|x| cx.last(Op::ArgExtreme { greatest: !greatest, axis }, &[x]))
         }
-        Op::Reduce { kind: kind @ (Reduction::Min | Reduction::Max), axes, keep_dims } => {
+        Op::Reduce { kind: kind @ (Reduction::Min | Reduction::Max), ref axes, keep_dims } => {
+            needs(cx.ty(cx.x()).element == cx.ty.element, "the same scale on both sides")?;
+            let axes = axes.clone();
             let kind = if kind == Reduction::Min { Reduction::Max } else { Reduction::Min };
-            let extreme = negated(s, s.x()).and_then(|x| s.op(Op::Reduce { kind, axes, keep_dims }, &[x]))?;
-            negated(s, extreme)
+            let extreme = negated(cx, cx.x()).and_then(|x| cx.op(Op::Reduce { kind, axes, keep_dims }, &[x]))?;
+            negated(cx, extreme)
         }
-        _ => None,
+        _ => Err(OtherOp),
     }
 }
 
 /// Neighbouring axes are reduced by one window over all of them.
-fn reduce_as_pool(s: &mut Site) -> Option<Val> {
-    let Op::Reduce { kind, axes, .. } = s.op.clone() else { return None };
+fn reduce_as_pool(cx: &mut Expander<'_>) -> Built {
+    let Op::Reduce { kind, ref axes, .. } = *cx.op else { return Err(OtherOp) };
     let kind = match kind {
         Reduction::Max => Pooling::Max,
-        Reduction::Mean if s.is_float() => Pooling::Average { count_padding: false },
-        _ => return None,
+        Reduction::Mean => cx.needs_floats().map(|()| Pooling::Average { count_padding: false })?,
+        _ => return Err(OtherOp),
     };
-    let (shape, first, last) = (s.shape(s.x()), *axes.first()?, *axes.last()?);
-    if last - first + 1 != axes.len() {
-        return None;
-    }
+    let (shape, (&first, &last)) = (cx.shape(cx.x()), axes.first().zip(axes.last()).needing("an axis")?);
+    needs(last - first + 1 == axes.len(), "axes that are neighbours")?;
+    needs(count(&shape) > 0, "an operand that is not empty")?;
     if kind != Pooling::Max {
-        s.rounds();
+        cx.rounds();
     }
     let length = count(&shape[first..=last]);
-    let image = s.reshape(s.x(), &[1, count(&shape[..first]), length, count(&shape[last + 1..])])?;
+    let image = cx.reshape(cx.x(), &[1, count(&shape[..first]), length, count(&shape[last + 1..])])?;
     let window =
         [1, length as i64].map(|size| WindowAxis { size, stride: 1, dilation: 1, before: 0, after: 0 }).to_vec();
-    s.last(Op::Pool { kind, window }, &[image]).and_then(|pooled| s.restore(pooled))
+    cx.last(Op::Pool { kind, window }, &[image]).and_then(|pooled| cx.restore(pooled))
 }
 
-fn softmax_by_parts(s: &mut Site) -> Option<Val> {
-    let (Op::Softmax { axis, beta: 1.0 } | Op::LogSoftmax { axis }, true) = (s.op.clone(), s.is_float()) else {
-        return None;
-    };
-    s.rounds();
+fn softmax_by_parts(cx: &mut Expander<'_>) -> Built {
+    let (Op::Softmax { axis, beta: 1.0 } | Op::LogSoftmax { axis }) = *cx.op else { return Err(OtherOp) };
+    cx.needs_floats()?;
+    let may_overflow = cx.may_be_half() && cx.ty.dims()[axis].fixed().is_some_and(|length| length as f64 > HALF_MAX);
+    needs(!may_overflow, "rows so short that their sum fits float16")?;
+    cx.rounds();
     let reduce = |kind| Op::Reduce { kind, axes: vec![axis], keep_dims: true };
-    let shifted = s.op(reduce(Reduction::Max), &[s.x()]).and_then(|peak| s.bin(Binary::Sub, s.x(), peak))?;
-    let weights = s.un(Unary::Exp, shifted)?;
-    let total = s.op(reduce(Reduction::Sum), &[weights])?;
-    match s.op {
-        Op::Softmax { .. } => s.bin(Binary::Div, weights, total),
-        _ => s.un(Unary::Log, total).and_then(|log| s.bin(Binary::Sub, shifted, log)),
+    let shifted = cx.op(reduce(Reduction::Max), &[cx.x()]).and_then(|peak| cx.bin(Binary::Sub, cx.x(), peak))?;
+    let weights = cx.un(Unary::Exp, shifted)?;
+    let total = cx.op(reduce(Reduction::Sum), &[weights])?;
+    match *cx.op {
+        Op::Softmax { .. } => cx.bin(Binary::Div, weights, total),
+        _ => cx.un(Unary::Log, total).and_then(|log| cx.bin(Binary::Sub, shifted, log)),
     }
 }
 
-fn softmax_without_beta(s: &mut Site) -> Option<Val> {
-    let Op::Softmax { axis, beta } = s.op else { return None };
-    (beta != 1.0 && s.is_float()).then(|| s.rounds())?;
-    s.with(Binary::Mul, s.x(), beta.into()).and_then(|x| s.op(Op::Softmax { axis, beta: 1.0 }, &[x]))
+fn softmax_without_beta(cx: &mut Expander<'_>) -> Built {
+    let Op::Softmax { axis, beta } = *cx.op else { return Err(OtherOp) };
+    is_for(beta != 1.0)?;
+    cx.needs_floats()?;
+    needs(cx.is_normal(beta.into()), "a beta that is a normal number on the device")?;
+    cx.rounds();
+    let mut x = cx.x();
+    // Scaling could make an infinite peak. After the shift, only logits whose weight is 0 anyway can overflow.
+    if cx.may_be_half() && beta.abs() > 1.0 && cx.bounds[0].magnitude() * f64::from(beta.abs()) > HALF_MAX {
+        let kind = if beta > 0.0 { Reduction::Max } else { Reduction::Min };
+        let peak = cx.op(Op::Reduce { kind, axes: vec![axis], keep_dims: true }, &[x])?;
+        x = cx.bin(Binary::Sub, x, peak)?;
+    }
+    cx.with(Binary::Mul, x, beta.into()).and_then(|x| cx.op(Op::Softmax { axis, beta: 1.0 }, &[x]))
 }
 
 /// A scan from the end is one from the start between reversals. An exclusive one is a plain one, shifted.
-fn plain_scan(s: &mut Site) -> Option<Val> {
-    let Op::CumSum { axis, exclusive, reverse } = s.op else { return None };
-    let length = Some(s.shape(s.x())[axis]).filter(|&length| (exclusive || reverse) && length > 1)?;
-    let flipped = |s: &mut Site, x| if reverse { s.strided(x, axis, length - 1, length, -1) } else { Some(x) };
-    let mut x = flipped(s, s.x())?;
+fn plain_scan(cx: &mut Expander<'_>) -> Built {
+    let Op::CumSum { axis, exclusive, reverse } = *cx.op else { return Err(OtherOp) };
+    is_for(exclusive || reverse)?;
+    let length = cx.shape(cx.x())[axis];
+    needs(length > 1, "an axis longer than 1")?;
+    let flipped = |cx: &mut Expander<'_>, x| if reverse { cx.strided(x, axis, length - 1, length, -1) } else { Ok(x) };
+    let mut x = flipped(cx, cx.x())?;
     if exclusive {
-        x = s.slice(x, axis, 0, length - 1).and_then(|head| s.pad_zeros(head, axis, 1, 0))?;
+        x = cx.slice(x, axis, 0, length - 1).and_then(|head| cx.pad_zeros(head, axis, 1, 0))?;
     }
-    s.last(Op::CumSum { axis, exclusive: false, reverse: false }, &[x]).and_then(|sums| flipped(s, sums))
+    cx.last(Op::CumSum { axis, exclusive: false, reverse: false }, &[x]).and_then(|sums| flipped(cx, sums))
 }
 
-fn on_last_axis(s: &mut Site) -> Option<Val> {
-    let (mut op, shape) = (s.op.clone(), s.shape(*s.args.first()?));
+fn on_last_axis(cx: &mut Expander<'_>) -> Built {
+    is_for(cx.op_has_one_axis() || matches!(cx.op, Op::Reduce { axes, .. } if axes.len() == 1))?;
+    let (mut op, shape) = (cx.op.clone(), cx.shape(cx.x()));
     let axis = match &mut op {
         Op::Softmax { axis, .. } | Op::LogSoftmax { axis } | Op::ArgExtreme { axis, .. } | Op::CumSum { axis, .. } => {
             std::mem::replace(axis, 3)
@@ -162,25 +219,27 @@ fn on_last_axis(s: &mut Site) -> Option<Val> {
             *keep_dims = true;
             std::mem::replace(&mut axes[0], 3)
         }
-        _ => return None,
+        _ => return Err(OtherOp),
     };
-    (axis + 1 < shape.len()).then_some(())?;
+    needs(axis + 1 < shape.len(), "an axis other than the last")?;
     if !matches!(op, Op::ArgExtreme { .. }) {
-        s.rounds_floats();
+        cx.rounds_floats();
     }
-    let blocks = s.reshape(s.x(), &[1, count(&shape[..axis]), shape[axis], count(&shape[axis + 1..])])?;
-    let result = s.transpose(blocks, &[0, 1, 3, 2]).and_then(|rows| s.last(op, &[rows]))?;
-    let result = if s.rank(result) == 4 { s.transpose(result, &[0, 1, 3, 2])? } else { result };
-    s.restore(result)
+    let blocks = cx.reshape(cx.x(), &[1, count(&shape[..axis]), shape[axis], count(&shape[axis + 1..])])?;
+    let result = cx.transpose(blocks, &[0, 1, 3, 2]).and_then(|rows| cx.last(op, &[rows]))?;
+    let result = if cx.rank(result) == 4 { cx.transpose(result, &[0, 1, 3, 2])? } else { result };
+    cx.restore(result)
 }
 
 /// Fills the last axis up to whole vectors of four with negative infinity, which loses even a tie.
-fn pad_candidates(s: &mut Site) -> Option<Val> {
-    let (shape, last) = (s.shape(*s.args.first()?), s.rank(s.x()).checked_sub(1)?);
-    let searches_last = matches!(s.op, Op::TopK { .. }) || s.op == Op::ArgExtreme { greatest: true, axis: last };
+fn pad_candidates(cx: &mut Expander<'_>) -> Built {
+    is_for(matches!(cx.op, Op::TopK { .. } | Op::ArgExtreme { greatest: true, .. }))?;
+    let (shape, last) = (cx.shape(cx.x()), cx.rank(cx.x()) - 1);
+    needs(!matches!(*cx.op, Op::ArgExtreme { axis, .. } if axis != last), "the last axis")?;
+    needs(cx.ty(cx.x()).dtype() == inseam_ir::DType::F32, "float32")?;
     let missing = shape[last].next_multiple_of(4) - shape[last];
-    (searches_last && missing > 0 && s.ty(s.x()).dtype() == inseam_ir::DType::F32).then_some(())?;
-    let least = s.num(s.x(), f64::NEG_INFINITY)?;
-    let filler = s.broadcast(least, &resized(&shape, last, missing))?;
-    s.concat(last, &[s.x(), filler]).and_then(|padded| s.same_op(&[padded]))
+    needs(missing > 0, "a length that is no multiple of 4")?;
+    let least = cx.num(cx.x(), f64::NEG_INFINITY)?;
+    let filler = cx.broadcast(least, &resized(&shape, last, missing))?;
+    cx.concat(last, &[cx.x(), filler]).and_then(|padded| cx.same_op(&[padded]))
 }

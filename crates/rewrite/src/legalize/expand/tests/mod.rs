@@ -1,6 +1,9 @@
 //! Every expansion is tried on every sample. Whatever fires must compute what the sample does, as closely as it claims.
 
-use std::collections::BTreeSet;
+mod accuracy;
+mod declining;
+
+use std::collections::{BTreeSet, HashMap};
 
 use inseam_ir::{DType, DType::*, Element, Exactness, Granularity, Quantization, Tensor, TensorType};
 use inseam_ops::{
@@ -8,7 +11,7 @@ use inseam_ops::{
     WindowAxis,
 };
 
-use super::{Limits, Site, expansions};
+use super::{Declined, Expansion, IsolatedOp, Limits, expansions};
 use crate::core::{evaluate, units};
 use crate::ranges::{self, Interval};
 
@@ -82,7 +85,11 @@ impl Sample {
         Sample { element: Some(element.into()), ..self }
     }
 
-    fn site(&self) -> Site {
+    fn isolated(&self) -> IsolatedOp {
+        self.try_isolating().unwrap()
+    }
+
+    fn try_isolating(&self) -> inseam_ops::Result<IsolatedOp> {
         let (mut program, mut rng, mut bounds) = (Program::new(), fastrand::Rng::with_seed(1), Vec::new());
         let operand = |arg: &Arg| match arg.2 {
             true => program.constant(draw(&mut rng, arg)),
@@ -97,20 +104,33 @@ impl Sample {
         };
         let operands: Vec<_> = self.args.iter().map(operand).collect();
         program.outputs = match &self.element {
-            Some(element) => vec![program.emit_as(self.op.clone(), &operands, element.clone()).unwrap()],
-            None => program.emit_all(self.op.clone(), &operands).unwrap(),
+            Some(element) => vec![program.emit_as(self.op.clone(), &operands, element.clone())?],
+            None => program.emit_all(self.op.clone(), &operands)?,
         };
         if let Some(clamp) = self.clamp {
             program.outputs = vec![program.unary(clamp, program.outputs[0]).unwrap()];
         }
-        let limits = Limits { max_rank: 4, is_single_precision: true, exact_in_float: Some(2048.0) };
-        Site::of(&program, &units(&program)[0], &ranges::of_program(&program, &bounds), limits)
+        let limits = Limits {
+            max_rank: 4,
+            is_single_precision: true,
+            exact_in_float: Some(2048.0),
+            split: inseam_targets::Split { above: Some(2048), max_part: None },
+        };
+        Ok(IsolatedOp::of(&program, &units(&program)[0], &ranges::of_program(&program, &bounds), limits))
     }
 
     fn fires(&self, name: &str) -> bool {
-        let (site, expansion) = (self.site(), expansions().iter().find(|expansion| expansion.name == name).unwrap());
-        (0..expansion.variants).any(|variant| site.expanded(expansion, variant).is_some())
+        let (isolated, expansion) = (self.isolated(), named(name));
+        (0..expansion.variants).any(|variant| isolated.expanded(expansion, variant).is_ok())
     }
+}
+
+fn named(name: &str) -> &'static Expansion {
+    expansions().iter().find(|expansion| expansion.name == name).unwrap()
+}
+
+fn ways() -> impl Iterator<Item = (&'static Expansion, usize)> {
+    expansions().iter().flat_map(|expansion| (0..expansion.variants).map(move |variant| (expansion, variant)))
 }
 
 fn un(op: Unary, x: Arg) -> Sample {
@@ -295,6 +315,10 @@ fn linear_samples() -> Vec<Sample> {
     ]
 }
 
+fn all_samples() -> Vec<Sample> {
+    [elementwise_samples(), movement_samples(), reduction_samples(), linear_samples()].concat()
+}
+
 /// The largest difference: in steps for integers, and as a share of the peak for floats.
 fn distance(expected: &Tensor, found: &Tensor) -> f64 {
     assert_eq!(expected.ty(), found.ty());
@@ -309,14 +333,16 @@ fn distance(expected: &Tensor, found: &Tensor) -> f64 {
 #[test]
 fn every_expansion_fires_and_keeps_its_promise() {
     let (mut rng, mut fired) = (fastrand::Rng::with_seed(2), BTreeSet::new());
-    for sample in [elementwise_samples(), movement_samples(), reduction_samples(), linear_samples()].concat() {
-        let site = sample.site();
+    for sample in all_samples() {
+        let isolated = sample.isolated();
         let inputs: Vec<Tensor> = sample.args.iter().filter(|arg| !arg.2).map(|arg| draw(&mut rng, arg)).collect();
-        let expected = evaluate(&site.unchanged().unwrap(), &inputs).unwrap();
-        for (expansion, variant) in
-            expansions().iter().flat_map(|expansion| (0..expansion.variants).map(move |variant| (expansion, variant)))
-        {
-            let Some((program, class)) = site.expanded(expansion, variant) else { continue };
+        let expected = evaluate(&isolated.unchanged().unwrap(), &inputs).unwrap();
+        for (expansion, variant) in ways() {
+            let (program, class) = match isolated.expanded(expansion, variant) {
+                Ok(expanded) => expanded,
+                Err(Declined::IllTyped(why)) => panic!("{} on {:?}: {why}", expansion.name, sample.op),
+                Err(_) => continue,
+            };
             fired.insert(expansion.name);
             let context = format!("{} on {:?} gave\n{program}", expansion.name, sample.op);
             for (expected, found) in expected.iter().zip(evaluate(&program, &inputs).expect(&context)) {
@@ -376,7 +402,7 @@ fn near_misses_are_declined() {
         ("elementwise_in_parts", un(Unary::Exp, float(&[100]))),
         ("erf_by_tanh", un(Unary::Erf, arg(F64, &[2], 0.0, 1.0))),
         ("round_by_adding", un(Unary::Round, arg(F32, &[2], 0.0, 1e7))),
-        ("round_by_floor", un(Unary::Round, arg(F64, &[2], 0.0, 1.0))),
+        ("round_by_floor", un(Unary::Round, byte(&[2]))),
         ("mirrored_extreme", bin(Min, int(I32, &[2], i32::MIN.into(), 0), seven())),
         ("sum_as_mean", reduce(Reduction::Sum, &[0], int(I32, &[3], 0, 9))),
         ("by_table", bin(Add, byte(&[2]), byte(&[2]))),
@@ -393,9 +419,11 @@ fn masked_candidates_keep_their_order() {
     for op in
         [Op::TopK { k: 2 }, Op::ArgExtreme { greatest: true, axis: 1 }, Op::ArgExtreme { greatest: false, axis: 1 }]
     {
-        let site = sample(op, [arg(F32, &[3, 3], low, -low)]).site();
-        let expected = evaluate(&site.unchanged().unwrap(), &rows);
-        for (name, (program, _)) in expansions().iter().filter_map(|way| Some((way.name, site.expanded(way, 0)?))) {
+        let isolated = sample(op, [arg(F32, &[3, 3], low, -low)]).isolated();
+        let expected = evaluate(&isolated.unchanged().unwrap(), &rows);
+        for (name, (program, _)) in
+            expansions().iter().filter_map(|way| Some((way.name, isolated.expanded(way, 0).ok()?)))
+        {
             assert_eq!(evaluate(&program, &rows), expected, "{name}");
         }
     }
@@ -404,10 +432,10 @@ fn masked_candidates_keep_their_order() {
 /// The results of an op on the given numbers, and those of one of its expansions.
 fn both_sides(name: &str, op: Op, operands: &[&[f64]]) -> [Vec<f64>; 2] {
     let args = operands.iter().map(|values| arg(F32, &[values.len()], f64::NEG_INFINITY, f64::INFINITY)).collect();
-    let site = Sample { op, args, element: None, clamp: None }.site();
+    let isolated = Sample { op, args, element: None, clamp: None }.isolated();
     let inputs: Vec<_> = operands.iter().map(|values| Tensor::from_floats(F32, vec![values.len()], values)).collect();
-    let (program, _) = site.expanded(expansions().iter().find(|way| way.name == name).unwrap(), 0).unwrap();
-    [site.unchanged().unwrap(), program].map(|side| evaluate(&side, &inputs).unwrap()[0].to_floats().unwrap())
+    let (program, _) = isolated.expanded(named(name), 0).unwrap();
+    [isolated.unchanged().unwrap(), program].map(|side| evaluate(&side, &inputs).unwrap()[0].to_floats().unwrap())
 }
 
 #[test]
