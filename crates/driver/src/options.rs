@@ -4,7 +4,7 @@ use globset::{Glob, GlobMatcher};
 use inseam_ir::{Def, Exactness, Module, Name, Node, did_you_mean};
 use inseam_ops::Dialect;
 use inseam_rewrite::{BUILT_IN_REWRITES, Interval, Settings};
-use inseam_rules::RuleSet;
+use inseam_rules::{Rule, RuleSet};
 use inseam_verify::entry_inputs;
 
 use crate::rules::check_rule_names;
@@ -196,7 +196,9 @@ impl RewriteOptions {
 
         let rules = self.rules.load(&self.device_rules, dialect)?;
         let names: Vec<&str> =
-            rules.iter().map(|rule| rule.name()).chain(BUILT_IN_REWRITES.iter().map(|(name, _)| *name)).collect();
+            rules.iter().flat_map(Rule::names).chain(BUILT_IN_REWRITES.iter().map(|(name, _)| *name)).collect();
+        let by_alias = rules.iter().filter(|rule| rule.names().any(|name| self.skips(name))).map(Rule::name);
+        let skipped = names.iter().copied().filter(|name| self.skips(name)).chain(by_alias).map(Name::from).collect();
         let is_idle = |pattern: &&String| !names.iter().any(|name| is_named_by(name, pattern));
         // A wildcard may match nothing in this format or opset.
         let typed = self.skipped.iter().filter(is_idle).filter(|pattern| !pattern.contains('*'));
@@ -219,7 +221,7 @@ impl RewriteOptions {
                 RewriteClass::Rounding => Exactness::Accumulating,
                 RewriteClass::Approximate => Exactness::Approximate,
             },
-            skipped: names.iter().filter(|name| self.skips(name)).map(|&name| name.into()).collect(),
+            skipped,
             max_constant_bytes: self.max_constant_bytes,
             kept: self.kept.iter().map(|pattern| OpPattern::new(pattern, module)).collect::<Result<_>>()?,
             ranges: ranges.collect(),

@@ -32,7 +32,7 @@ pub struct RuleSummary {
     pub name: String,
     /// One line on what it does.
     pub description: String,
-    /// The format whose ops it rewrites.
+    /// The format whose ops it rewrites, or `any`.
     pub format: &'static str,
     /// When it is used.
     pub role: &'static str,
@@ -56,6 +56,19 @@ pub struct RuleCheck {
     pub compared: usize,
     /// What is wrong with it. It passes if this is empty.
     pub problems: Vec<String>,
+}
+
+impl RuleCheck {
+    fn add(&mut self, report: &inseam_rules::Report) {
+        self.fired += report.fired;
+        self.declined += report.declined;
+        self.compared += report.compared;
+        for problem in report.problems.iter().map(ToString::to_string) {
+            if !self.problems.contains(&problem) {
+                self.problems.push(problem);
+            }
+        }
+    }
 }
 
 impl Rules {
@@ -86,14 +99,20 @@ impl Rules {
             place: String::new(),
         }));
         for format in FORMATS {
-            summaries.extend(self.load(&[], format.dialect())?.iter().map(|rule| RuleSummary {
-                name: rule.name().into(),
-                description: rule.doc().into(),
-                format: format.name(),
-                role: rule.role().name(),
-                exactness: rule.exactness().name(),
-                place: rule.place(),
-            }));
+            for rule in self.load(&[], format.dialect())?.iter() {
+                let (name, role, place) = (rule.name(), rule.role().name(), rule.place());
+                match summaries.iter_mut().find(|it| (&*it.name, it.role, &it.place) == (name, role, &place)) {
+                    Some(for_another_format) => for_another_format.format = "any",
+                    None => summaries.push(RuleSummary {
+                        name: name.into(),
+                        description: rule.doc().into(),
+                        format: format.name(),
+                        role,
+                        exactness: rule.exactness().name(),
+                        place,
+                    }),
+                }
+            }
         }
         Ok(summaries)
     }
@@ -105,24 +124,29 @@ impl Rules {
     pub fn check(&self, names: &[impl AsRef<str> + Sync]) -> Result<Vec<RuleCheck>> {
         let is_replaced =
             |stem: &str| self.added.iter().any(|(path, _)| Path::new(path).file_stem() == Some(stem.as_ref()));
-        let (mut checks, mut known) = (Vec::new(), Vec::new());
-        for format in FORMATS {
-            let (set, built_in) = self.load_without(format.dialect(), is_replaced)?;
-            known.extend(set.iter().map(|rule| rule.name().to_string()));
-            let is_chosen = |(position, rule): &(usize, &Rule)| match names {
-                [] => self.added.is_empty() || *position >= built_in,
-                _ => names.iter().any(|name| name.as_ref() == rule.name()),
+        let (mut checks, mut known) = (Vec::<(String, RuleCheck)>::new(), Vec::new());
+        for dialect in FORMATS.iter().map(|format| format.dialect()) {
+            let (set, added) = (self.load_without(dialect, is_replaced)?, self.load_without(dialect, |_| true)?);
+            known.extend(set.iter().flat_map(Rule::names).map(String::from));
+            let is_chosen = |rule: &&Rule| match names {
+                [] => self.added.is_empty() || added.get(rule.name()).is_some(),
+                _ => rule.names().any(|own| names.iter().any(|name| name.as_ref() == own)),
             };
-            let chosen: Vec<(usize, &Rule)> = set.iter().enumerate().filter(is_chosen).collect();
-            checks.par_extend(chosen.par_iter().map(|(_, rule)| {
-                let report = inseam_rules::check(rule, &set, format.dialect());
-                let problems = report.problems.iter().map(ToString::to_string).collect();
-                let (fired, declined, compared) = (report.fired, report.declined, report.compared);
-                RuleCheck { name: rule.name().into(), fired, declined, compared, problems }
-            }));
+            let chosen = Vec::from_iter(set.iter().filter(is_chosen));
+            let reports: Vec<_> = chosen.par_iter().map(|rule| inseam_rules::check(rule, &set, dialect)).collect();
+            for (rule, report) in chosen.into_iter().zip(reports) {
+                // A rule on core ops is checked for each format, and reported once.
+                let position = checks.iter().position(|(place, it)| *place == rule.place() && it.name == rule.name());
+                let position = position.unwrap_or_else(|| {
+                    let (name, problems) = (rule.name().into(), Vec::new());
+                    checks.push((rule.place(), RuleCheck { name, fired: 0, declined: 0, compared: 0, problems }));
+                    checks.len() - 1
+                });
+                checks[position].1.add(&report);
+            }
         }
         check_rule_names(names.iter().map(AsRef::as_ref), &Vec::from_iter(known.iter().map(String::as_str)))?;
-        Ok(checks)
+        Ok(checks.into_iter().map(|(_, check)| check).collect())
     }
 
     /// Reads and checks the files that a target names.
@@ -150,22 +174,20 @@ impl Rules {
     /// The built-in rules for a dialect, the added ones, and those of each device. A device's rule takes the place of
     /// an earlier one of its name, so that devices can share a file.
     pub(crate) fn load(&self, devices: &[Rules], dialect: &dyn Dialect) -> Result<RuleSet> {
-        let mut set = self.load_without(dialect, |_| false)?.0;
+        let mut set = self.load_without(dialect, |_| false)?;
         for device in devices {
             set.overlay(device.load_added(dialect)?);
         }
         Ok(set)
     }
 
-    /// Also says how many of the rules are built in.
-    fn load_without(&self, dialect: &dyn Dialect, is_left_out: impl Fn(&str) -> bool) -> Result<(RuleSet, usize)> {
+    fn load_without(&self, dialect: &dyn Dialect, is_left_out: impl Fn(&str) -> bool) -> Result<RuleSet> {
         let mut set = RuleSet::default();
         for (stem, text) in BUILT_IN.iter().filter(|(stem, _)| !is_left_out(stem)) {
             add_file(&mut set, &format!("rules/{stem}.rules"), text, dialect)?;
         }
-        let built_in = set.iter().count();
         self.added.iter().try_for_each(|(name, text)| add_file(&mut set, name, text, dialect))?;
-        Ok((set, built_in))
+        Ok(set)
     }
 }
 

@@ -3,7 +3,7 @@
 use inseam_ir::{Name, did_you_mean};
 
 use crate::operators::{Arithmetic, Comparison};
-use crate::syntax::{Form, Term};
+use crate::syntax::{Term, TermKind};
 use crate::{Error, Scope, Type, Value};
 
 const ANY_LIST: Type = Type::list(Type::Any);
@@ -37,12 +37,12 @@ impl Checker<'_> {
 
     fn check_op_names(&self, term: &Term) -> Result<(), Error> {
         let ops = &self.scope.ops;
-        match &term.form {
-            Form::Literal(Value::Str(name), _) if !ops.is_empty() && !name.is_empty() && !ops.contains(name) => {
+        match &term.kind {
+            TermKind::Literal(Value::Str(name), _) if !ops.is_empty() && !name.is_empty() && !ops.contains(name) => {
                 let hint = did_you_mean(name, ops.iter().map(|op| &**op));
                 Err(Error::new(term.span.clone(), format!("unknown op `{name}`{hint}")))
             }
-            Form::List => term.parts.iter().try_for_each(|part| self.check_op_names(part)),
+            TermKind::List => term.parts.iter().try_for_each(|part| self.check_op_names(part)),
             _ => Ok(()),
         }
     }
@@ -53,11 +53,11 @@ impl Checker<'_> {
 
     fn infer(&mut self, term: &Term) -> Result<Type, Error> {
         let parts = &term.parts;
-        match &term.form {
-            Form::Literal(_, ty) => Ok(*ty),
-            Form::Variable(name) => self.variable(term, name),
-            Form::List => self.expect_all(parts, Type::Any).map(Type::list),
-            Form::Comprehension(name) => {
+        match &term.kind {
+            TermKind::Literal(_, ty) => Ok(*ty),
+            TermKind::Variable(name) => self.variable(term, name),
+            TermKind::List => self.expect_all(parts, Type::Any).map(Type::list),
+            TermKind::Comprehension(name) => {
                 let item = self.expect(&parts[0], ANY_LIST)?.item();
                 self.locals.push((name.clone(), item));
                 self.expect(&parts[1], Type::Bool)?;
@@ -65,24 +65,26 @@ impl Checker<'_> {
                 self.locals.pop();
                 result.map(Type::list)
             }
-            Form::Index | Form::Slice => {
+            TermKind::Index | TermKind::Slice => {
                 let list = self.expect(&parts[0], ANY_LIST)?;
                 self.expect_all(&parts[1..], Type::Number)?;
                 Ok(if parts.len() == 2 { list.item() } else { list })
             }
-            Form::Call(function) => self.arguments(term, function.name, function.parameters).map(|()| function.result),
-            Form::Defined(definition) => {
+            TermKind::Call(function) => {
+                self.arguments(term, function.name, function.parameters).map(|()| function.result)
+            }
+            TermKind::Defined(definition) => {
                 self.arguments(term, &definition.name, &definition.parameters).map(|()| *definition.body.ty())
             }
-            Form::Arithmetic(operator) => {
+            TermKind::Arithmetic(operator) => {
                 let left = self.infer(&parts[0])?;
                 let joins_lists = *operator == Arithmetic::Add && left != left.innermost();
                 let ty = if joins_lists { left } else { self.fit(&parts[0], left, Type::Number)? };
                 self.expect(&parts[1], ty)
             }
-            Form::Chain(comparisons) => self.chain(comparisons, parts).map(|()| Type::Bool),
-            Form::Not | Form::And | Form::Or => self.expect_all(parts, Type::Bool),
-            Form::If => self.expect(&parts[0], Type::Bool).and_then(|_| self.expect_all(&parts[1..], Type::Any)),
+            TermKind::Chain(comparisons) => self.chain(comparisons, parts).map(|()| Type::Bool),
+            TermKind::Not | TermKind::And | TermKind::Or => self.expect_all(parts, Type::Bool),
+            TermKind::If => self.expect(&parts[0], Type::Bool).and_then(|_| self.expect_all(&parts[1..], Type::Any)),
         }
     }
 

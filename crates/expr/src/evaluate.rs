@@ -2,18 +2,26 @@ use inseam_ir::{Graph, Name};
 
 use crate::functions::Arguments;
 use crate::operators::{all, any};
-use crate::syntax::{Definition, Form, Term};
+use crate::syntax::{Definition, Term, TermKind};
 use crate::{Expr, Value};
 
 /// Gives a value to each variable of the scope that an expression was read in.
 pub type Variables<'a> = dyn Fn(&str) -> Value + 'a;
+
+/// Gives a call of a built-in function, by name and arguments, another value than the graph would. `None` leaves it.
+pub type Overrides<'a> = dyn Fn(&str, &[Value]) -> Option<Value> + 'a;
 
 /// Terms visited and list items made. An expression that needs more is unknown.
 const MAX_STEPS: usize = 1 << 22;
 
 impl Expr {
     pub fn evaluate(&self, graph: &Graph, variables: &Variables<'_>) -> Value {
-        Evaluator { graph, variables, locals: Vec::new(), steps: 0 }.value(&self.term)
+        self.evaluate_with(graph, variables, &|_, _| None)
+    }
+
+    /// For a graph that shows only a part of a model, so that the caller has to answer questions about the rest.
+    pub fn evaluate_with(&self, graph: &Graph, variables: &Variables<'_>, overrides: &Overrides<'_>) -> Value {
+        Evaluator { graph, variables, overrides, locals: Vec::new(), steps: 0 }.value(&self.term)
     }
 
     /// `None` if the graph does not tell.
@@ -30,6 +38,7 @@ impl Expr {
 struct Evaluator<'a> {
     graph: &'a Graph,
     variables: &'a Variables<'a>,
+    overrides: &'a Overrides<'a>,
     locals: Vec<(&'a Name, Value)>,
     steps: usize,
 }
@@ -37,7 +46,7 @@ struct Evaluator<'a> {
 impl<'a> Evaluator<'a> {
     fn value(&mut self, term: &'a Term) -> Value {
         let value = (self.steps < MAX_STEPS).then(|| self.known(term)).flatten().unwrap_or(Value::Unknown);
-        let is_shared = matches!(term.form, Form::Variable(_));
+        let is_shared = matches!(term.kind, TermKind::Variable(_));
         self.steps += 1 + if is_shared { 0 } else { value.items().map_or(0, <[Value]>::len) };
         value
     }
@@ -48,30 +57,34 @@ impl<'a> Evaluator<'a> {
 
     fn known(&mut self, term: &'a Term) -> Option<Value> {
         let parts = &term.parts;
-        Some(match &term.form {
-            Form::Literal(value, _) => value.clone(),
-            Form::Variable(name) => match self.locals.iter().rfind(|(local, _)| *local == name) {
+        Some(match &term.kind {
+            TermKind::Literal(value, _) => value.clone(),
+            TermKind::Variable(name) => match self.locals.iter().rfind(|(local, _)| *local == name) {
                 Some((_, value)) => value.clone(),
                 None => (self.variables)(name),
             },
-            Form::List => Value::List(self.values(parts).into()),
-            Form::Comprehension(name) => self.comprehension(name, parts)?,
-            Form::Index => index(self.value(&parts[0]).items()?, self.value(&parts[1]).int()?)?,
-            Form::Slice => {
+            TermKind::List => Value::List(self.values(parts).into()),
+            TermKind::Comprehension(name) => self.comprehension(name, parts)?,
+            TermKind::Index => index(self.value(&parts[0]).items()?, self.value(&parts[1]).int()?)?,
+            TermKind::Slice => {
                 slice(self.value(&parts[0]).items()?, self.value(&parts[1]).int()?, self.value(&parts[2]).int()?)
             }
-            Form::Call(function) => (function.compute)(&Arguments { graph: self.graph, values: &self.values(parts) })?,
-            Form::Defined(definition) => self.call(definition, parts),
-            Form::Arithmetic(operator) => operator.apply(&self.value(&parts[0]), &self.value(&parts[1]))?,
-            Form::Chain(comparisons) => {
+            TermKind::Call(function) => {
+                let values = &self.values(parts);
+                (self.overrides)(function.name, values)
+                    .or_else(|| (function.compute)(&Arguments { graph: self.graph, values }))?
+            }
+            TermKind::Defined(definition) => self.call(definition, parts),
+            TermKind::Arithmetic(operator) => operator.apply(&self.value(&parts[0]), &self.value(&parts[1]))?,
+            TermKind::Chain(comparisons) => {
                 let values = self.values(parts);
                 let pairs = comparisons.iter().zip(values.windows(2));
                 all(pairs.map(|(comparison, pair)| comparison.apply(&pair[0], &pair[1]))).into()
             }
-            Form::Not => Value::Bool(!self.value(&parts[0]).truth()?),
-            Form::And => all(parts.iter().map(|part| self.value(part).truth())).into(),
-            Form::Or => any(parts.iter().map(|part| self.value(part).truth())).into(),
-            Form::If => {
+            TermKind::Not => Value::Bool(!self.value(&parts[0]).truth()?),
+            TermKind::And => all(parts.iter().map(|part| self.value(part).truth())).into(),
+            TermKind::Or => any(parts.iter().map(|part| self.value(part).truth())).into(),
+            TermKind::If => {
                 let branch = if self.value(&parts[0]).truth()? { 1 } else { 2 };
                 self.value(&parts[branch])
             }

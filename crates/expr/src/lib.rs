@@ -15,7 +15,7 @@ mod tokens;
 mod value;
 
 pub use error::{Error, Span};
-pub use evaluate::Variables;
+pub use evaluate::{Overrides, Variables};
 pub use functions::{FUNCTIONS, Function};
 pub use scope::{Scope, Type};
 pub use syntax::Expr;

@@ -16,8 +16,8 @@ pub struct Expr {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Term {
-    pub form: Form,
-    /// The subexpressions, in the order that `form` gives.
+    pub kind: TermKind,
+    /// The subexpressions, in the order that `kind` gives.
     pub parts: Vec<Term>,
     pub span: Span,
     /// Counts the bodies of the definitions that it calls.
@@ -25,7 +25,7 @@ pub(crate) struct Term {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Form {
+pub(crate) enum TermKind {
     Literal(Value, Type),
     Variable(Name),
     List,
@@ -56,10 +56,10 @@ pub(crate) struct Definition {
 }
 
 impl Term {
-    pub fn new(form: Form, parts: Vec<Term>, span: Span) -> Result<Term, Error> {
-        let body = if let Form::Defined(definition) = &form { definition.body.term.height } else { 0 };
+    pub fn new(kind: TermKind, parts: Vec<Term>, span: Span) -> Result<Term, Error> {
+        let body = if let TermKind::Defined(definition) = &kind { definition.body.term.height } else { 0 };
         let height = 1 + parts.iter().map(|part| part.height).fold(body, usize::max);
-        if height > MAX_NESTING { Err(too_deep(span)) } else { Ok(Term { form, parts, span, height }) }
+        if height > MAX_NESTING { Err(too_deep(span)) } else { Ok(Term { kind, parts, span, height }) }
     }
 }
 

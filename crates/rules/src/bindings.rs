@@ -1,4 +1,4 @@
-use inseam_expr::{Expr, Value};
+use inseam_expr::{Expr, Overrides, Value};
 use inseam_ir::{Graph, Name, NodeId};
 
 use crate::NoMatch;
@@ -8,6 +8,7 @@ use crate::pattern::OpPattern;
 #[derive(Clone)]
 pub(crate) struct Bindings<'a> {
     pub graph: &'a Graph,
+    pub overrides: &'a Overrides<'a>,
     pub names: Vec<(&'a Name, Bound)>,
     /// Each before the nodes whose results it reads. The first is the root.
     pub nodes: Vec<(NodeId, &'a OpPattern)>,
@@ -40,7 +41,7 @@ impl Bindings<'_> {
     }
 
     pub fn evaluate(&self, expr: &Expr) -> Value {
-        expr.evaluate(self.graph, &|name| self.value(name).unwrap_or(Value::Unknown))
+        expr.evaluate_with(self.graph, &|name| self.value(name).unwrap_or(Value::Unknown), self.overrides)
     }
 
     pub fn truth(&self, condition: &Expr) -> Result<bool, NoMatch> {

@@ -15,6 +15,13 @@ const MAX_FOLD_GROWTH: usize = 1 << 20;
 
 type Built<T> = Result<T, NoMatch>;
 
+/// What becomes of a new op whose operands are all constants.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Constants {
+    Fold,
+    Keep,
+}
+
 #[derive(Clone)]
 enum Operand {
     Absent,
@@ -29,12 +36,13 @@ pub(crate) fn body(
     replacement: &Replacement,
     bindings: &Bindings<'_>,
     region: &Region,
+    constants: Constants,
 ) -> Built<Graph> {
     let graph = bindings.graph;
     let body = region.empty_body(graph);
     let copies = region.inputs.iter().copied().zip(body.inputs().iter().copied()).collect();
     let made = vec![None; replacement.made.len()];
-    let mut builder = Builder { dialect, replacement, bindings: bindings.clone(), body, copies, made };
+    let mut builder = Builder { dialect, replacement, bindings: bindings.clone(), body, copies, made, constants };
 
     let elements: Vec<Element> = region.outputs.iter().map(|&output| graph[output].ty.element.clone()).collect();
     let mut outputs = Vec::new();
@@ -61,6 +69,7 @@ struct Builder<'a> {
     /// The body's value for each of the graph's that it has.
     copies: HashMap<ValueId, ValueId>,
     made: Vec<Option<Vec<Operand>>>,
+    constants: Constants,
 }
 
 impl<'a> Builder<'a> {
@@ -155,7 +164,7 @@ impl<'a> Builder<'a> {
         }
         let node = Node::new(op.clone(), inputs).with_attrs(self.attrs(new, &op)?);
         let results = add_inferred(self.dialect, &mut self.body, node, &elements).map_err(NoMatch::undefined(&op))?;
-        self.fold(results)
+        if self.constants == Constants::Fold { self.fold(results) } else { Ok(results) }
     }
 
     fn matched(&self, name: &Name) -> Built<&Node> {

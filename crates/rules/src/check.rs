@@ -5,8 +5,9 @@ use inseam_ir::{Graph, GraphId, Module, NodeId, Patch};
 use inseam_ops::Dialect;
 use inseam_verify::{PatchCheck, check_patch};
 
+use crate::core::{Core, select_graph};
 use crate::example::Example;
-use crate::generate::generate;
+use crate::generate::{generate, root_of};
 use crate::mutate::Mutator;
 use crate::pattern::{OpPattern, Pattern};
 use crate::{Error, Role, Rule, RuleSet};
@@ -26,16 +27,28 @@ pub struct Report {
     pub declined: usize,
     /// The firings on which both sides were run and agreed.
     pub compared: usize,
+    /// For a rule on core ops: how many of those were on the format's own ops.
+    pub compared_in_format: usize,
     /// Empty if the rule passes.
     pub problems: Vec<Error>,
 }
 
 /// Checks that a rule does what its examples say, that both sides agree as its class demands wherever it fires, and
 /// that no earlier rule of `rules` makes it useless. The outcome is the same on every run.
+///
+/// A rule on core ops is tried on those, and its examples also in the ops of `dialect` wherever that has them.
 pub fn check(rule: &Rule, rules: &RuleSet, dialect: &dyn Dialect) -> Report {
     let earlier = rules.iter().take_while(|other| other.name() != rule.name());
-    let rivals = earlier.filter(|other| !other.roots().is_disjoint(&rule.roots())).collect();
-    let mut checker = Checker { rule, dialect, rivals, variants: rule.pattern.variants(), report: Report::default() };
+    let competes = |other: &&Rule| match (other.is_core(), rule.is_core()) {
+        _ if (other.role() == Role::Expand) != (rule.role() == Role::Expand) => false,
+        (true, false) => true,
+        (false, true) => false,
+        _ => !other.roots().is_disjoint(&rule.roots()),
+    };
+    let rivals = earlier.filter(competes).collect();
+    let (dialect, format) = if rule.is_core() { (&Core as &dyn Dialect, Some(dialect)) } else { (dialect, None) };
+    let mut checker =
+        Checker { rule, dialect, format, rivals, variants: rule.pattern.variants(), report: Report::default() };
     for example in &rule.examples {
         let outcome = checker.example(example);
         checker.note(&example.span, outcome);
@@ -51,7 +64,10 @@ type Outcome = Result<(), String>;
 
 struct Checker<'a> {
     rule: &'a Rule,
+    /// That of the rule.
     dialect: &'a dyn Dialect,
+    /// For a rule on core ops: the format on which it is tried too.
+    format: Option<&'a dyn Dialect>,
     /// The earlier rules that have taken this one's place on every graph so far.
     rivals: Vec<&'a Rule>,
     variants: Vec<Pattern>,
@@ -81,7 +97,10 @@ impl Checker<'_> {
                     Some(reason) => {
                         return Err(shown(&format!("the two sides cannot be compared: {reason}"), &graph, None));
                     }
-                    None => self.termination(graph, patch)?,
+                    None => {
+                        self.format.map(|format| self.in_format(format, &graph)).transpose()?;
+                        self.termination(self.dialect, graph, patch)?
+                    }
                 },
                 (Err(_), false) => self.report.declined += 1,
                 (Ok(patch), false) => return Err(shown("the rule should decline, but fires", &graph, Some(&patch))),
@@ -118,8 +137,22 @@ impl Checker<'_> {
                 rival.exactness() <= self.rule.exactness() && (same || preempts)
             })
         });
+        self.compare(self.dialect, graph, patch)
+    }
+
+    /// The rule may decline here, since the format need not have the ops of its replacement.
+    fn in_format(&mut self, format: &dyn Dialect, core: &Graph) -> Outcome {
+        let Ok(graph) = select_graph(format, core) else { return Ok(()) };
+        let patch = root_of(&graph).and_then(|root| self.rule.patch_at(format, &graph, root).ok());
+        let Some(patch) = patch else { return Ok(()) };
+        self.report.fired += 1;
+        self.report.compared_in_format += usize::from(self.compare(format, &graph, &patch)?.is_none());
+        self.termination(format, graph, patch)
+    }
+
+    fn compare(&mut self, dialect: &dyn Dialect, graph: &Graph, patch: &Patch) -> Result<Option<String>, String> {
         let ranges = vec![None; patch.region.inputs.len()];
-        match check_patch(&Module::new(graph.clone()), GraphId::MAIN, patch, self.dialect, &ranges) {
+        match check_patch(&Module::new(graph.clone()), GraphId::MAIN, patch, dialect, &ranges) {
             PatchCheck::Same(_) => self.report.compared += 1,
             PatchCheck::Unchecked(reason) => return Ok(Some(reason)),
             PatchCheck::Differs(difference) => {
@@ -131,10 +164,10 @@ impl Checker<'_> {
         Ok(None)
     }
 
-    fn termination(&self, mut graph: Graph, mut patch: Patch) -> Outcome {
+    fn termination(&self, dialect: &dyn Dialect, mut graph: Graph, mut patch: Patch) -> Outcome {
         for _ in 0..MAX_REPEATS {
             let added = graph.apply(&patch).map_err(|error| error.to_string())?.added;
-            let again = added.iter().find_map(|&node| self.rule.patch_at(self.dialect, &graph, node).ok());
+            let again = added.iter().find_map(|&node| self.rule.patch_at(dialect, &graph, node).ok());
             match again.filter(|_| self.rule.role() == Role::Simplify) {
                 Some(next) => patch = next,
                 None => return Ok(()),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use inseam_expr::{Expr, Scope, Span, Token, Tokens, Type};
 use inseam_ir::{Name, did_you_mean};
 
-use crate::pattern::{Count, Names, default_of};
+use crate::pattern::{Arity, Names, default_of};
 use crate::source::{Parsed, fault};
 
 /// What it takes to turn a pattern into a graph. Its expressions may use the letters `a` to `z` as lengths.
@@ -78,12 +78,12 @@ impl Example {
             }
         } else if names.nodes.contains_key(&name) {
             self.read_op_setting(tokens, names, scope, name)?;
-        } else if names.nodes.contains_key(owner) || names.forms.iter().any(|f| f.schema.attrs.get(&name).is_some()) {
-            let ty = Type::of_attr(default_of(names.nodes.get(owner).unwrap_or(&names.forms), attr, span)?);
+        } else if names.nodes.contains_key(owner) || names.ops.iter().any(|f| f.schema.attrs.get(&name).is_some()) {
+            let ty = Type::of_attr(default_of(names.nodes.get(owner).unwrap_or(&names.ops), attr, span)?);
             tokens.expect("=")?;
             self.attrs.insert(name, Expr::read(tokens, scope, &ty)?);
         } else {
-            let attrs = names.forms.iter().flat_map(|form| form.schema.attrs.iter()).map(|(name, _)| name);
+            let attrs = names.ops.iter().flat_map(|known| known.schema.attrs.iter()).map(|(name, _)| name);
             let known = names.operands.keys().chain(names.nodes.keys()).chain(attrs).map(|name| &**name);
             return fault(span, format!("the pattern has no `{name}`{}", did_you_mean(&name, known)));
         }
@@ -100,8 +100,8 @@ impl Example {
         } else {
             tokens.expect("=")?;
             let start = tokens.span().start;
-            let ops: Vec<Name> = names.read_forms(tokens)?.into_iter().map(|form| form.op).collect();
-            if let Some(op) = ops.iter().find(|&op| names.nodes[&name].iter().all(|form| form.op != *op)) {
+            let ops: Vec<Name> = names.read_ops(tokens)?.into_iter().map(|known| known.op).collect();
+            if let Some(op) = ops.iter().find(|&op| names.nodes[&name].iter().all(|known| known.op != *op)) {
                 return fault(tokens.span_from(start), format!("`{name}` cannot be {op}"));
             }
             self.ops.insert(name, ops);
@@ -110,8 +110,8 @@ impl Example {
     }
 }
 
-fn read_samples(tokens: &mut Tokens<'_>, names: &Names<'_>, scope: &Scope, count: Count) -> Parsed<Vec<Sample>> {
-    if count != Count::Any && tokens.accept("=") {
+fn read_samples(tokens: &mut Tokens<'_>, names: &Names<'_>, scope: &Scope, count: Arity) -> Parsed<Vec<Sample>> {
+    if count != Arity::Any && tokens.accept("=") {
         let is_same = names.operands.contains_key(tokens.peek());
         return Ok(vec![if is_same {
             Sample::Same(tokens.take().into())
@@ -120,7 +120,7 @@ fn read_samples(tokens: &mut Tokens<'_>, names: &Names<'_>, scope: &Scope, count
         }]);
     }
     tokens.expect(":")?;
-    if count != Count::Any {
+    if count != Arity::Any {
         return Ok(vec![Sample::read(tokens, scope)?]);
     }
     tokens.expect("[")?;

@@ -10,7 +10,7 @@ use inseam_ops::{Dialect, add_inferred};
 use crate::build::{int32_tensor, scalar_element};
 use crate::example::{Data, Example, Sample};
 use crate::mutate::Mutator;
-use crate::pattern::{Count, OpPattern, Pattern, Shape};
+use crate::pattern::{Arity, OpPattern, Pattern, PatternKind};
 
 const MAX_ELEMENTS: usize = 1 << 20;
 
@@ -51,6 +51,11 @@ pub(crate) fn generate(
     Ok((graph, root))
 }
 
+/// The root of a generated graph, in whatever ops that has been written since.
+pub(crate) fn root_of(graph: &Graph) -> Option<NodeId> {
+    graph.nodes().find(|(_, node)| node.has_effects).and_then(|(_, reader)| graph.producer(reader.input(0)?))
+}
+
 struct Generator<'a> {
     dialect: &'a dyn Dialect,
     example: &'a Example,
@@ -76,16 +81,16 @@ impl Generator<'_> {
     }
 
     fn is_bare_number(&self, pattern: &Pattern) -> bool {
-        match &pattern.shape {
-            Shape::Operand(name, _) => matches!(self.samples(name), Some([Sample::Bare(_)])),
-            shape => matches!(shape, Shape::Number { .. }),
+        match &pattern.kind {
+            PatternKind::Operand(name, _) => matches!(self.samples(name), Some([Sample::Bare(_)])),
+            shape => matches!(shape, PatternKind::Number { .. }),
         }
     }
 
     /// `sibling` is the type for a bare number.
     fn operand(&mut self, pattern: &Pattern, sibling: Option<&Element>) -> Generated<Vec<Option<ValueId>>> {
-        match &pattern.shape {
-            Shape::Operand(name, count) => {
+        match &pattern.kind {
+            PatternKind::Operand(name, count) => {
                 let name = &if let Some([Sample::Same(other)]) = self.samples(name) { other } else { name }.clone();
                 if !self.named.contains_key(name) {
                     let drafts = self.drafts(name, *count, sibling)?;
@@ -95,22 +100,24 @@ impl Generator<'_> {
                 }
                 Ok(self.named[name].clone())
             }
-            Shape::Number { value, .. } => Ok(vec![Some(self.add(&pattern.text, bare((*value).into(), sibling)?)?)]),
-            Shape::Op(op) => Ok(vec![Some(self.op(op)?)]),
-            Shape::Absent | Shape::Either(_) => Ok(vec![None]),
+            PatternKind::Number { value, .. } => {
+                Ok(vec![Some(self.add(&pattern.text, bare((*value).into(), sibling)?)?)])
+            }
+            PatternKind::Op(op) => Ok(vec![Some(self.op(op)?)]),
+            PatternKind::Absent | PatternKind::Either(_) => Ok(vec![None]),
         }
     }
 
-    fn drafts(&self, name: &Name, count: Count, sibling: Option<&Element>) -> Generated<Vec<Option<Draft>>> {
+    fn drafts(&self, name: &Name, count: Arity, sibling: Option<&Element>) -> Generated<Vec<Option<Draft>>> {
         match (self.samples(name), count) {
             (Some(samples), _) => samples.iter().map(|sample| self.draft(sample, sibling)).collect(),
-            (None, Count::Any) => Ok(Vec::new()),
-            (None, Count::Optional) => Ok(vec![None]),
-            (None, Count::One) => {
+            (None, Arity::Any) => Ok(Vec::new()),
+            (None, Arity::Optional) => Ok(vec![None]),
+            (None, Arity::One | Arity::Constant) => {
                 let first = self.example.operands.first().and_then(|(_, samples)| samples.first());
                 let first = first.map(|sample| self.draft(sample, sibling)).transpose()?.flatten();
                 let ty = first.map_or(TensorType::new(DType::F32, self.letters[..2].to_vec()), |draft| draft.ty);
-                Ok(vec![Some(Draft { ty, data: Contents::Input })])
+                Ok(vec![Some(Draft { ty, data: if count == Arity::One { Contents::Input } else { Contents::Random } })])
             }
         }
     }
@@ -171,19 +178,19 @@ impl Generator<'_> {
             let siblings = inputs.iter().flatten().flatten().map(|&id: &ValueId| &self.graph[id].ty.element);
             inputs[position] = self.operand(&op.operands[position], scalar_element(siblings).as_ref())?;
         }
-        let (form, mut inputs) = (&op.ops[0], inputs.concat());
-        if form.schema.commutative && inputs.len() >= 2 && self.rng.bool() {
+        let (known, mut inputs) = (&op.ops[0], inputs.concat());
+        if known.schema.commutative && inputs.len() >= 2 && self.rng.bool() {
             inputs.swap(0, 1);
         }
-        while inputs.last() == Some(&None) && inputs.len() > *form.schema.operands.end() {
+        while inputs.last() == Some(&None) && inputs.len() > *known.schema.operands.end() {
             inputs.pop();
         }
         let name = op.name.as_deref().unwrap_or_default();
         let elements = self.example.elements.get(name).map(|expr| self.element(expr)).transpose()?;
-        let node = Node::new(form.op.clone(), inputs).with_attrs(self.attrs(op, name)?);
+        let node = Node::new(known.op.clone(), inputs).with_attrs(self.attrs(op, name)?);
         let results = add_inferred(self.dialect, &mut self.graph, node, elements.as_slice());
-        let result = results.map_err(|why| format!("{}: {why}", form.op))?.get(op.result).copied();
-        let result = result.ok_or_else(|| format!("{} has no result {}", form.op, op.result))?;
+        let result = results.map_err(|why| format!("{}: {why}", known.op))?.get(op.result).copied();
+        let result = result.ok_or_else(|| format!("{} has no result {}", known.op, op.result))?;
         self.outputs.extend((self.example.outputs.get(name) == Some(&true)).then_some(result));
         self.named.insert(name.into(), vec![Some(result)]);
         Ok(result)

@@ -1,13 +1,15 @@
 //! The rule language of inseam: local identities as data.
 //!
-//! A [`RuleSet`] is read from text and checked as it is read. A [`Rule`] looks at a graph and may offer a patch. The
-//! conditions that make any rewrite safe are tested here, so that no rule has to repeat them. `docs/rules.md` is the
-//! manual.
+//! A [`RuleSet`] is read from text and checked as it is read. A [`Rule`] looks at a graph and may offer a patch. It
+//! names the ops of one format, or [`Core`] ops and then serves every format. The conditions that make any rewrite safe
+//! are tested here, so that no rule has to repeat them. `docs/rules.md` is the manual.
 
 mod bindings;
 mod build;
 mod check;
+mod core;
 mod example;
+mod expand;
 mod generate;
 mod matcher;
 mod motif;
@@ -21,6 +23,7 @@ mod set;
 mod source;
 mod variants;
 
+pub use self::core::{Anchor, Core};
 pub use check::{Report, check};
 pub use motif::{Motif, Occurrence};
 pub use no_match::NoMatch;

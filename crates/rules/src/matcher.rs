@@ -7,7 +7,7 @@ use inseam_ir::{Def, Graph, Name, Node, NodeId, Tensor, ValueId};
 
 use crate::NoMatch;
 use crate::bindings::{Bindings, Bound};
-use crate::pattern::{Count, Form, OpPattern, Pattern, Shape};
+use crate::pattern::{Arity, KnownOp, OpPattern, Pattern, PatternKind};
 
 /// Several variadic parts in one op can fit in very many ways. Operands that are bound count as steps too.
 const MAX_STEPS: usize = 1 << 22;
@@ -24,7 +24,7 @@ pub(crate) fn search<'a, T>(
     root: NodeId,
     mut accept: impl FnMut(&mut Bindings<'a>) -> Result<T, NoMatch>,
 ) -> Result<T, NoMatch> {
-    let bindings = Bindings { graph, names: Vec::new(), nodes: Vec::new(), held: 0 };
+    let bindings = Bindings { graph, overrides: &|_, _| None, names: Vec::new(), nodes: Vec::new(), held: 0 };
     let mut matcher = Matcher { bindings, furthest: (0, NoMatch::Pattern(pattern.text.clone())), steps: 0 };
     let mut found = None;
     matcher.root(pattern, root, &mut |matcher| {
@@ -62,9 +62,9 @@ impl<'a> Matcher<'a> {
     }
 
     fn root(&mut self, pattern: &'a Pattern, root: NodeId, next: Next<'_, 'a>) -> bool {
-        match &pattern.shape {
-            Shape::Either(choices) => choices.iter().any(|choice| self.root(choice, root, next)),
-            Shape::Op(op) => {
+        match &pattern.kind {
+            PatternKind::Either(choices) => choices.iter().any(|choice| self.root(choice, root, next)),
+            PatternKind::Op(op) => {
                 let result = self.bindings.graph[root].outputs.get(op.result).copied();
                 self.operand(pattern, result, next)
             }
@@ -75,20 +75,25 @@ impl<'a> Matcher<'a> {
     fn operand(&mut self, pattern: &'a Pattern, value: Option<ValueId>, next: Next<'_, 'a>) -> bool {
         self.steps += 1;
         let graph = self.bindings.graph;
-        match (&pattern.shape, value) {
+        match (&pattern.kind, value) {
             _ if self.steps > MAX_STEPS => true,
-            (Shape::Either(choices), _) => choices.iter().any(|choice| self.operand(choice, value, next)),
-            (Shape::Operand(name, count), _) if value.is_some() || *count == Count::Optional => {
+            (PatternKind::Either(choices), _) => choices.iter().any(|choice| self.operand(choice, value, next)),
+            (PatternKind::Operand(_, Arity::Constant), _) if !value.is_some_and(|id| graph.is_constant(id)) => {
+                self.mismatch(pattern)
+            }
+            (PatternKind::Operand(name, count), _) if value.is_some() || *count == Arity::Optional => {
                 self.bind(pattern, name, value.into(), next)
             }
-            (Shape::Absent, None) => next(self),
-            (&Shape::Number { value: number, roughly }, Some(id)) if holds(graph[id].tensor(), number, roughly) => {
+            (PatternKind::Absent, None) => next(self),
+            (&PatternKind::Number { value: number, roughly }, Some(id))
+                if holds(graph[id].tensor(), number, roughly) =>
+            {
                 next(self)
             }
-            (Shape::Op(op), Some(id)) => {
+            (PatternKind::Op(op), Some(id)) => {
                 let node = graph.producer(id).filter(|&node| graph[node].outputs.get(op.result) == Some(&id));
-                match node.and_then(|node| Some((node, op.ops.iter().find(|form| form.op == graph[node].op)?))) {
-                    Some((node, form)) => self.node(pattern, op, form, node, next),
+                match node.and_then(|node| Some((node, op.ops.iter().find(|known| known.op == graph[node].op)?))) {
+                    Some((node, known)) => self.node(pattern, op, known, node, next),
                     None => self.mismatch(pattern),
                 }
             }
@@ -110,8 +115,8 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn node(&mut self, whole: &'a Pattern, op: &'a OpPattern, form: &Form, id: NodeId, next: Next<'_, 'a>) -> bool {
-        let (node, defaults) = (&self.bindings.graph[id], &form.schema.attrs);
+    fn node(&mut self, whole: &'a Pattern, op: &'a OpPattern, known: &KnownOp, id: NodeId, next: Next<'_, 'a>) -> bool {
+        let (node, defaults) = (&self.bindings.graph[id], &known.schema.attrs);
         let bound = self.bindings.names.len();
         self.bindings.nodes.push((id, op));
         let result = Value::Tensor(node.outputs[op.result]);
@@ -125,7 +130,7 @@ impl<'a> Matcher<'a> {
         } else {
             self.operands(whole, &op.operands, &node.inputs, next)
                 || match &node.inputs[..] {
-                    [a, b, rest @ ..] if form.schema.commutative && a != b => {
+                    [a, b, rest @ ..] if known.schema.commutative && a != b => {
                         self.operands(whole, &op.operands, &[&[*b, *a], rest].concat(), next)
                     }
                     _ => false,
@@ -147,7 +152,7 @@ impl<'a> Matcher<'a> {
         let Some((first, rest)) = patterns.split_first() else {
             return if values.iter().all(Option::is_none) { next(self) } else { self.mismatch(whole) };
         };
-        let Shape::Operand(name, Count::Any) = &first.shape else {
+        let PatternKind::Operand(name, Arity::Any) = &first.kind else {
             let (value, others) = values.split_first().unwrap_or((&None, &[]));
             return self.operand(first, *value, &mut |matcher| matcher.operands(whole, rest, others, next));
         };
@@ -162,7 +167,7 @@ impl<'a> Matcher<'a> {
 }
 
 /// What a node reads from state depends on when it runs, so it can be neither moved nor bypassed.
-fn is_pure(graph: &Graph, node: &Node) -> bool {
+pub(crate) fn is_pure(graph: &Graph, node: &Node) -> bool {
     let reads_state = node.reads().any(|id| matches!(graph[id].def, Def::State));
     !(node.has_effects || reads_state) && node.regions.is_empty() && node.implicit_inputs == 0
 }

@@ -4,7 +4,7 @@ use inseam_expr::{Scope, Token, Tokens};
 use inseam_ir::{Exactness, Graph, Name, NodeId, Patch, Region};
 use inseam_ops::Dialect;
 
-use crate::pattern::{Names, Pattern, Shape};
+use crate::pattern::{Names, Pattern};
 use crate::replacement::Replacement;
 use crate::rule::{Step, read_steps, run_steps};
 use crate::{NoMatch, build, matcher, safety};
@@ -48,12 +48,12 @@ impl Motif {
         let (tokens, mut names) = (&mut Tokens::new(text)?, Names::new(definitions, dialect));
         tokens.expect("match")?;
         let pattern = Pattern::read_root(tokens, &mut names)?;
-        let ops = names.forms.iter().map(|form| form.op.clone()).collect();
-        let roots = pattern.roots().into_iter().flat_map(|root| &root.ops).map(|form| form.op.clone()).collect();
+        let ops = names.ops.iter().map(|known| known.op.clone()).collect();
+        let roots = pattern.roots().into_iter().flat_map(|root| &root.ops).map(|known| known.op.clone()).collect();
         let steps = read_steps(tokens, &mut names)?;
         let replacement = replaces.then(|| Replacement::read(tokens, &mut names)).transpose()?;
         tokens.expect_kind(Token::End, "the end of the rule")?;
-        Ok(Motif { depth: depth(&pattern), pattern, steps, replacement, ops, roots })
+        Ok(Motif { depth: pattern.depth(), pattern, steps, replacement, ops, roots })
     }
 
     /// The occurrence whose outermost op is `root`.
@@ -62,7 +62,10 @@ impl Motif {
         let found = matcher::search(&self.pattern, graph, root, |bindings| {
             run_steps(&self.steps, bindings)?;
             let region = safety::enclosed(bindings)?;
-            let body = self.replacement.as_ref().map(|terms| build::body(dialect, terms, bindings, &region));
+            let body = self
+                .replacement
+                .as_ref()
+                .map(|terms| build::body(dialect, terms, bindings, &region, build::Constants::Fold));
             Ok::<_, NoMatch>(Occurrence { body: body.transpose()?, region })
         });
         found.ok()
@@ -86,14 +89,5 @@ impl Motif {
             roots.dedup();
         }
         None
-    }
-}
-
-/// The number of ops on the longest path.
-fn depth(pattern: &Pattern) -> usize {
-    match &pattern.shape {
-        Shape::Op(op) => 1 + op.operands.iter().map(depth).max().unwrap_or(0),
-        Shape::Either(choices) => choices.iter().map(depth).max().unwrap_or(0),
-        _ => 0,
     }
 }

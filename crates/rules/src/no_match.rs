@@ -18,6 +18,14 @@ pub enum NoMatch {
     Shared(Name),
     #[error("{op} has no known meaning here: {why}")]
     Undefined { op: Name, why: Undefined },
+    #[error("{0} does not lower to core ops that rules know")]
+    NotCore(Name),
+    #[error("the pattern covers only a part of what {0} computes")]
+    Partial(Name),
+    #[error("{dialect} has no op for {op} on these operands")]
+    NoNativeOp { dialect: &'static str, op: Name },
+    #[error("the replacement would take a composite op apart into more ops")]
+    MoreOps,
     #[error("the replacement cannot be built: {0}")]
     Build(String),
     #[error("the replacement gives {found}, which need not be {expected}")]

@@ -30,14 +30,14 @@ const KEYWORDS: [&str; 14] = [
 
 #[derive(Clone, Debug)]
 pub(crate) struct Pattern {
-    pub shape: Shape,
+    pub kind: PatternKind,
     pub text: Name,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Shape {
-    /// `x`, `x?` or `xs...`. A wildcard has a name of its own that cannot be written.
-    Operand(Name, Count),
+pub(crate) enum PatternKind {
+    /// `x`, `const x`, `x?` or `xs...`. A wildcard has a name of its own that cannot be written.
+    Operand(Name, Arity),
     /// `none`.
     Absent,
     /// A constant with this number everywhere; `~` allows for rounding.
@@ -50,8 +50,10 @@ pub(crate) enum Shape {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Count {
+pub(crate) enum Arity {
     One,
+    /// One, which is a constant.
+    Constant,
     Optional,
     Any,
 }
@@ -59,7 +61,7 @@ pub(crate) enum Count {
 #[derive(Clone, Debug)]
 pub(crate) struct OpPattern {
     pub name: Option<Name>,
-    pub ops: Vec<Form>,
+    pub ops: Vec<KnownOp>,
     pub operands: Vec<Pattern>,
     /// The attributes that need not have their defaults, each with the value that it must have, if any.
     pub attrs: BTreeMap<Name, Option<Attr>>,
@@ -70,7 +72,7 @@ pub(crate) struct OpPattern {
 
 /// An op with its schema.
 #[derive(Clone, Debug)]
-pub(crate) struct Form {
+pub(crate) struct KnownOp {
     pub op: Name,
     pub schema: OpSchema,
 }
@@ -82,11 +84,11 @@ pub(crate) struct Names<'a> {
     pub definitions: &'a Scope,
     /// The definitions, and all that the rule has bound.
     pub scope: Scope,
-    pub operands: BTreeMap<Name, Count>,
-    pub nodes: BTreeMap<Name, Vec<Form>>,
+    pub operands: BTreeMap<Name, Arity>,
+    pub nodes: BTreeMap<Name, Vec<KnownOp>>,
     pub made: Vec<Name>,
     /// Every op of the pattern.
-    pub forms: Vec<Form>,
+    pub ops: Vec<KnownOp>,
     /// The names that are bound on the way to this point of the pattern.
     bound: BTreeSet<Name>,
     parts: usize,
@@ -94,39 +96,42 @@ pub(crate) struct Names<'a> {
 
 impl<'a> Names<'a> {
     pub fn new(definitions: &'a Scope, dialect: &'a dyn Dialect) -> Names<'a> {
-        let (operands, nodes, made, forms, bound) = Default::default();
-        Names { dialect, definitions, scope: definitions.clone(), operands, nodes, made, forms, bound, parts: 0 }
+        let (operands, nodes, made, ops, bound) = Default::default();
+        Names { dialect, definitions, scope: definitions.clone(), operands, nodes, made, ops, bound, parts: 0 }
     }
 
     /// Functions and variables start with a small letter, so that a misspelt op is reported as one.
     pub fn starts_op(&self, tokens: &Tokens<'_>) -> bool {
         let name = tokens.peek();
         ["(", "|"].contains(&tokens.peek_at(1))
-            && (name.starts_with(char::is_uppercase) || (!self.scope.has_function(name) && self.form(name).is_some()))
+            && (name.starts_with(char::is_uppercase)
+                || (!self.scope.has_function(name) && self.known_op(name).is_some()))
     }
 
     /// The op of this name, in any letter case.
-    fn form(&self, typed: &str) -> Option<Form> {
-        let exactly = |op: &str| Some(Form { op: op.into(), schema: self.dialect.schema(op)? });
+    fn known_op(&self, typed: &str) -> Option<KnownOp> {
+        let exactly = |op: &str| Some(KnownOp { op: op.into(), schema: self.dialect.schema(op)? });
         exactly(typed).or_else(|| exactly(as_known(typed, self.dialect.ops())?))
     }
 
-    pub fn read_form(&self, tokens: &mut Tokens<'_>) -> Parsed<Form> {
+    pub fn read_op(&self, tokens: &mut Tokens<'_>) -> Parsed<KnownOp> {
         let (span, op) = (tokens.span(), tokens.expect_kind(Token::Name, "an op")?);
-        match self.form(op) {
-            Some(form) if form.schema.has_effects => fault(span, format!("{op} has effects, so no rule may touch it")),
-            Some(form) => Ok(form),
+        match self.known_op(op) {
+            Some(known) if known.schema.has_effects => {
+                fault(span, format!("{op} has effects, so no rule may touch it"))
+            }
+            Some(known) => Ok(known),
             None => fault(span, format!("unknown op `{op}`{}", did_you_mean(op, self.dialect.ops()))),
         }
     }
 
     /// `A|B|C`.
-    pub fn read_forms(&self, tokens: &mut Tokens<'_>) -> Parsed<Vec<Form>> {
-        let mut forms = vec![self.read_form(tokens)?];
+    pub fn read_ops(&self, tokens: &mut Tokens<'_>) -> Parsed<Vec<KnownOp>> {
+        let mut ops = vec![self.read_op(tokens)?];
         while tokens.accept("|") {
-            forms.push(self.read_form(tokens)?);
+            ops.push(self.read_op(tokens)?);
         }
-        Ok(forms)
+        Ok(ops)
     }
 
     pub fn read_unused(&self, tokens: &mut Tokens<'_>) -> Parsed<Name> {
@@ -144,12 +149,16 @@ impl<'a> Names<'a> {
         self.scope.read_new_name(tokens)
     }
 
-    fn read_operand(&mut self, tokens: &mut Tokens<'_>) -> Parsed<Shape> {
-        let span = tokens.span();
+    fn read_operand(&mut self, tokens: &mut Tokens<'_>) -> Parsed<PatternKind> {
+        let (is_constant, span) = (tokens.accept("const"), tokens.span());
         let name = if tokens.accept("_") { format!("_ {}", self.parts).into() } else { self.read_name(tokens)? };
-        let marks = [("?", Count::Optional), ("...", Count::Any)];
-        let count = marks.into_iter().find(|(mark, _)| tokens.accept(mark)).map_or(Count::One, |(_, count)| count);
-        let ty = if count == Count::Any { Type::list(Type::Tensor) } else { Type::Tensor };
+        let marks = [("?", Arity::Optional), ("...", Arity::Any)];
+        let count = marks.into_iter().find(|(mark, _)| tokens.accept(mark)).map_or(Arity::One, |(_, count)| count);
+        if is_constant && count != Arity::One {
+            return fault(span, "`const` marks a single operand that must be there");
+        }
+        let count = if is_constant { Arity::Constant } else { count };
+        let ty = if count == Arity::Any { Type::list(Type::Tensor) } else { Type::Tensor };
         if self.scope.type_of(&name).is_some_and(|earlier| earlier != ty) {
             return fault(span, format!("`{name}` stands for one operand in one place, and for several in another"));
         }
@@ -163,16 +172,16 @@ impl<'a> Names<'a> {
             self.scope.declare(name.clone(), ty);
             self.bound.insert(name.clone());
         }
-        Ok(Shape::Operand(name, count))
+        Ok(PatternKind::Operand(name, count))
     }
 
-    fn bind_node(&mut self, name: &Name, forms: &[Form], span: Span) -> Parsed<()> {
+    fn bind_node(&mut self, name: &Name, ops: &[KnownOp], span: Span) -> Parsed<()> {
         if !self.bound.insert(name.clone()) || self.operands.contains_key(name) {
             return fault(span, format!("`{name}` is bound already; give an op its name where it first appears"));
         }
         self.scope.declare(name.clone(), Type::Tensor);
-        forms.iter().for_each(|form| self.scope.declare_node(&format!("{name}."), &form.schema.attrs));
-        self.nodes.entry(name.clone()).or_default().extend_from_slice(forms);
+        ops.iter().for_each(|known| self.scope.declare_node(&format!("{name}."), &known.schema.attrs));
+        self.nodes.entry(name.clone()).or_default().extend_from_slice(ops);
         Ok(())
     }
 }
@@ -189,27 +198,36 @@ impl Pattern {
 
     /// The outermost ops.
     pub fn roots(&self) -> Vec<&OpPattern> {
-        match &self.shape {
-            Shape::Op(op) => vec![op],
-            Shape::Either(choices) => choices.iter().flat_map(Pattern::roots).collect(),
+        match &self.kind {
+            PatternKind::Op(op) => vec![op],
+            PatternKind::Either(choices) => choices.iter().flat_map(Pattern::roots).collect(),
             _ => Vec::new(),
         }
     }
 
-    pub fn is_variadic(&self) -> bool {
-        matches!(self.shape, Shape::Operand(_, Count::Any))
-    }
-
-    fn is_op(&self) -> bool {
-        match &self.shape {
-            Shape::Either(choices) => choices.iter().all(Pattern::is_op),
-            shape => matches!(shape, Shape::Op(_)),
+    /// The number of ops on the longest path.
+    pub fn depth(&self) -> usize {
+        match &self.kind {
+            PatternKind::Op(op) => 1 + op.operands.iter().map(Pattern::depth).max().unwrap_or(0),
+            PatternKind::Either(choices) => choices.iter().map(Pattern::depth).max().unwrap_or(0),
+            _ => 0,
         }
     }
 
-    fn new(shape: Shape, tokens: &Tokens<'_>, start: usize) -> Pattern {
+    pub fn is_variadic(&self) -> bool {
+        matches!(self.kind, PatternKind::Operand(_, Arity::Any))
+    }
+
+    fn is_op(&self) -> bool {
+        match &self.kind {
+            PatternKind::Either(choices) => choices.iter().all(Pattern::is_op),
+            kind => matches!(kind, PatternKind::Op(_)),
+        }
+    }
+
+    fn new(kind: PatternKind, tokens: &Tokens<'_>, start: usize) -> Pattern {
         let words: Vec<&str> = tokens.source()[tokens.span_from(start)].split_whitespace().collect();
-        Pattern { shape, text: words.join(" ").into() }
+        Pattern { kind, text: words.join(" ").into() }
     }
 
     fn read(tokens: &mut Tokens<'_>, names: &mut Names<'_>) -> Parsed<Pattern> {
@@ -225,26 +243,30 @@ impl Pattern {
                 return fault(tokens.span_from(start), "`or` chooses between single operands");
             }
         }
-        Ok(if choices.len() == 1 { choices.remove(0) } else { Pattern::new(Shape::Either(choices), tokens, start) })
+        Ok(if choices.len() == 1 {
+            choices.remove(0)
+        } else {
+            Pattern::new(PatternKind::Either(choices), tokens, start)
+        })
     }
 
     fn read_choice(tokens: &mut Tokens<'_>, names: &mut Names<'_>) -> Parsed<Pattern> {
         let start = tokens.span().start;
         names.parts += 1;
-        let shape = if names.parts > MAX_PARTS {
+        let kind = if names.parts > MAX_PARTS {
             return fault(tokens.span(), format!("the pattern has more than {MAX_PARTS} parts"));
         } else if tokens.accept("none") {
-            Shape::Absent
+            PatternKind::Absent
         } else if tokens.kind() == Token::Number || ["~", "-"].contains(&tokens.peek()) {
             let (roughly, sign) = (tokens.accept("~"), if tokens.accept("-") { -1.0 } else { 1.0 });
             let magnitude = tokens.expect_kind(Token::Number, "a number")?.parse().unwrap_or(f64::NAN);
-            Shape::Number { value: sign * magnitude, roughly }
+            PatternKind::Number { value: sign * magnitude, roughly }
         } else if tokens.is_at(&["shared"]) || [":", "(", "|"].contains(&tokens.peek_at(1)) {
-            Shape::Op(Box::new(OpPattern::read(tokens, names)?))
+            PatternKind::Op(Box::new(OpPattern::read(tokens, names)?))
         } else {
             names.read_operand(tokens)?
         };
-        Ok(Pattern::new(shape, tokens, start))
+        Ok(Pattern::new(kind, tokens, start))
     }
 }
 
@@ -253,14 +275,15 @@ impl OpPattern {
         let (shared, name_span) = (tokens.accept("shared"), tokens.span());
         let name = (tokens.peek_at(1) == ":").then(|| names.read_name(tokens)).transpose()?;
         tokens.accept(":");
-        let (start, ops) = (tokens.span().start, names.read_forms(tokens)?);
-        names.forms.extend_from_slice(&ops);
+        let (start, ops) = (tokens.span().start, names.read_ops(tokens)?);
+        names.ops.extend_from_slice(&ops);
         if let Some(name) = &name {
             names.bind_node(name, &ops, name_span)?;
         }
         tokens.expect("(")?;
         let operands = tokens.list(")", |tokens| Pattern::read(tokens, names))?;
-        let optional = |pattern: &&Pattern| matches!(pattern.shape, Shape::Absent | Shape::Operand(_, Count::Optional));
+        let optional =
+            |pattern: &&Pattern| matches!(pattern.kind, PatternKind::Absent | PatternKind::Operand(_, Arity::Optional));
         let variadic = operands.iter().filter(|pattern| pattern.is_variadic()).count();
         let least = operands.len() - variadic - operands.iter().rev().take_while(optional).count();
         let most = if variadic > 0 { usize::MAX } else { operands.len() };
@@ -285,13 +308,13 @@ impl OpPattern {
 }
 
 /// `name`, `name = value`, `...names`, or `...` for all.
-fn read_mention(tokens: &mut Tokens<'_>, names: &Names<'_>, ops: &[Form]) -> Parsed<Vec<(Name, Option<Attr>)>> {
+fn read_mention(tokens: &mut Tokens<'_>, names: &Names<'_>, ops: &[KnownOp]) -> Parsed<Vec<(Name, Option<Attr>)>> {
     let constant = |expr: &Expr| expr.evaluate(&Graph::default(), &|_| Value::Unknown);
     if tokens.accept("...") {
         if tokens.peek() == "}" {
             return Ok(ops
                 .iter()
-                .flat_map(|form| form.schema.attrs.iter())
+                .flat_map(|known| known.schema.attrs.iter())
                 .map(|(name, _)| (name.clone(), None))
                 .collect());
         }
@@ -300,7 +323,7 @@ fn read_mention(tokens: &mut Tokens<'_>, names: &Names<'_>, ops: &[Form]) -> Par
         // The pattern's own ops come first, since asking for every schema takes long.
         let has = |schema: &OpSchema, name: &str| schema.attrs.get(name).is_some();
         let exists = |name: &str| {
-            ops.iter().any(|form| has(&form.schema, name))
+            ops.iter().any(|known| has(&known.schema, name))
                 || names
                     .dialect
                     .ops()
@@ -325,16 +348,16 @@ fn read_mention(tokens: &mut Tokens<'_>, names: &Names<'_>, ops: &[Form]) -> Par
 }
 
 /// The default of an attribute that one of the ops has.
-pub(crate) fn default_of<'a>(ops: &'a [Form], name: &str, span: Span) -> Parsed<&'a Attr> {
-    ops.iter().find_map(|form| form.schema.attrs.get(name)).ok_or_else(|| {
-        let known = ops.iter().flat_map(|form| form.schema.attrs.iter()).map(|(name, _)| &**name);
-        let ops = Vec::from_iter(ops.iter().map(|form| &*form.op).collect::<BTreeSet<_>>()).join(" or ");
+pub(crate) fn default_of<'a>(ops: &'a [KnownOp], name: &str, span: Span) -> Parsed<&'a Attr> {
+    ops.iter().find_map(|known| known.schema.attrs.get(name)).ok_or_else(|| {
+        let known = ops.iter().flat_map(|known| known.schema.attrs.iter()).map(|(name, _)| &**name);
+        let ops = Vec::from_iter(ops.iter().map(|known| &*known.op).collect::<BTreeSet<_>>()).join(" or ");
         inseam_expr::Error::new(span, format!("`{name}` is no attribute of {ops}{}", did_you_mean(name, known)))
     })
 }
 
-pub(crate) fn check_operand_count(ops: &[Form], least: usize, most: usize, span: Span) -> Parsed<()> {
-    for Form { op, schema } in ops {
+pub(crate) fn check_operand_count(ops: &[KnownOp], least: usize, most: usize, span: Span) -> Parsed<()> {
+    for KnownOp { op, schema } in ops {
         let (low, high) = (*schema.operands.start(), *schema.operands.end());
         if most < low {
             return fault(span, format!("too few operands: {op} takes at least {low}"));

@@ -3,7 +3,7 @@
 use inseam_expr::{Expr, Token, Tokens, Type};
 use inseam_ir::Name;
 
-use crate::pattern::{Form, Names, check_operand_count, default_of, read_position};
+use crate::pattern::{KnownOp, Names, check_operand_count, default_of, read_position};
 use crate::source::{Parsed, fault};
 
 /// Each `make` may use the one before, so their number bounds the builder's stack.
@@ -141,17 +141,17 @@ impl Term {
 impl NewOp {
     fn read(tokens: &mut Tokens<'_>, names: &Names<'_>) -> Parsed<NewOp> {
         let start = tokens.span().start;
-        let (head, forms) = match names.nodes.get(tokens.peek()) {
-            Some(forms) => (Head::Like(tokens.take().into()), forms.clone()),
-            None => names.read_form(tokens).map(|form| (Head::Op(form.op.clone()), vec![form]))?,
+        let (head, ops) = match names.nodes.get(tokens.peek()) {
+            Some(ops) => (Head::Like(tokens.take().into()), ops.clone()),
+            None => names.read_op(tokens).map(|known| (Head::Op(known.op.clone()), vec![known]))?,
         };
         tokens.expect("(")?;
         let operands = tokens.list(")", |tokens| Term::read(tokens, names))?;
         let fixed = operands.iter().filter(|term| !term.may_splice()).count();
         let most = if fixed < operands.len() { usize::MAX } else { fixed };
-        check_operand_count(&forms, fixed, most, tokens.span_from(start))?;
+        check_operand_count(&ops, fixed, most, tokens.span_from(start))?;
         let settings = match tokens.accept("{") {
-            true => tokens.list("}", |tokens| Setting::read(tokens, names, &forms))?,
+            true => tokens.list("}", |tokens| Setting::read(tokens, names, &ops))?,
             false => Vec::new(),
         };
         let element = tokens.accept("as").then(|| Expr::read(tokens, &names.scope, &Type::Element)).transpose()?;
@@ -160,7 +160,7 @@ impl NewOp {
 }
 
 impl Setting {
-    fn read(tokens: &mut Tokens<'_>, names: &Names<'_>, forms: &[Form]) -> Parsed<Setting> {
+    fn read(tokens: &mut Tokens<'_>, names: &Names<'_>, ops: &[KnownOp]) -> Parsed<Setting> {
         if tokens.accept("...") {
             if !names.nodes.contains_key(tokens.peek()) {
                 return Err(tokens.expected("the name of a matched op"));
@@ -168,7 +168,7 @@ impl Setting {
             return Ok(Setting::Copy(tokens.take().into()));
         }
         let (span, name) = (tokens.span(), tokens.expect_kind(Token::Name, "an attribute")?);
-        let ty = Type::of_attr(default_of(forms, name, span)?);
+        let ty = Type::of_attr(default_of(ops, name, span)?);
         tokens.expect("=")?;
         Ok(Setting::Set(name.into(), Expr::read(tokens, &names.scope, &ty)?))
     }

@@ -2,11 +2,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use inseam_expr::{Expr, Scope, Span, Token, Tokens, Type};
-use inseam_ir::{Exactness, Graph, Name, NodeId, Patch};
-use inseam_ops::Dialect;
+use inseam_ir::{Exactness, Graph, Name, NodeId, Patch, Region, TensorType};
+use inseam_ops::{Dialect, Op, Program, Val};
 
 use crate::bindings::{Bindings, Bound};
+use crate::build::Constants;
+use crate::core::{Anchor, Core, View, is_elementwise, name_of};
 use crate::example::Example;
+use crate::expand::SingleOp;
 use crate::pattern::{Names, Pattern};
 use crate::replacement::Replacement;
 use crate::source::{Parsed, Source, fault};
@@ -19,6 +22,8 @@ pub enum Role {
     Simplify,
     /// Only where it lowers the cost on a target.
     Alternative,
+    /// By the legalizer, to a core op that a target refuses.
+    Expand,
 }
 
 impl Role {
@@ -26,6 +31,7 @@ impl Role {
         match self {
             Role::Simplify => "simplify",
             Role::Alternative => "alternative",
+            Role::Expand => "expand",
         }
     }
 }
@@ -34,9 +40,14 @@ impl Role {
 #[derive(Clone, Debug)]
 pub struct Rule {
     name: Name,
+    /// Other names that select it. Several rules may share one.
+    aliases: Vec<Name>,
     doc: Name,
     role: Role,
     exactness: Exactness,
+    is_core: bool,
+    /// It is on core ops, and matches only elementwise ones.
+    is_elementwise: bool,
     pub(crate) pattern: Pattern,
     steps: Vec<Step>,
     replacement: Replacement,
@@ -55,6 +66,16 @@ pub(crate) enum Step {
 impl Rule {
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Its name, and then the others by which a user may skip or check it.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        [&self.name].into_iter().chain(&self.aliases).map(|name| &**name)
+    }
+
+    /// Whether it is written on core ops, and so serves every format.
+    pub fn is_core(&self) -> bool {
+        self.is_core
     }
 
     /// One line on what it does.
@@ -81,41 +102,124 @@ impl Rule {
         (firing, self.examples.len() - firing)
     }
 
-    /// The ops at which it can fire.
+    /// The ops at which it can fire, in its own dialect.
     pub fn roots(&self) -> BTreeSet<Name> {
-        self.pattern.roots().into_iter().flat_map(|root| &root.ops).map(|form| form.op.clone()).collect()
+        self.pattern.roots().into_iter().flat_map(|root| &root.ops).map(|known| known.op.clone()).collect()
     }
 
     /// A patch that replaces the results of `root` and that the graph will accept, or the reason why there is none.
     pub fn patch_at(&self, dialect: &dyn Dialect, graph: &Graph, root: NodeId) -> Result<Patch, NoMatch> {
-        matcher::search(&self.pattern, graph, root, |bindings| {
+        self.patch(&Anchor::new(dialect, graph, root))
+    }
+
+    /// Like [`Rule::patch_at`]. Rules that share an anchor share the work of lowering.
+    pub fn patch(&self, anchor: &Anchor<'_>) -> Result<Patch, NoMatch> {
+        if self.is_core {
+            return self.patch_through_lowering(anchor);
+        }
+        matcher::search(&self.pattern, anchor.graph, anchor.node, |bindings| {
             run_steps(&self.steps, bindings)?;
-            let region = safety::region(dialect, bindings)?;
-            let body = build::body(dialect, &self.replacement, bindings, &region)?;
-            let patch = Patch { name: self.name.clone(), exactness: self.exactness, region, body };
-            safety::check_types(dialect, graph, &patch)?;
-            if self.role == Role::Simplify {
-                safety::check_growth(graph, &patch)?;
-            }
-            patch.check(graph)?;
-            Ok(patch)
+            let region = safety::region(anchor.dialect, bindings)?;
+            let body = build::body(anchor.dialect, &self.replacement, bindings, &region, Constants::Fold)?;
+            self.checked(anchor, region, body)
         })
     }
 
+    fn patch_through_lowering(&self, anchor: &Anchor<'_>) -> Result<Patch, NoMatch> {
+        let view = View::of(anchor, &anchor.reach(&self.pattern, self.is_elementwise)?)?;
+        let overrides = |function: &str, arguments: &[inseam_expr::Value]| view.call(function, arguments);
+        let at = |root: NodeId| {
+            matcher::search(&self.pattern, &view.graph, root, |bindings| {
+                bindings.overrides = &overrides;
+                run_steps(&self.steps, bindings)?;
+                let matched = safety::enclosed(bindings)?;
+                let region = view.native_region(bindings, &matched)?;
+                let core = build::body(&Core, &self.replacement, bindings, &matched, Constants::Fold)?;
+                let body = view.native_body(core, &matched, &region)?;
+                if self.role == Role::Simplify && body.node_count() > region.nodes.len() && view.has_composite(&region)
+                {
+                    return Err(NoMatch::MoreOps);
+                }
+                self.checked(anchor, region, body)
+            })
+        };
+        let mut outcome = Err(NoMatch::Pattern(self.pattern.text.clone()));
+        for &root in view.roots.iter().filter(|&&root| self.has_root(&view.graph[root].op)) {
+            outcome = outcome.or_else(|_| at(root));
+        }
+        outcome
+    }
+
+    fn has_root(&self, op: &str) -> bool {
+        self.pattern.roots().into_iter().flat_map(|root| &root.ops).any(|known| &*known.op == op)
+    }
+
+    fn checked(&self, anchor: &Anchor<'_>, region: Region, body: Graph) -> Result<Patch, NoMatch> {
+        let patch = Patch { name: self.name.clone(), exactness: self.exactness, region, body };
+        safety::check_types(anchor.dialect, anchor.graph, &patch)?;
+        if self.role == Role::Simplify {
+            safety::check_growth(anchor.graph, &patch)?;
+        }
+        patch.check(anchor.graph)?;
+        Ok(patch)
+    }
+
+    /// Whether it is an `expand` rule for this kind of op.
+    pub fn expands(&self, op: &Op) -> bool {
+        self.role == Role::Expand && name_of(op).is_some_and(|name| self.has_root(name))
+    }
+
+    /// Appends what an `expand` rule makes of `op` to the program that holds the operands, and returns the result.
+    pub fn expand(
+        &self,
+        program: &mut Program,
+        op: &Op,
+        operands: &[Val],
+        result: &TensorType,
+    ) -> Result<Val, NoMatch> {
+        let single = self.expands(op).then(|| SingleOp::of(program, op, operands, result)).flatten();
+        let single = single.ok_or_else(|| NoMatch::Pattern(self.pattern.text.clone()))?;
+        let body = matcher::search(&self.pattern, &single.graph, single.node, |bindings| {
+            run_steps(&self.steps, bindings)?;
+            // The legalizer folds the whole program afterwards, and knows which constants must stay narrow.
+            build::body(&Core, &self.replacement, bindings, &safety::enclosed(bindings)?, Constants::Keep)
+        })?;
+        single.append(&body, program)
+    }
+
+    /// `dialect` is that of the file, and `format` names that of the models.
     pub(crate) fn read(
         tokens: &mut Tokens<'_>,
         definitions: &Scope,
         dialect: &dyn Dialect,
+        format: &str,
         source: &Arc<Source>,
     ) -> Parsed<Option<Rule>> {
-        let role = ([Role::Simplify, Role::Alternative].into_iter().find(|role| tokens.accept(role.name())))
-            .ok_or_else(|| tokens.expected("`simplify`, `alternative` or `define`"))?;
+        let (is_core, role_span) = (dialect.name() == Core.name(), tokens.span());
+        let roles = [Role::Simplify, Role::Alternative, Role::Expand];
+        let mut role = (roles.into_iter().find(|role| tokens.accept(role.name())))
+            .ok_or_else(|| tokens.expected("`simplify`, `alternative`, `expand` or `define`"))?;
+        if role == Role::Expand && !is_core {
+            return fault(role_span, "an `expand` rule is on core ops, so its file needs `dialect core`");
+        }
         let classes = [Exactness::Exact, Exactness::Rounding, Exactness::Approximate];
         let exactness = (classes.into_iter().find(|class| tokens.accept(class.name())))
             .ok_or_else(|| tokens.expected("`exact`, `rounding` or `approximate`"))?;
         let span = read_name(tokens)?;
         let doc = tokens.expect_kind(Token::Str, "a line in quotes that says what the rule does")?.into();
 
+        let mut aliases = Vec::new();
+        while tokens.accept("also") {
+            aliases.push(read_name(tokens).map(|span| tokens.source()[span].into())?);
+        }
+        if is_core && tokens.is_at(&["since", "before"]) {
+            return fault(tokens.span(), "core ops have no opsets; the rule declines where a format lacks an op");
+        }
+        while is_core && role != Role::Expand && tokens.accept("alternative") {
+            tokens.expect("in")?;
+            let named = tokens.expect_kind(Token::Name, "the name of a format")?;
+            role = if named.eq_ignore_ascii_case(format) { Role::Alternative } else { role };
+        }
         if !read_revisions(tokens)?.contains(&dialect.revision()) {
             // Its ops may have other forms in this revision, so it cannot even be read.
             while tokens.kind() != Token::End && !tokens.is_at(&["define", "simplify", "alternative"]) {
@@ -126,12 +230,30 @@ impl Rule {
         let mut names = Names::new(definitions, dialect);
         tokens.expect("match")?;
         let pattern = Pattern::read_root(tokens, &mut names)?;
+        if role == Role::Expand && pattern.depth() > 1 {
+            return fault(span, "an `expand` rule matches a single op");
+        }
+        let is_elementwise = is_core && names.ops.iter().all(|known| is_elementwise(&known.op));
         let steps = read_steps(tokens, &mut names)?;
         let replacement = Replacement::read(tokens, &mut names)?;
         let examples = Example::read_all(tokens, &names)?;
         let name = tokens.source()[span.clone()].into();
         let source = source.clone();
-        Ok(Some(Rule { name, doc, role, exactness, pattern, steps, replacement, examples, source, span }))
+        Ok(Some(Rule {
+            name,
+            aliases,
+            doc,
+            role,
+            exactness,
+            is_core,
+            is_elementwise,
+            pattern,
+            steps,
+            replacement,
+            examples,
+            source,
+            span,
+        }))
     }
 }
 

@@ -45,7 +45,7 @@ fn list_after_operands(bindings: &Bindings<'_>, id: NodeId, listed: &mut Vec<Nod
     listed.push(id);
 }
 
-fn escapes(graph: &Graph, value: ValueId, nodes: &[NodeId]) -> bool {
+pub(crate) fn escapes(graph: &Graph, value: ValueId, nodes: &[NodeId]) -> bool {
     graph.is_output(value) || graph.users(value).any(|user| !nodes.contains(&user))
 }
 

@@ -2,11 +2,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use inseam_expr::{Scope, Token, Tokens};
-use inseam_ir::Name;
+use inseam_ir::{Few, Name};
 use inseam_ops::Dialect;
 
 use crate::source::{Parsed, Source, fault};
-use crate::{Error, Rule};
+use crate::{Anchor, Core, Error, Role, Rule};
 
 /// The version of the file format that this crate reads.
 const FORMAT: &str = "1";
@@ -15,17 +15,20 @@ const FORMAT: &str = "1";
 #[derive(Clone, Debug, Default)]
 pub struct RuleSet {
     rules: Vec<Rule>,
+    /// Positions in `rules`, by the name of a native op and by that of a core op.
     by_root: BTreeMap<Name, Vec<usize>>,
+    by_core_root: BTreeMap<Name, Vec<usize>>,
 }
 
 impl RuleSet {
     /// Adds all the rules of a file, or none. `file_name` is for messages.
+    ///
+    /// The file is for `dialect` or for core ops. A native rule takes the place of an earlier core rule of its name.
     pub fn add_file(&mut self, file_name: &str, text: &str, dialect: &dyn Dialect) -> Result<(), Error> {
         let text = text.trim_start_matches('\u{feff}').to_owned();
         let source = Arc::new(Source { name: file_name.to_owned(), text });
         let added = self.read_file(&source, dialect).map_err(|fault| source.error(&fault))?;
-        self.rules.extend(added);
-        self.index();
+        self.overlay(RuleSet { rules: added, ..RuleSet::default() });
         Ok(())
     }
 
@@ -44,9 +47,21 @@ impl RuleSet {
         self.iter().find(|rule| rule.name() == name)
     }
 
-    /// The rules whose outermost op may be `op`.
-    pub fn rooted_at<'a>(&'a self, op: &str) -> impl Iterator<Item = &'a Rule> + use<'a> {
-        self.by_root.get(op).into_iter().flatten().map(|&position| &self.rules[position])
+    /// The rules with one of these roles that may fire at the anchor, in the order in which to try them.
+    pub fn candidates<'a>(&'a self, anchor: &Anchor<'_>, roles: &[Role]) -> Vec<&'a Rule> {
+        let mut positions =
+            Few::from_iter(self.by_root.get(&anchor.graph[anchor.node].op).into_iter().flatten().copied());
+        if !self.by_core_root.is_empty() {
+            positions
+                .extend(anchor.core_roots().into_iter().filter_map(|op| self.by_core_root.get(op)).flatten().copied());
+        }
+        positions.sort_unstable();
+        positions.dedup();
+        positions
+            .into_iter()
+            .map(|position| &self.rules[position])
+            .filter(|rule| roles.contains(&rule.role()))
+            .collect()
     }
 
     pub fn retain(&mut self, keep: impl FnMut(&Rule) -> bool) {
@@ -62,22 +77,23 @@ impl RuleSet {
     }
 
     fn index(&mut self) {
-        self.by_root.clear();
+        (self.by_root, self.by_core_root) = Default::default();
         for (position, rule) in self.rules.iter().enumerate() {
+            let index = if rule.is_core() { &mut self.by_core_root } else { &mut self.by_root };
             for op in rule.roots() {
-                self.by_root.entry(op).or_default().push(position);
+                index.entry(op).or_default().push(position);
             }
         }
     }
 
-    fn read_file(&self, source: &Arc<Source>, dialect: &dyn Dialect) -> Parsed<Vec<Rule>> {
+    fn read_file(&self, source: &Arc<Source>, format: &dyn Dialect) -> Parsed<Vec<Rule>> {
         let tokens = &mut Tokens::new(&source.text).or_else(|stray| {
             // A later format may have other tokens, and is better named as that.
             let mut before = Tokens::new(&source.text[..stray.span.start])?;
             if before.peek_at(1).is_empty() { Err(stray) } else { read_version(&mut before).and(Err(stray)) }
         })?;
         read_version(tokens)?;
-        read_dialect(tokens, dialect)?;
+        let dialect = read_dialect(tokens, format)?;
         let (mut scope, mut added) = (Scope::default(), Vec::<Rule>::new());
         scope.set_ops(dialect.ops());
         while tokens.kind() != Token::End {
@@ -85,8 +101,9 @@ impl RuleSet {
                 scope.read_definition(tokens)?;
                 continue;
             }
-            let Some(rule) = Rule::read(tokens, &scope, dialect, source)? else { continue };
-            if let Some(other) = self.iter().chain(&added).find(|other| other.name() == rule.name()) {
+            let Some(rule) = Rule::read(tokens, &scope, dialect, format.name(), source)? else { continue };
+            let clashes = |other: &&Rule| other.name() == rule.name() && (rule.is_core() || !other.is_core());
+            if let Some(other) = self.iter().chain(&added).find(clashes) {
                 return fault(rule.span, format!("a rule at {} has this name already", other.place()));
             }
             added.push(rule);
@@ -109,11 +126,14 @@ fn read_version(tokens: &mut Tokens<'_>) -> Parsed<()> {
     Ok(())
 }
 
-fn read_dialect(tokens: &mut Tokens<'_>, dialect: &dyn Dialect) -> Parsed<()> {
+fn read_dialect<'a>(tokens: &mut Tokens<'_>, dialect: &'a dyn Dialect) -> Parsed<&'a dyn Dialect> {
     tokens.expect("dialect")?;
     let (span, name) = (tokens.span(), tokens.expect_kind(Token::Name, "the name of a dialect")?);
+    if name.eq_ignore_ascii_case(Core.name()) {
+        return Ok(&Core);
+    }
     if !name.eq_ignore_ascii_case(dialect.name()) {
         return fault(span, format!("these rules are for `{name}`, not for `{}`", dialect.name()));
     }
-    Ok(())
+    Ok(dialect)
 }

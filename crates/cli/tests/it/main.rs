@@ -1,11 +1,11 @@
 mod bad_input;
 mod conventions;
+mod core_rules;
 mod data_files;
 mod desk;
 mod editing;
 #[cfg(unix)]
 mod faults;
-mod files;
 mod fitting;
 mod interface;
 #[cfg(target_os = "linux")]

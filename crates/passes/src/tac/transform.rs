@@ -3,6 +3,7 @@
 use inseam_ir::{Attr, Attrs, DType, Graph, GraphId, Module, Name, Node, NodeId, Patch, Tensor, Value};
 use inseam_mlir::tflite::inherit_result;
 use inseam_rewrite::Rewriter;
+use inseam_rules::{Anchor, Role, Rule};
 use inseam_tflite::Tflite;
 
 use super::devices::Device;
@@ -14,12 +15,11 @@ use crate::sweep::{MAX_SWEEPS, sweep};
 /// In the `extra` of a function: the name of the rule, for each rewrite in it.
 pub const REWRITES: &str = "tac.rewrites";
 
-/// TAC writes the constants that some rules give to some ops in other dialects.
-const CONSTANT_SPELLINGS: [(&str, &str, &str); 2] =
-    [("sub-as-add", "MUL", ARITH), ("slice-with-four-axes", "SLICE", TF)];
-/// On their own, its rewrites also leave some ops to a later legalization from `tf`.
-const OP_SPELLINGS: [(&str, &str, &str); 2] =
-    [("expand-squared-difference", "SUB", "tf.Sub"), ("expand-squared-difference", "MUL", "tf.Mul")];
+/// TAC's text has some new constants in other dialects: by the op that was replaced, and the new op that reads them.
+const CONSTANT_OPS: [(&str, &str, &str); 2] = [("SUB", "MUL", ARITH), ("SLICE", "SLICE", TF)];
+/// Its passes on their own also leave some new ops to a later legalization from `tf`, listed in the same way.
+const TF_OPS: [(&str, &str, &str); 2] =
+    [("SQUARED_DIFFERENCE", "SUB", "tf.Sub"), ("SQUARED_DIFFERENCE", "MUL", "tf.Mul")];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -38,9 +38,10 @@ pub fn transform(
 ) -> Result {
     let mut applied = Vec::new();
     for block in blocks_of(module, function) {
-        let mut site = Site { block, device, rewriter, purpose };
-        let rewrite =
-            |module: &mut Module, node| site.rewrite(module, node).map(|rule| applied.push(Attr::Str(rule))).is_some();
+        let mut transformer = Transformer { block, device, rewriter, purpose };
+        let rewrite = |module: &mut Module, node| {
+            transformer.rewrite(module, node).map(|rule| applied.push(Attr::Str(rule))).is_some()
+        };
         if !sweep(module, block, rewrite) {
             let complaint = format!("the rules of {} still fire after {MAX_SWEEPS} rounds", device.name);
             return Err(Message::error(&module[function], complaint));
@@ -50,26 +51,26 @@ pub fn transform(
     Ok(())
 }
 
-struct Site<'a, 'r> {
+struct Transformer<'a, 'r> {
     block: GraphId,
     device: &'a Device,
     rewriter: &'a mut Rewriter<'r>,
     purpose: Purpose,
 }
 
-impl Site<'_, '_> {
+impl Transformer<'_, '_> {
     /// Returns the rule that fired.
     fn rewrite(&mut self, module: &mut Module, id: NodeId) -> Option<Name> {
         let graph = &mut module[self.block];
         let is_plain = !reads_special(graph, &graph[id]) && has_only_nones_aside(graph, &graph[id]);
-        self.device.rules.rooted_at(&graph[id].op).next().filter(|_| is_plain)?;
+        self.rules(&Anchor::new(&Tflite, graph, id)).first().filter(|_| is_plain)?;
         state_split_axis(graph, id);
         let old = graph[id].clone();
         // Rules know absent operands, but not the values that stand for them in the text.
         graph.edit_node(id, |node| (node.inputs, node.implicit_inputs) = (old.operands().to_vec(), 0));
         for patch in self.patches(graph, id) {
             if let Some(applied) = self.rewriter.commit(module, self.block, &patch) {
-                applied.added.into_iter().for_each(|node| self.spell(&mut module[self.block], node, &old, &patch.name));
+                applied.added.into_iter().for_each(|node| self.annotate(&mut module[self.block], node, &old));
                 return Some(patch.name);
             }
         }
@@ -77,18 +78,22 @@ impl Site<'_, '_> {
         None
     }
 
+    fn rules(&self, anchor: &Anchor<'_>) -> Vec<&Rule> {
+        self.device.rules.candidates(anchor, &[Role::Simplify, Role::Alternative])
+    }
+
     fn patches(&self, graph: &Graph, id: NodeId) -> Vec<Patch> {
         let must_be_taken = self.purpose == Purpose::Running && self.device.takes(graph, id);
         let is_taken = |body: &Graph| body.nodes().all(|(node, _)| self.device.takes(body, node));
-        let patches =
-            self.device.rules.rooted_at(&graph[id].op).filter_map(|rule| rule.patch_at(&Tflite, graph, id).ok());
+        let anchor = Anchor::new(&Tflite, graph, id);
+        let patches = self.rules(&anchor).into_iter().filter_map(|rule| rule.patch(&anchor).ok());
         patches.filter(|patch| !must_be_taken || is_taken(&patch.body)).collect()
     }
 
-    /// Gives a node that `rule` made from `old` what the text says beyond its meaning.
-    fn spell(&self, graph: &mut Graph, id: NodeId, old: &Node, rule: &str) {
-        let [constant, op] = [CONSTANT_SPELLINGS, OP_SPELLINGS]
-            .map(|table| table.into_iter().find(|row| (row.0, row.1) == (rule, &*graph[id].op)).map(|row| row.2));
+    /// Gives a node that was made from `old` what the text says beyond its meaning.
+    fn annotate(&self, graph: &mut Graph, id: NodeId, old: &Node) {
+        let [constant, op] = [CONSTANT_OPS, TF_OPS]
+            .map(|table| table.into_iter().find(|row| (row.0, row.1) == (&*old.op, &*graph[id].op)).map(|row| row.2));
         constants::declare_operands(graph, id, &Vec::from_iter(old.reads()), constant.unwrap_or(PLAIN));
         graph.edit_node(id, |node| {
             if let Some(position) = old.outputs.iter().position(|&result| node.outputs == [result]) {

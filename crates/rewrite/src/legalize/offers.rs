@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use inseam_ir::{Exactness, Graph, GraphId, IdSet, Likeness, Module, NodeId, Patch, Region, ValueId};
 use inseam_ops::Program;
-use inseam_rules::Role;
+use inseam_rules::{Anchor, Role};
 use inseam_targets::{Target, Verdict};
 
 use super::search::{Carriers, Search};
@@ -217,10 +217,11 @@ impl<'a> Legalizer<'a> {
 
     fn by_rules(&self, graph: &Graph) -> Vec<Patch> {
         let (settings, mut patches) = (&self.rewriter.settings, Vec::new());
-        for (id, node) in graph.nodes() {
-            let offered = settings.rules.rooted_at(&node.op).filter(|rule| rule.role() == Role::Alternative);
+        for (id, _) in graph.nodes() {
+            let anchor = Anchor::new(settings.dialect, graph, id);
+            let offered = settings.rules.candidates(&anchor, &[Role::Alternative]).into_iter();
             let allowed = offered.filter(|rule| settings.allows(rule.name(), rule.exactness()));
-            patches.extend(allowed.filter_map(|rule| rule.patch_at(settings.dialect, graph, id).ok()));
+            patches.extend(allowed.filter_map(|rule| rule.patch(&anchor).ok()));
         }
         patches
     }

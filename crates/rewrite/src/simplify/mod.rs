@@ -19,7 +19,7 @@ mod work;
 
 use inseam_ir::{GraphId, Module, NodeId};
 use inseam_ops::Lowered;
-use inseam_rules::Role;
+use inseam_rules::{Anchor, Role};
 
 pub(crate) use self::bodies::NARROW_CAPTURES;
 pub(crate) use self::bytes::DROP_IDLE;
@@ -97,16 +97,22 @@ fn rewrite_at(work: &mut Work<'_, '_>, node: NodeId, meaning: Option<&Lowered>) 
     meaning.is_some_and(|meaning| fold::fold(work, node, meaning))
         || work.attempt(Gate::InContext, |work| fold::idle_at_any_rank(work, node))
         || duplicates::merge(work, node)
-        || apply_rules(work, node)
+        || apply_rules(work, node, meaning)
         || work.attempt(Gate::Harmless, |work| movement::compose(work, node))
         || work.attempt(Gate::HarmlessInContext, |work| operands::skip_reshaping(work, node))
         || work.attempt(Gate::Harmless, |work| bytes::drop_idle(&work.selector(), work.graph(), node))
 }
 
-fn apply_rules(work: &mut Work<'_, '_>, node: NodeId) -> bool {
-    let settings = work.rewriter.settings;
-    let rules = settings.rules.rooted_at(&work.graph()[node].op);
-    rules
-        .filter(|rule| rule.role() == Role::Simplify && settings.allows(rule.name(), rule.exactness()))
-        .any(|rule| work.attempt(Gate::Harmless, |work| rule.patch_at(settings.dialect, work.graph(), node).ok()))
+fn apply_rules(work: &mut Work<'_, '_>, node: NodeId, meaning: Option<&Lowered>) -> bool {
+    let (settings, mut candidates) = (work.rewriter.settings, None);
+    loop {
+        let lowerings = |id: NodeId| if id == node { meaning } else { work.meaning(id) };
+        let anchor = Anchor::new(settings.dialect, work.graph(), node).with_lowerings(&lowerings);
+        let rules = candidates.get_or_insert_with(|| settings.rules.candidates(&anchor, &[Role::Simplify]).into_iter());
+        let mut allowed = rules.filter(|rule| settings.allows(rule.name(), rule.exactness()));
+        let Some(patch) = allowed.find_map(|rule| rule.patch(&anchor).ok()) else { return false };
+        if work.commit(&patch, Gate::Harmless) {
+            return true;
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Every rule under `rules/` fires, declines and computes as its examples say.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use inseam_onnx::Onnx;
@@ -22,7 +22,7 @@ fn in_folder(name: &str, dialect: &dyn Dialect) -> RuleSet {
     let mut rules = RuleSet::default();
     for path in paths {
         let (name, text) = (path.file_name().unwrap().to_string_lossy(), std::fs::read_to_string(&path).unwrap());
-        if RuleSet::dialect_of(&text).unwrap() == dialect.name() {
+        if [dialect.name(), "core"].contains(&&*RuleSet::dialect_of(&text).unwrap()) {
             let added = rules.add_file(&name, &text, dialect);
             added.unwrap_or_else(|error| panic!("in revision {}: {error}", dialect.revision()));
         }
@@ -32,12 +32,15 @@ fn in_folder(name: &str, dialect: &dyn Dialect) -> RuleSet {
 
 #[test]
 fn every_rule_passes_its_check() {
-    let (mut seen, mut problems) = (HashSet::new(), Vec::new());
+    let (mut seen, mut problems, mut idle) = (HashSet::new(), Vec::new(), HashMap::new());
     for (rules, dialect) in built_in() {
         for rule in rules.iter().filter(|rule| seen.insert((dialect.name(), rule.name().to_owned()))) {
-            problems.extend(check(rule, &rules, dialect).problems.iter().map(ToString::to_string));
+            let report = check(rule, &rules, dialect);
+            problems.extend(report.problems.iter().map(ToString::to_string));
+            *idle.entry(rule.name().to_owned()).or_insert(rule.is_core()) &= report.compared_in_format == 0;
         }
     }
+    problems.extend(idle.iter().filter(|(_, is_idle)| **is_idle).map(|(name, _)| format!("{name} fires in no format")));
     assert!(problems.is_empty(), "{}", problems.join("\n\n"));
 }
 

@@ -1,5 +1,6 @@
 mod built_in;
 mod checking;
+mod core_rules;
 mod manual;
 mod matching;
 mod reading;

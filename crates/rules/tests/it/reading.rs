@@ -1,10 +1,16 @@
 use inseam_ir::Exactness;
-use inseam_rules::{Role, RuleSet};
+use inseam_rules::{Anchor, Role, RuleSet};
 use inseam_tflite::Tflite;
 
 use crate::{HEADER, read, rules};
 
 const RULE: &str = "alternative rounding pow-2 \"Doc.\"\n  match SQUARE(x) or MUL|ADD(x, x)\n  into POW(x, 2)\n";
+
+fn candidates(set: &RuleSet, op: &str) -> usize {
+    let mut graph = inseam_ir::Graph::default();
+    let node = graph.add_node(inseam_ir::Node::new(op, [None]));
+    set.candidates(&Anchor::new(&Tflite, &graph, node), &[Role::Alternative]).len()
+}
 
 #[test]
 fn a_rule_is_described_and_found_by_its_roots() {
@@ -12,9 +18,9 @@ fn a_rule_is_described_and_found_by_its_roots() {
     let rule = set.get("pow-2").unwrap();
     assert_eq!((rule.doc(), rule.role(), rule.exactness()), ("Doc.", Role::Alternative, Exactness::Rounding));
     assert_eq!(rule.place(), "my.rules:3");
-    assert_eq!(["SQUARE", "MUL", "ADD", "POW"].map(|op| set.rooted_at(op).count()), [1, 1, 1, 0]);
+    assert_eq!(["SQUARE", "MUL", "ADD", "POW"].map(|op| candidates(&set, op)), [1, 1, 1, 0]);
     set.retain(|rule| rule.name() != "pow-2");
-    assert_eq!(set.rooted_at("MUL").count(), 0);
+    assert_eq!(candidates(&set, "MUL"), 0);
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Runs each `.mlir` file in `tests/files`, and compares what comes out with the `.out` file beside it.
+//! Each `.mlir` file under this folder is a test, such as `simplify::round_trips`. The `.out` file beside it has the
+//! expected output.
 //!
 //! A file starts with a command, such as `// inseam simplify`, to which the file and `-o` are added. Several such
 //! lines run one after another, and a line of `// -----` starts a further case. Wherever both can run, the result must
@@ -8,14 +9,16 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::{ExitCode, Output};
 
+use assert_cmd::cargo::cargo_bin_cmd;
+use libtest_mimic::{Arguments, Failed, Trial};
 use serde_json::Value;
-
-use crate::desk::Desk;
 
 const COMMAND: &str = "// inseam ";
 const SEPARATOR: &str = "// -----\n";
 const VALUES_CHANGE: &str = "// Values change.";
+const HINT: &str = "UPDATE_EXPECTED=1 accepts the new output";
 /// The flags of a command that the comparison needs too.
 const SHARED_FLAGS: [&str; 5] = ["--shape=", "--value=", "--range=", "--explicit-state", "--stateless"];
 
@@ -44,23 +47,29 @@ fn outcome(text: &str) -> Result<String, String> {
     Ok(outputs.join(&format!("\n{SEPARATOR}\n")))
 }
 
+/// The arguments are split at spaces.
+fn inseam(folder: &Path, arguments: &str) -> Output {
+    cargo_bin_cmd!("inseam").current_dir(folder).args(arguments.split(' ')).output().unwrap()
+}
+
 fn run(command: &str, case: &str) -> Result<String, String> {
-    let desk = Desk::new();
-    desk.put("in.mlir", case);
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = scratch.path();
+    fs::write(folder.join("in.mlir"), case).unwrap();
     let has_report = ["fit", "simplify"].iter().any(|name| command.starts_with(name));
     let json = if has_report { " --json" } else { "" };
-    let done = desk.command(&format!("{command} in.mlir -o out.mlir{json}")).output().unwrap();
+    let done = inseam(folder, &format!("{command} in.mlir -o out.mlir{json}"));
     let report: Value = serde_json::from_slice(&done.stdout).unwrap_or_default();
     let mut remarks = Vec::from_iter(String::from_utf8_lossy(&done.stderr).lines().map(String::from));
     if report["dropped"].as_array().is_some_and(|dropped| !dropped.is_empty()) {
         return Err(format!("`{command}` had to drop a wrong rewrite: {}", report["dropped"]));
     }
-    let written = fs::read_to_string(desk.path("out.mlir")).ok().filter(|_| done.status.success());
+    let written = fs::read_to_string(folder.join("out.mlir")).ok().filter(|_| done.status.success());
     if written.is_none() {
         remarks.extend(report["error"].as_str().filter(|_| done.stderr.is_empty()).map(String::from));
         remarks.push(format!("It fails with {}.", done.status.code().unwrap_or(-1)));
     } else if !case.contains(VALUES_CHANGE) {
-        remarks.extend(compare(&desk, command)?);
+        remarks.extend(compare(folder, command)?);
     }
     if report["after"]["cpu_ops"].is_number() {
         remarks.push(format!("Before: {}. After: {}.", placement(&report["before"]), placement(&report["after"])));
@@ -69,10 +78,10 @@ fn run(command: &str, case: &str) -> Result<String, String> {
 }
 
 /// A remark if the two cannot be compared, so that the expectation shows it.
-fn compare(desk: &Desk, command: &str) -> Result<Option<String>, String> {
+fn compare(folder: &Path, command: &str) -> Result<Option<String>, String> {
     let shared = command.split(' ').filter(|word| SHARED_FLAGS.iter().any(|flag| word.starts_with(flag)));
     let arguments = Vec::from_iter(["verify in.mlir out.mlir"].into_iter().chain(shared)).join(" ");
-    let done = desk.command(&arguments).output().unwrap();
+    let done = inseam(folder, &arguments);
     match done.status.code() {
         Some(0) => Ok(None),
         Some(1) => Err(format!("`{command}` changes the outputs: {}", String::from_utf8_lossy(&done.stdout))),
@@ -99,23 +108,27 @@ fn check(path: &Path, updates: bool) -> Result<(), String> {
         expected => {
             let line = expected.lines().zip(found.lines()).take_while(|(a, b)| a == b).count();
             let [expected, found] = [&expected, &found].map(|text| text.lines().nth(line).unwrap_or("(the end)"));
-            Err(format!("line {} of the output differs\n  expected: {expected}\n  found:    {found}", line + 1))
+            Err(format!("line {} of the output differs\n  expected: {expected}\n  found:    {found}\n{HINT}", line + 1))
         }
     }
 }
 
-#[test]
-fn each_file_gives_its_expected_output() {
-    let paths = cases_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/files"));
-    let updates = std::env::var_os("UPDATE_EXPECTED").is_some();
-    let failure = |path: &PathBuf| check(path, updates).err().map(|why| format!("{}: {why}", path.display()));
-    let failures = Vec::from_iter(paths.iter().filter_map(failure));
-    assert!(!paths.is_empty());
-    assert!(failures.is_empty(), "{}\n\nUPDATE_EXPECTED=1 accepts the new outputs", failures.join("\n\n"));
+fn a_change_of_values_fails_a_case_that_does_not_expect_it() -> Result<(), Failed> {
+    let case = include_str!("simplify/round_trips.mlir").replace(VALUES_CHANGE, "");
+    assert!(outcome(&case).unwrap_err().contains("changes the outputs"));
+    Ok(())
 }
 
-#[test]
-fn a_change_of_values_fails_a_case_that_does_not_expect_it() {
-    let case = include_str!("../files/simplify/round_trips.mlir").replace(VALUES_CHANGE, "");
-    assert!(outcome(&case).unwrap_err().contains("changes the outputs"));
+fn main() -> ExitCode {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/files");
+    let updates = std::env::var_os("UPDATE_EXPECTED").is_some();
+    let trial = |path: PathBuf| {
+        let stem = path.strip_prefix(&root).unwrap().with_extension("");
+        let name = Vec::from_iter(stem.iter().map(|part| part.to_string_lossy())).join("::");
+        Trial::test(name, move || check(&path, updates).map_err(|why| format!("{}: {why}", path.display()).into()))
+    };
+    let mut trials = Vec::from_iter(cases_in(&root).into_iter().map(trial));
+    assert!(!trials.is_empty(), "there is no case in {}", root.display());
+    trials.push(Trial::test("runner::notices_changed_values", a_change_of_values_fails_a_case_that_does_not_expect_it));
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
