@@ -8,6 +8,7 @@ mod listing;
 mod loading;
 mod op_tables;
 mod partial_order;
+mod resizing;
 mod simplifying_onnx;
 mod sketch;
 mod verifying;

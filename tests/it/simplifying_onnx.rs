@@ -102,7 +102,7 @@ fn a_shape_stays_computed_where_an_open_length_could_not_be_told() {
              return y"
         ))
     };
-    assert_eq!(flattened("rows = Tanh x"), "Tanh Reshape");
+    assert_eq!(flattened("rows = Tanh x"), "Tanh Flatten");
     let kept = "top = ReduceMax x axes=[1,2] keepdims=0\n is = Greater top 0.9\n rows = Compress x is axis=0";
     assert!(flattened(kept).contains("Shape"));
 }

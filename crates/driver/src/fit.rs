@@ -1,5 +1,5 @@
 use inseam_plan::{Placer, Planner};
-use inseam_rewrite::Settings;
+use inseam_rewrite::{Settings, with_shape_guards};
 
 use crate::checked::Job;
 use crate::explain::{advises_on_state, suggest_state_flags};
@@ -91,7 +91,9 @@ pub struct Fitted {
 pub fn fit(model: &Model, options: &FitOptions) -> Result<Fitted> {
     let planner = options.planner(model)?;
     let job = Job::new(model, &options.rewrite, planner.targets)?;
-    let (fitted, mut changes) = job.run(|rewriter, module| planner.fit(rewriter, module))?;
+    let (fitted, mut changes) = job.run(|rewriter, module| {
+        with_shape_guards(rewriter, &model.module, module, |rewriter, module| planner.fit(rewriter, module));
+    })?;
     let [before, mut after] = [&model.with_functions_inlined(&|_| true).0, &fitted].map(|model| {
         job.with_settings(|settings| {
             Placement::of(&planner, &Settings { dialect: model.dialect(), ..settings }, &model.module)

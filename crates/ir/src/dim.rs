@@ -22,21 +22,51 @@ type Terms = BTreeMap<Vec<Name>, i64>;
 
 /// Past this, an expression is no longer worth tracking.
 const MAX_FACTORS: usize = 32;
-const MAX_NAME_BYTES: usize = 512;
+const MAX_NAME_BYTES: usize = 1024;
+
+/// The part of a symbol between these two tells it from others, and is not shown.
+const HIDE: char = '\u{1}';
+const SHOW: char = '\u{2}';
+/// Ends the symbol of a length that is at least 1.
+const POSITIVE: &str = "\u{1}>0\u{2}";
 
 impl Dim {
     pub fn symbol(name: impl Into<Name>) -> Dim {
         Dim::from_terms([(vec![name.into()], Some(1))])
     }
 
-    /// A length that depends on data, such as how many elements pass a test.
-    pub fn counted(name: &str) -> Dim {
-        Dim::symbol(format!("{name}?"))
+    /// A length that a file calls `label`. It is shown so, but equals only the length of the same `id`: runtimes do not
+    /// hold axes of one name to one length.
+    pub fn labelled(label: &str, id: usize) -> Dim {
+        Dim::symbol(format!("{}{HIDE}{id}{SHOW}", label.replace([HIDE, SHOW], "")))
     }
 
-    /// Whether ordinary inputs may make it zero, because it depends on their data.
-    pub fn is_counted(&self) -> bool {
-        self.symbols().any(|symbol| symbol.contains('?'))
+    /// Whether both are dynamic and are shown alike, which suggests equal lengths but does not prove them.
+    pub fn has_same_label(&self, other: &Dim) -> bool {
+        matches!((self, other), (Dim::Symbolic(_), Dim::Symbolic(_))) && self.to_string() == other.to_string()
+    }
+
+    /// The symbol of this name, known to be at least 1.
+    pub fn positive(symbol: &str) -> Dim {
+        Dim::symbol(format!("{}{POSITIVE}", symbol.trim_end_matches(POSITIVE)))
+    }
+
+    /// Whether this is provably at least 1.
+    pub fn is_never_zero(&self) -> bool {
+        let Dim::Symbolic(polynomial) = self else { return self.fixed().is_some_and(|length| length > 0) };
+        let is_positive = |symbol: &Name| members(symbol).into_iter().all(is_marked_positive);
+        self.is_never_negative() && polynomial.0.keys().any(|product| product.iter().all(is_positive))
+    }
+
+    /// The symbol that this is, unless that is computed from others.
+    pub fn as_free_symbol(&self) -> Option<&Name> {
+        if let Some((1, [symbol])) = self.as_term() { Some(symbol).filter(|symbol| is_free(symbol)) } else { None }
+    }
+
+    /// Free symbols of which none is zero unless this is.
+    pub fn factors(&self) -> impl Iterator<Item = Name> {
+        let symbols = self.as_term().into_iter().flat_map(|(_, symbols)| symbols);
+        symbols.flat_map(|symbol| members(symbol)).filter(|member| is_free(member)).map(Name::from)
     }
 
     pub fn fixed(&self) -> Option<i64> {
@@ -116,7 +146,9 @@ impl Dim {
             Dim::Symbolic(polynomial) => {
                 let remainder = polynomial.0.get(&Vec::new()).map_or(0, |constant| constant.rem_euclid(divisor));
                 let rounded = self.clone() - remainder;
-                rounded.exact_div(&Dim::Fixed(divisor)).unwrap_or_else(|| Dim::spelled(format!("(({self})/{divisor})")))
+                rounded
+                    .exact_div(&Dim::Fixed(divisor))
+                    .unwrap_or_else(|| Dim::derived(format!("(({})/{divisor})", self.key())))
             }
         }
     }
@@ -129,10 +161,10 @@ impl Dim {
     /// broadcasting it against one of those again changes nothing.
     pub fn broadcast(&self, other: &Dim) -> Dim {
         let (Dim::Symbolic(_), Dim::Symbolic(_)) = (self, other) else { return Dim::Unknown };
-        let names = [self, other].map(Dim::to_string);
+        let names = [self, other].map(Dim::key);
         match Vec::from_iter(names.iter().flat_map(|name| members(name)).collect::<BTreeSet<_>>())[..] {
             [_] => self.clone(),
-            ref all => Dim::spelled(format!("{{{}}}", all.join("|"))),
+            ref all => Dim::derived(format!("{{{}}}", all.join("|"))),
         }
     }
 
@@ -141,7 +173,7 @@ impl Dim {
         if arguments.iter().all(|argument| argument.fixed().is_some()) || arguments.contains(&&Dim::Unknown) {
             return Dim::Unknown;
         }
-        Dim::spelled(format!("{name}{{{}}}", Vec::from_iter(arguments.iter().map(ToString::to_string)).join(",")))
+        Dim::derived(format!("{name}{{{}}}", Vec::from_iter(arguments.iter().map(|dim| dim.key())).join(",")))
     }
 
     /// The symbols that occur in it, with repeats.
@@ -166,8 +198,24 @@ impl Dim {
     }
 
     /// A symbol whose name says how it is computed.
-    fn spelled(name: String) -> Dim {
+    fn derived(name: String) -> Dim {
         if name.len() > MAX_NAME_BYTES { Dim::Unknown } else { Dim::symbol(name) }
+    }
+
+    /// The length as text that no other length has.
+    fn key(&self) -> String {
+        match self {
+            Dim::Fixed(length) => length.to_string(),
+            Dim::Unknown => "?".into(),
+            Dim::Symbolic(polynomial) => {
+                let terms = polynomial.0.iter().rev().map(|(product, coefficient)| match coefficient {
+                    _ if product.is_empty() => coefficient.to_string(),
+                    1 => product.join("*"),
+                    _ => format!("{coefficient}*{}", product.join("*")),
+                });
+                terms.collect::<Vec<_>>().join(" + ")
+            }
+        }
     }
 
     fn terms(&self) -> Option<Terms> {
@@ -196,6 +244,15 @@ impl Dim {
             _ => Dim::Unknown,
         }
     }
+}
+
+/// Whether the text is one symbol, and no formula.
+fn is_free(text: &str) -> bool {
+    !text.contains(['(', '{', '*', '+'])
+}
+
+fn is_marked_positive(text: &str) -> bool {
+    is_free(text) && text.ends_with(POSITIVE)
 }
 
 /// The lengths in `{a|b|…}`, or else the name itself.
@@ -276,18 +333,7 @@ impl<T: Into<Dim>> Mul<T> for Dim {
 
 impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Dim::Fixed(length) => write!(f, "{length}"),
-            Dim::Unknown => f.write_str("?"),
-            Dim::Symbolic(polynomial) => {
-                let terms = polynomial.0.iter().rev().map(|(product, coefficient)| match coefficient {
-                    _ if product.is_empty() => coefficient.to_string(),
-                    1 => product.join("*"),
-                    _ => format!("{coefficient}*{}", product.join("*")),
-                });
-                f.write_str(&terms.collect::<Vec<_>>().join(" + "))
-            }
-        }
+        self.key().split([HIDE, SHOW]).step_by(2).try_for_each(|shown| f.write_str(shown))
     }
 }
 
@@ -317,6 +363,24 @@ mod tests {
         let product = both.clone() * b.broadcast(&c);
         assert_eq!(product.broadcast(&a).broadcast(&product).to_string(), "{a|{a|b}*{b|c}}");
         assert_eq!(a.broadcast(&Dim::Unknown), Dim::Unknown);
+    }
+
+    #[test]
+    fn equal_labels_prove_nothing() {
+        let [a, b] = [0, 1].map(|id| Dim::labelled("n", id));
+        assert!(a.has_same_label(&b) && !a.provably_equals(&b) && !a.floor_div(2).provably_equals(&b.floor_div(2)));
+        assert_eq!((a.to_string(), a.broadcast(&b).to_string()), ("n".into(), "{n|n}".into()));
+    }
+
+    #[test]
+    fn a_length_may_be_zero_unless_it_is_marked() {
+        let (n, p) = (Dim::symbol("n"), Dim::positive("p"));
+        let never = [p.clone() * 2, p.clone() + n.clone(), n.clone() + 1, p.broadcast(&Dim::positive("q"))];
+        assert!(never.iter().all(Dim::is_never_zero));
+        let maybe = [n.clone(), p.clone() * n.clone(), p.clone() - 1, p.floor_div(2), p.broadcast(&n), Dim::Unknown];
+        assert!(!maybe.iter().any(Dim::is_never_zero));
+        assert_eq!(Vec::from_iter((n.broadcast(&Dim::symbol("m")) * 3).factors()), ["m".into(), Name::from("n")]);
+        assert_eq!((n + 1).factors().count(), 0);
     }
 
     #[test]

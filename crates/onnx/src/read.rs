@@ -152,7 +152,7 @@ impl Reader<'_> {
         for info in message.all(graph::OUTPUT).chain(message.all(graph::VALUE_INFO)) {
             let info = Message::parse(info)?;
             let Some(&id) = scope.values.get(info.text(value_info::NAME)?) else { continue };
-            let (value, ty) = (scope.graph.value_mut(id), types::declared(&info, false)?);
+            let (value, ty) = (scope.graph.value_mut(id), types::declared(&info, None)?);
             if matches!(value.def, Def::Result(..)) && !value.ty.is_ranked() && ty.dtype() != DType::Unknown {
                 value.ty = ty;
             }
@@ -187,11 +187,11 @@ impl Reader<'_> {
                 ..Node::new(OVERRIDABLE, [default])
             });
         }
-        let mut inputs = Vec::new();
+        let (mut inputs, mut labels) = (Vec::new(), 0);
         for info in &infos {
             let name = info.text(value_info::NAME)?;
             if scope.values.get(name).is_none_or(|&id| matches!(scope.graph[id].def, Def::Input)) {
-                let ty = types::declared(info, scope.id == GraphId::MAIN)?;
+                let ty = types::declared(info, (scope.id == GraphId::MAIN).then_some(&mut labels))?;
                 inputs.push(scope.define(Value::new(name, ty, Def::Input))?);
             }
         }

@@ -26,8 +26,8 @@ pub fn code_of(dtype: DType) -> Option<i64> {
 
 /// What a value info says. Sequences, maps and optionals are variants.
 ///
-/// Names of lengths count only if `with_symbols`: exporters give the same name to results of different lengths.
-pub fn declared(info: &Message, with_symbols: bool) -> Result<TensorType> {
+/// With `labels`, which counts the axes seen so far, a named length keeps its name as a label.
+pub fn declared(info: &Message, mut labels: Option<&mut usize>) -> Result<TensorType> {
     let ty = info.child(value_info::TYPE)?;
     if !ty.has(any_type::TENSOR) {
         return Ok(TensorType::unranked(if ty.without(&[]).size() == 0 { DType::Unknown } else { DType::Variant }));
@@ -38,24 +38,27 @@ pub fn declared(info: &Message, with_symbols: bool) -> Result<TensorType> {
         return Ok(TensorType::unranked(dtype));
     }
     let lengths = tensor.child(tensor_type::SHAPE)?;
-    let dims = lengths.all(shape::DIM).map(|stored| length(stored, with_symbols));
+    let dims = lengths.all(shape::DIM).map(|stored| length(stored, labels.as_deref_mut()));
     Ok(TensorType::new(dtype, dims.collect::<Result<Vec<_>>>()?))
 }
 
-fn length(stored: &Bytes, with_symbols: bool) -> Result<Dim> {
+fn length(stored: &Bytes, labels: Option<&mut usize>) -> Result<Dim> {
     let stored = Message::parse(stored)?;
     // `?`, `-1` and `None` are ways of saying nothing.
     let is_name = |name: &str| name.starts_with(char::is_alphabetic) && !["None", "unk", "unknown"].contains(&name);
     Ok(match (stored.int(dim::VALUE), stored.text(dim::PARAM)?) {
         (Some(length @ 0..), _) => Dim::Fixed(length),
-        (_, name) if with_symbols && is_name(name) => Dim::symbol(name),
+        (_, name) if let Some(count) = labels.filter(|_| is_name(name)) => {
+            *count += 1;
+            Dim::labelled(name, *count)
+        }
         _ => Dim::Unknown,
     })
 }
 
 /// A value info for `ty` that keeps all that `old` says and that is still true.
 pub fn restated(old: &Message, name: &str, ty: &TensorType) -> Result<Encoded> {
-    let (old_type, was) = (old.child(value_info::TYPE)?, declared(old, false)?);
+    let (old_type, was) = (old.child(value_info::TYPE)?, declared(old, None)?);
     let old_tensor = old_type.child(any_type::TENSOR)?;
     let Some(code) = code_of(ty.dtype()).or(old_tensor.int(tensor_type::ELEMENT)) else {
         let unknown = || Error::Unsupported(format!("the type of `{name}` is not known, so it cannot be declared"));

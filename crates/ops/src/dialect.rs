@@ -51,6 +51,11 @@ pub trait Dialect: Send + Sync {
         false
     }
 
+    /// Whether the format's runtime lets an app give a static input another shape.
+    fn resizes_static_inputs(&self) -> bool {
+        false
+    }
+
     /// The lowest version of its op that can express the node.
     fn required_version(&self, graph: &Graph, node: &Node) -> u32;
 

@@ -2,6 +2,7 @@
 //!
 //! Both work on core ops, so they serve every format. All that they change goes through a [`Rewriter`] as patches.
 
+mod constraints;
 mod control;
 mod core;
 mod inline;
@@ -9,6 +10,7 @@ mod kernels;
 mod legalize;
 mod memo;
 mod ranges;
+mod resizing;
 mod rewriter;
 mod shapes;
 mod simplify;
@@ -17,6 +19,7 @@ pub use control::{Runs, expected_runs, flatten_branches, inline_calls, unroll_lo
 pub use kernels::rounds_floats;
 pub use legalize::{alternatives, alternatives_for_groups, can_dequantize, expand_stateful, restated_versions};
 pub use ranges::Interval;
+pub use resizing::with_shape_guards;
 pub use rewriter::{Check, Dropped, Journal, Record, RewriteKey, Rewriter, Settings};
 pub use shapes::{ShapeError, infer_shapes};
 pub use simplify::simplify;
@@ -34,6 +37,7 @@ pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
     (simplify::DROP_IDLE, "Removes quantized ops that give back their input, or a constant, on all 256 inputs"),
     (simplify::COMPOSE_MOVEMENT, "Turns a chain of reshapes, transposes, slices and joins into a shorter one"),
     (simplify::PUSH_TRANSPOSES, "Changes the layout of the ops between transposes so that those cancel"),
+    (resizing::GUARD_SHAPES, "Makes a model fail if an input is resized whose shape the rewrites rely on"),
     (control::INLINE_BRANCH, "Replaces a branch on a known condition with the side that is taken"),
     (control::FLATTEN_BRANCH, "Computes both sides of a branch, and selects between their results"),
     (control::INLINE_CALL, "Replaces a composite op that no target knows with its decomposition"),

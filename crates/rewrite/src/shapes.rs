@@ -1,7 +1,11 @@
 //! Shape propagation. Dynamic lengths are followed as symbols, so that arithmetic on shapes can be seen through.
 
-use inseam_ir::{Def, Dim, Graph, IdMap, IdTable, Node, Tensor, TensorType, ValueId};
-use inseam_ops::{Dialect, Fact, Known, Lowered, Program, Undefined, Val, estimate, lower};
+use std::collections::HashSet;
+
+use inseam_ir::{Def, Dim, Graph, IdMap, IdTable, Name, Node, Tensor, TensorType, ValueId};
+use inseam_ops::{Dialect, Fact, Known, Lowered, Op, Program, Undefined, Val, estimate, lower};
+
+use crate::constraints::Constraints;
 
 /// An op cannot take the shapes that reach it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -15,29 +19,43 @@ pub struct ShapeError {
 const MAX_FOLLOWED_ELEMENTS: usize = 64;
 
 /// What is known of the values of a graph, beyond what their types say.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Facts {
     facts: IdTable<ValueId, Fact>,
-    /// While the graph's types carry the symbols: the types that had names of their own before.
+    /// While the graph's types carry the symbols: the types that the outputs had before, and those with names.
     own_names: Option<IdMap<ValueId, TensorType>>,
+    constraints: Constraints,
+    /// The symbols for the dynamic lengths of the inputs.
+    input_symbols: HashSet<Name>,
+    /// The file declares a fixed length that follows a dynamic one, as when only its inputs were made dynamic.
+    has_stale_shapes: bool,
 }
 
 impl Facts {
     /// For work on the graph itself. Until [`Facts::withdraw`], each dynamic length of a visited value has a name in
     /// its type, so that rules and rewrites see which are equal. Nothing is evaluated, since folding does that.
-    pub fn shared_with(graph: &mut Graph) -> Facts {
+    pub fn shared_with(dialect: &dyn Dialect, graph: &mut Graph) -> Facts {
+        let is_dynamic = graph.inputs().iter().any(|&input| !graph[input].ty.is_static());
+        let constraints = if is_dynamic { constraints_of(dialect, graph.clone()) } else { Constraints::default() };
+        Facts::shared_under(constraints, graph)
+    }
+
+    fn shared_under(constraints: Constraints, graph: &mut Graph) -> Facts {
         let is_named = |ty: &TensorType| ty.dims().iter().any(|dim| matches!(dim, Dim::Symbolic(_)));
-        let named = graph.values().filter(|(_, value)| is_named(&value.ty)).map(|(id, value)| (id, value.ty.clone()));
-        let mut facts = Facts { facts: IdTable::default(), own_names: Some(named.collect()) };
+        let own = graph.values().filter(|(id, value)| is_named(&value.ty) || graph.is_output(*id));
+        let own_names = Some(own.map(|(id, value)| (id, value.ty.clone())).collect());
+        let mut facts = Facts { own_names, constraints, ..Facts::default() };
         facts.record_inputs(graph);
         facts
     }
 
-    /// Leaves the graph with its fixed lengths, and with the names that it had.
+    /// Leaves the graph with its fixed lengths, and with the names that it had. Outputs keep the lengths they declared.
     pub fn withdraw(self, graph: &mut Graph) {
         let own_names = self.own_names.unwrap_or_default();
         for id in Vec::from_iter(graph.values().filter(|(_, value)| !value.ty.is_static()).map(|(id, _)| id)) {
-            graph.set_type(id, without_symbols(&graph[id].ty, own_names.get(&id)));
+            let (ty, own) = (without_symbols(&graph[id].ty, own_names.get(&id)), own_names.get(&id));
+            let declared = own.filter(|_| graph.is_output(id));
+            graph.set_type(id, declared.map_or_else(|| ty.clone(), |declared| merged(&ty, declared)));
         }
     }
 
@@ -49,6 +67,19 @@ impl Facts {
     /// The elements of a small integer tensor, in terms of lengths.
     pub fn contents(&self, value: ValueId) -> Option<&[Dim]> {
         if let Known::Dims(dims) = &self.facts.get(value)?.known { Some(dims) } else { None }
+    }
+
+    /// Whether some or all of the elements of a result are known.
+    pub fn has_data(&self, value: ValueId) -> bool {
+        self.facts.get(value).is_some_and(|fact| !matches!(fact.known, Known::Nothing))
+    }
+
+    /// Where a shape has the -1 that stands for whatever length is left.
+    pub fn open_position(&self, graph: &Graph, shape: ValueId) -> Option<usize> {
+        match self.contents(shape) {
+            Some(dims) => dims.iter().position(|dim| dim.is(-1)),
+            None => graph[shape].tensor()?.to_ints()?.iter().position(|&length| length == -1),
+        }
     }
 
     pub fn get(&self, graph: &Graph, value: ValueId) -> Fact {
@@ -77,12 +108,19 @@ impl Facts {
         let lowered = self.lower(dialect, graph, node);
         let evaluates = !node.has_effects && self.own_names.is_none();
         let facts = lowered.as_ref().map(|lowered| result_facts(&lowered.program, evaluates));
-        let is_opaque = |position: usize| node.input(position).is_some_and(|value| self.contents(value).is_none());
-        let depends_on_data = matches!(lowered, Err(Undefined::NeedsValue(position)) if is_opaque(position));
         for (position, &value) in node.outputs.iter().enumerate() {
             let declared = &graph[value].ty;
-            let declared = if distrust && declared.is_ranked() {
-                declared.with_dims(declared.dims().iter().map(|_| Dim::Unknown))
+            if let Ok(facts) = &facts {
+                self.has_stale_shapes |= self.contradicts(declared, &facts[position].ty);
+            }
+            // Outputs keep what they declare, and `withdraw` sees to that where symbols are shared.
+            let is_stale = self.has_stale_shapes
+                && (self.own_names.is_some() || !graph.is_output(value))
+                && node.reads().any(|operand| self.may_vary(graph, operand));
+            let trusted = |dim: &Dim| !(distrust || (is_stale && dim.fixed().is_some()));
+            let dims = declared.dims().iter().map(|dim| if trusted(dim) { dim.clone() } else { Dim::Unknown });
+            let declared = if (distrust || is_stale) && declared.is_ranked() {
+                declared.with_dims(dims)
             } else {
                 declared.clone()
             };
@@ -96,32 +134,44 @@ impl Facts {
                 }
                 Err(_) => Fact { ty: declared, known: Known::Nothing },
             };
-            self.record(graph, value, fact, depends_on_data);
+            self.record(graph, value, fact);
         }
         lowered
+    }
+
+    /// Whether a length is declared as fixed that is a formula in those of the inputs.
+    fn contradicts(&self, declared: &TensorType, inferred: &TensorType) -> bool {
+        let varies = |dim: &Dim| dim.symbols().any(|symbol| self.input_symbols.iter().any(|it| symbol.contains(&**it)));
+        let mut pairs = declared.dims().iter().zip(inferred.dims());
+        declared.rank() == inferred.rank() && pairs.any(|(stated, found)| stated.fixed().is_some() && varies(found))
+    }
+
+    fn may_vary(&self, graph: &Graph, value: ValueId) -> bool {
+        let holds_lengths = self.contents(value).is_some_and(|dims| dims.iter().any(|dim| dim.fixed().is_none()));
+        holds_lengths || !graph[value].ty.is_static()
     }
 
     fn record_inputs(&mut self, graph: &mut Graph) {
         for input in graph.inputs().to_vec() {
             if matches!(graph[input].def, Def::Input) {
-                self.record(graph, input, Fact::from(&graph[input]), false);
+                self.record(graph, input, Fact::from(&graph[input]));
+                let ty = self.get(graph, input).ty;
+                self.input_symbols.extend(ty.dims().iter().flat_map(Dim::symbols).cloned());
             }
         }
     }
 
-    fn record(&mut self, graph: &mut Graph, value: ValueId, Fact { ty, known }: Fact, depends_on_data: bool) {
+    fn record(&mut self, graph: &mut Graph, value: ValueId, Fact { ty, known }: Fact) {
         if !ty.is_ranked() {
             return;
         }
         // A patch's body is followed with facts of its own, while its inputs carry the symbols of the graph.
         let scope = if self.own_names.is_some() { "" } else { "'" };
-        let named = |(axis, dim): (usize, &Dim)| match (dim, || format!("{value}.{axis}{scope}")) {
-            (Dim::Unknown, name) if depends_on_data => Dim::counted(&name()),
-            (Dim::Unknown, name) => Dim::symbol(name()),
-            _ => dim.clone(),
+        let named = |(axis, dim): (usize, &Dim)| match dim {
+            Dim::Unknown => self.constraints.canonical(Dim::symbol(format!("{value}.{axis}{scope};"))),
+            _ => self.constraints.canonical(dim.clone()),
         };
-        let ty =
-            if ty.dims().contains(&Dim::Unknown) { ty.with_dims(ty.dims().iter().enumerate().map(named)) } else { ty };
+        let ty = if ty.is_static() { ty } else { ty.with_dims(ty.dims().iter().enumerate().map(named)) };
         let is_shared = self.own_names.is_some();
         graph.set_type(value, if is_shared { ty.clone() } else { without_symbols(&ty, Some(&graph[value].ty)) });
         let fits = |shape: &Vec<usize>| !ty.is_static() && ty.shape_may_equal(&ty.with_dims(shape.clone()));
@@ -130,6 +180,23 @@ impl Facts {
         }
         self.facts.insert(value, Fact { ty, known });
     }
+}
+
+fn constraints_of(dialect: &dyn Dialect, mut graph: Graph) -> Constraints {
+    let (mut facts, mut constraints) =
+        (Facts::shared_under(Constraints::default(), &mut graph), Constraints::default());
+    for id in graph.order() {
+        let node = graph.shared_node(id);
+        let Ok(Lowered { program, .. }) = facts.visit(dialect, &mut graph, &node, false) else { continue };
+        constraints.add(&program);
+        if let [instr] = program.instrs()
+            && let Op::Reshape(dims) = &instr.op
+            && let Some(open) = node.input(1).and_then(|shape| facts.open_position(&graph, shape))
+        {
+            constraints.add_open_reshape(program.ty(instr.operands[0]).dims(), dims, open);
+        }
+    }
+    constraints
 }
 
 /// The type with its fixed lengths, and with the names that `own` has for the others.

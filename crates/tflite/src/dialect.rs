@@ -61,6 +61,10 @@ impl Dialect for Tflite {
         true
     }
 
+    fn resizes_static_inputs(&self) -> bool {
+        true
+    }
+
     fn required_version(&self, graph: &Graph, node: &Node) -> u32 {
         ops::named(&node.op).map_or(1, |def| def.versions.required(&Usage { graph, node }))
     }

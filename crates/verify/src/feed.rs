@@ -92,7 +92,7 @@ fn sized(ty: &TensorType, default_shape: Option<&[usize]>, batches: &[&Dim], len
     }
     let axis_length = |(axis, dim): (usize, &Dim)| {
         let default = default_shape.and_then(|shape| shape.get(axis)).map_or(1, |&default| default.max(1));
-        let is_batch = (axis == 0 && ty.rank() > 1) || batches.iter().any(|batch| batch.provably_equals(dim));
+        let is_batch = (axis == 0 && ty.rank() > 1) || batches.iter().any(|batch| batch.has_same_label(dim));
         let only_doubles = default > 1 || is_batch;
         dim.fixed().map_or(if only_doubles { default.saturating_mul(length.min(2)) } else { length }, |n| n as usize)
     };

@@ -69,7 +69,7 @@ pub(super) fn shapes(model: &Model, options: &FitOptions, placement: &Placement)
     let batches: Vec<&Dim> =
         dynamic.iter().filter(|input| input.ty.rank() > 1).map(|input| &input.ty.dims()[0]).collect();
     let example = |ty: &TensorType, length: usize| {
-        let is_batch = |axis, dim: &Dim| (axis == 0 && ty.rank() > 1) || batches.iter().any(|b| b.provably_equals(dim));
+        let is_batch = |axis, dim: &Dim| (axis == 0 && ty.rank() > 1) || batches.iter().any(|b| b.has_same_label(dim));
         let guess = |(axis, dim): (usize, &Dim)| {
             dim.fixed().map_or(if is_batch(axis, dim) { 1 } else { length }, |fixed| fixed as usize)
         };

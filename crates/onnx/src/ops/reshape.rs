@@ -25,11 +25,14 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
             .means(reshape)
             .estimates(|cx| rank_listed(cx, 1))
             .spells(spell_reshape),
-        op("Flatten", 1, 1..=1).attr("axis", 1).means(|cx| {
-            let x = cx.operand(0)?;
-            let axis = if cx.int("axis") == cx.rank(x) as i64 { cx.rank(x) } else { cx.axis(x)? };
-            flatten(cx, x, axis)
-        }),
+        op("Flatten", 1, 1..=1)
+            .attr("axis", 1)
+            .means(|cx| {
+                let x = cx.operand(0)?;
+                let axis = if cx.int("axis") == cx.rank(x) as i64 { cx.rank(x) } else { cx.axis(x)? };
+                flatten(cx, x, axis)
+            })
+            .spells(move |r| spell_flatten(r).filter(|_| opset >= 9 || r.x().dtype() == F32)),
         with_axes("Squeeze", 1).means(squeeze).spells(move |r| {
             Some(r.as_given().list_or_attr(opset >= 13, "axes", added_units(dynamic_reshape(r)?, r.x().dims())?))
         }),
@@ -146,11 +149,25 @@ fn spell_reshape(r: &Request<'_>) -> Option<Spelling> {
     };
     let entries: Vec<i64> = dims.iter().enumerate().map(entry).collect::<Option<_>>()?;
     let open = entries.iter().filter(|&&entry| entry == -1).count();
-    // An open length cannot be told beside one that is zero, so `Squeeze` and `Unsqueeze` are safer where they will do.
-    let moves_units = added_units(dims, r.x().dims()).or_else(|| added_units(r.x().dims(), dims)).is_some();
-    let is_risky = |(dim, entry): (&Dim, &i64)| *entry == 0 && (moves_units || dim.is(0) || dim.is_counted());
+    // An open length cannot be worked out beside one that is zero.
+    let is_risky = |(dim, entry): (&Dim, &i64)| *entry == 0 && (moves_only_units(r, dims) || !dim.is_never_zero());
     let may_leave_open = !dims.iter().zip(&entries).any(is_risky);
     (open <= usize::from(may_leave_open)).then(|| r.as_given().list(entries))
+}
+
+/// Whether `Squeeze` or `Unsqueeze` will do.
+fn moves_only_units(r: &Request<'_>, dims: &[Dim]) -> bool {
+    added_units(dims, r.x().dims()).or_else(|| added_units(r.x().dims(), dims)).is_some()
+}
+
+/// For a matrix whose lengths no constant shape can state.
+fn spell_flatten(r: &Request<'_>) -> Option<Spelling> {
+    let (from, to @ [rows, columns]) = (r.x().dims(), dynamic_reshape(r)?) else { return None };
+    (spell_reshape(r).is_none() && !moves_only_units(r, to)).then_some(())?;
+    let splits = |&axis: &usize| {
+        Dim::product(&from[..axis]).provably_equals(rows) && Dim::product(&from[axis..]).provably_equals(columns)
+    };
+    Some(r.as_given().with("axis", (0..=from.len()).find(splits)? as i64))
 }
 
 fn squeeze(cx: &mut Lowering<'_>) -> Result<Val> {

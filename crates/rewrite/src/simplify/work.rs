@@ -49,7 +49,8 @@ struct Meaning {
 impl<'w, 'a> Work<'w, 'a> {
     pub fn start(rewriter: &'w mut Rewriter<'a>, module: &'w mut Module, id: GraphId, budget: Budget) -> Self {
         module[id].remove_dead_nodes();
-        let (facts, pending) = (Facts::shared_with(&mut module[id]), VecDeque::from(module[id].order()));
+        let facts = Facts::shared_with(rewriter.settings.dialect, &mut module[id]);
+        let pending = VecDeque::from(module[id].order());
         let (mut queued, meanings, changed): (EntitySet<_>, _, _) = Default::default();
         queued.extend(pending.iter().copied());
         let similar = IdMap::with_capacity_and_hasher(pending.len(), Default::default());

@@ -166,13 +166,14 @@ impl Strided<'_> {
     }
 }
 
-/// Counts a negative bound from the end, and keeps it near the axis. A dynamic axis is taken not to be empty.
+/// Counts a negative bound from the end, and keeps it near the axis.
 fn clamped(bound: &Dim, dim: &Dim, step: i64) -> Result<Dim> {
     let shift = i64::from(step < 0);
     match (bound.fixed(), dim.fixed()) {
         (Some(at), Some(length)) => Ok((if at < 0 { at + length } else { at }).clamp(-shift, length - shift).into()),
-        (Some(-1), None) => Ok(dim.clone() - 1),
-        (Some(at), None) if (0..=1 - shift).contains(&at) => Ok(at.into()),
+        (Some(0), None) if step > 0 => Ok(0.into()),
+        (Some(-1), None) if step < 0 || dim.is_never_zero() => Ok(dim.clone() - 1),
+        (Some(at), None) if (0..=1 - shift).contains(&at) && dim.is_never_zero() => Ok(at.into()),
         (Some(at), None) if at >= i32::MAX.into() => Ok(dim.clone() - shift),
         (None, None) if bound.provably_equals(dim) => Ok(dim.clone() - shift),
         _ => Err(Undefined::NeedsShape),
