@@ -1,5 +1,5 @@
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::{Result, Run, RunOptions};
 
@@ -23,8 +23,14 @@ impl Model {
     /// Writes the model, in the format that the extension names or else in its own. `.mlir` is its text.
     ///
     /// The file appears whole or not at all. Those that the model came from are refused. An ONNX model that had
-    /// external data, or that is over 2 GB, puts its data beside it, under the same name with `.data` appended.
+    /// external data, or that is over 2 GB, puts its data beside it, under the same name with `.data` appended. If a
+    /// file of that name may belong to another model, the data goes to `.2.data` or the next free number.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.save_files(path).map(drop)
+    }
+
+    /// Like [`Model::save`], and returns the files that make up the saved model: `path`, and that of its data.
+    pub fn save_files(&self, path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         self.0.save(path)
     }
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from . import _native
 from ._errors import Error
 from ._model import Path, Source, handle_of
-from ._options import FitOptions, SimplifyOptions, VerifyOptions, encoded, known
+from ._options import FitOptions, SimplifyOptions, VerifyOptions, known, listed, normalised
 from ._results import Explanation, Extracted, Fitted, Simplified, Verification, result
 
 if TYPE_CHECKING:
@@ -23,14 +23,14 @@ def fit(
     page to write. Ops that stay on the CPU are no error: see `after.is_whole`. The options are the flags of
     `inseam fit`, such as `shapes={"image": (1, 224, 224, 3)}` or `exact=True`.
     """
-    flags = encoded(target=target, **known(options, FitOptions))
-    return result(Fitted, *_native.fit(handle_of(model), flags, report))
+    keywords = normalised(target=target, **known(options, FitOptions))
+    return result(Fitted, *_native.fit(handle_of(model), keywords, report))
 
 
 def explain(model: Source, target: Path | Sequence[Path], **options: Unpack[FitOptions]) -> Explanation:
     """Says which ops the target runs, why it refuses the others, and what `fit` or you could do about them."""
-    flags = encoded(target=target, **known(options, FitOptions))
-    return result(Explanation, _native.explain(handle_of(model), flags))
+    keywords = normalised(target=target, **known(options, FitOptions))
+    return result(Explanation, _native.explain(handle_of(model), keywords))
 
 
 def simplify(model: Source, **options: Unpack[SimplifyOptions]) -> Simplified:
@@ -38,14 +38,14 @@ def simplify(model: Source, **options: Unpack[SimplifyOptions]) -> Simplified:
 
     For a function that is called as onnxsim's is, see `inseam.onnxsim.simplify`.
     """
-    flags = encoded(**known(options, SimplifyOptions))
-    return result(Simplified, *_native.simplify(handle_of(model), flags))
+    keywords = normalised(**known(options, SimplifyOptions))
+    return result(Simplified, *_native.simplify(handle_of(model), keywords))
 
 
 def verify(original: Source, candidate: Source, **options: Unpack[VerifyOptions]) -> Verification:
     """Compares the outputs of two models. If they differ, the result is false and names the first tensor that does."""
-    flags = encoded(**known(options, VerifyOptions))
-    return result(Verification, _native.verify(handle_of(original), handle_of(candidate), flags))
+    keywords = normalised(**known(options, VerifyOptions))
+    return result(Verification, _native.verify(handle_of(original), handle_of(candidate), keywords))
 
 
 def extract(
@@ -57,8 +57,9 @@ def extract(
     signature: str | None = None,
 ) -> Extracted:
     """Cuts out the part between the named tensors. What is not named stays as the model has it."""
-    flags = encoded(inputs=inputs, outputs=outputs, control_outputs=control_outputs, signature=signature)
-    return result(Extracted, *_native.extract(handle_of(model), flags))
+    ends = {"inputs": listed(inputs), "outputs": listed(outputs), "control_outputs": listed(control_outputs)}
+    keywords = normalised(signature=signature, **ends)
+    return result(Extracted, *_native.extract(handle_of(model), keywords))
 
 
 def run_tac(model_path: Path, targets: Sequence[str], output_path: Path) -> bool:

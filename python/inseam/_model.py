@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import os
+import pathlib
 from typing import TYPE_CHECKING, Any, Protocol
 
 from . import _native
@@ -38,9 +39,12 @@ class Model:
         """How many ops it has, in all its graphs."""
         return self._handle.op_count()
 
-    def save(self, path: Path) -> None:
-        """Writes the file whole or not at all, as MLIR text if it ends in `.mlir`. A mapped file is refused."""
-        self._handle.save(path)
+    def save(self, path: Path) -> list[pathlib.Path]:
+        """Writes the file whole or not at all, as MLIR text if it ends in `.mlir`. Returns it and its data file.
+
+        A mapped file is refused, and so are the targets, rules, arrays and reports of the calls that made the model.
+        """
+        return self._handle.save(path)
 
     def to_bytes(self) -> bytes:
         """The contents of its file. External data is taken into that."""

@@ -1,9 +1,9 @@
-"""Keyword arguments, and the flags of the command that they stand for."""
+"""Keyword arguments, with their types."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+from ._errors import InvalidArgumentError
 from ._model import Path
 
 RawArray = tuple[str, str, tuple[int, ...], bytes]
@@ -29,6 +29,7 @@ class RewriteOptions(VerifyOptions, total=False):
     keep: str | Sequence[str] | None
     max_runtime_version: str | None
     opset: int | None
+    state_in_variables: bool
 
 
 class FitOptions(RewriteOptions, total=False):
@@ -42,14 +43,13 @@ class SimplifyOptions(RewriteOptions, total=False):
     freeze_initializers: bool
 
 
-# Keywords that name each input, and the flags that are repeated for them.
-BY_INPUT = {"shapes": "shape", "values": "value", "ranges": "range"}
-PLURALS = BY_INPUT | {"skip_rules": "skip-rule", "keep_signatures": "keep-signature"}
-ON_BY_DEFAULT = {"verify", "advice"}
+#: Keywords that map the names of inputs to numbers.
+BY_INPUT = {"shapes", "values", "ranges", "overwrite_input_shapes", "test_input_shapes"}
+#: Keywords that take one item or several.
+LISTS = {"target", "rules", "skip_rules", "keep", "keep_signatures", "unused_output"}
 
 
 def known(given: Mapping[str, Any], kind: type) -> Mapping[str, Any]:
-    """The command has more flags than the package promises."""
     if unknown := sorted(given.keys() - kind.__annotations__.keys()):
         raise TypeError(
             f"unexpected keyword argument {unknown[0]!r}; the options are {', '.join(kind.__annotations__)}"
@@ -57,31 +57,34 @@ def known(given: Mapping[str, Any], kind: type) -> Mapping[str, Any]:
     return given
 
 
-def encoded(**options: Any) -> tuple[list[str], list[RawArray] | None]:
-    arrays = options.pop("inputs") if isinstance(options.get("inputs"), Mapping) else None
-    flags = [flag for keyword, value in options.items() for flag in flags_for(keyword, value)]
-    return flags, None if arrays is None else [raw_array(name, array) for name, array in arrays.items()]
+def normalised(**options: Any) -> dict[str, Any]:
+    """Each option in the one form that the native module takes."""
+    given = {keyword: value for keyword, value in options.items() if value is not None}
+    if isinstance(given.get("inputs"), Mapping):
+        given["arrays"] = [raw_array(name, array) for name, array in given.pop("inputs").items()]
+    if "max_runtime_version" in given:
+        given["max_runtime_version"] = str(given["max_runtime_version"])
+    for keyword in BY_INPUT & given.keys():
+        if not isinstance(given[keyword], Mapping):
+            raise TypeError(f"{keyword} is a dict from the names of inputs, not {type(given[keyword]).__name__}")
+        given[keyword] = [(name or "", numbers(entry)) for name, entry in given[keyword].items()]
+    return given | {keyword: listed(given[keyword]) for keyword in LISTS & given.keys()}
 
 
-def flags_for(keyword: str, value: Any) -> list[str]:
-    name = PLURALS.get(keyword, keyword.replace("_", "-"))
+def listed(value: Any) -> list[Any]:
     if value is None:
         return []
-    if keyword in ON_BY_DEFAULT:
-        return [] if value else [f"--no-{name}"]
-    if keyword in BY_INPUT:
-        if not isinstance(value, Mapping):
-            raise TypeError(f"{keyword} is a dict from the names of inputs, not {type(value).__name__}")
-        return [f"--{name}={key}=[{numbers(entry)}]" for key, entry in value.items()]
-    if isinstance(value, bool):
-        return [f"--{name}"] if value else []
-    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    return [f"--{name}={os.fspath(item) if isinstance(item, os.PathLike) else item}" for item in items]
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def numbers(value: Any) -> str:
+def numbers(value: Any) -> list[Any]:
+    """The elements of a number, an array or nested lists."""
     plain = value.tolist() if hasattr(value, "tolist") else value
-    return ",".join(map(numbers, plain)) if isinstance(plain, list | tuple | range) else str(plain)
+    if isinstance(plain, list | tuple | range):
+        return [number for item in plain for number in numbers(item)]
+    if isinstance(plain, int) and (plain.bit_length() > 64 or float(plain) != plain):
+        raise InvalidArgumentError(f"{plain} is too large to be passed exactly")
+    return [plain]
 
 
 def raw_array(name: str, data: Any) -> RawArray:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from . import _native
 from ._errors import UnsupportedError
 from ._model import Path, Source, handle_of
-from ._options import encoded, numbers
+from ._options import normalised
 from ._results import Simplified, result
 
 if TYPE_CHECKING:
@@ -24,16 +24,12 @@ _Shapes = Mapping[Any, Sequence[int]]
 _WITHOUT_EFFECT = {"check_atol", "import_custom_schemas", "input_fill", "providers"}
 
 
-def _listed(shapes: _Shapes | None) -> list[str]:
-    return [f"{name or ''}:{numbers(shape)}" for name, shape in (shapes or {}).items()]
-
-
-def _skippable(names: Sequence[str]) -> list[str]:
+def _rules_named(names: Sequence[str]) -> list[str]:
     """onnxsim's names have underscores, and inseam's own have none."""
-    unmatched = [name for name in names if "_" in name and name not in _native.foreign_rewrite_names()]
-    if unmatched:
+    rules = {name: _native.rewrites_named(name) or ([] if "_" in name else [name]) for name in names}
+    if unmatched := [name for name, patterns in rules.items() if not patterns]:
         warnings.warn(f"no rewrite of inseam's is switched off for {', '.join(unmatched)}", stacklevel=3)
-    return [name for name in names if name not in unmatched]
+    return [pattern for patterns in rules.values() for pattern in patterns]
 
 
 def simplify(
@@ -70,23 +66,26 @@ def simplify(
     asked = {name for name, value in (others | {"custom_lib": custom_lib}).items() if value is not None}
     if refused := sorted(asked - _WITHOUT_EFFECT):
         raise UnsupportedError(f"inseam has no counterpart to the argument {refused[0]!r}")
-    flags = encoded(
-        checks=check_n,
-        skip_optimization=_skippable(skipped_optimizers or []) if perform_optimization else True,
-        skip_fuse_bn=skip_fuse_bn,
-        overwrite_input_shape=_listed(overwrite_input_shapes or (None if dynamic_input_shape else input_shapes)),
-        test_input_shape=_listed(test_input_shapes or (input_shapes if dynamic_input_shape else None)),
-        skip_constant_folding=skip_constant_folding,
-        skip_shape_inference=skip_shape_inference,
+    switches = {
+        "fuse_bn_into_conv": skip_fuse_bn,
+        "constant_folding": skip_constant_folding,
+        "fold-shapes": skip_shape_inference,
+    }
+    keywords = normalised(
+        check_n=check_n,
+        perform_optimization=perform_optimization,
+        skip_rules=_rules_named([*(skipped_optimizers or []), *(name for name, is_on in switches.items() if is_on)]),
+        overwrite_input_shapes=overwrite_input_shapes or (None if dynamic_input_shape else input_shapes),
+        test_input_shapes=test_input_shapes or (input_shapes if dynamic_input_shape else None),
         inputs=input_data or None,
         unused_output=unused_output,
-        no_large_tensor=tensor_size_threshold,
+        tensor_size_threshold=None if tensor_size_threshold is None else str(tensor_size_threshold),
         freeze_initializers=not mutable_initializer,
         inline_functions=inline_functions,
         opset=target_opset_version,
         tolerance=check_rtol,
     )
-    simplified = result(Simplified, *_native.simplify(handle_of(model), flags))
+    simplified = result(Simplified, *_native.simplify(handle_of(model), keywords))
     is_compared = simplified.verification is not None
     for message in simplified.warnings + ([] if is_compared else simplified.notes):
         warnings.warn(message, stacklevel=2)

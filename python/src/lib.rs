@@ -1,5 +1,6 @@
-//! The native part of the Python package. Options arrive as the command's flags, and results leave as its JSON.
+//! The native part of the Python package. Results leave as the command's JSON.
 
+mod options;
 mod waiting;
 
 #[pyo3::pymodule]
@@ -9,31 +10,16 @@ mod _native {
     use std::path::PathBuf;
     use std::sync::Arc;
 
-    use inseam::{Array, Arrays, TacOptions};
-    use inseam_cli::embedded::{self, Call};
+    use inseam::TacOptions;
     use pyo3::prelude::*;
-    use pyo3::pybacked::PyBackedBytes;
     use pyo3::types::PyBytes;
     use serde::Serialize;
 
-    use crate::waiting::{exception, to_the_end, until_interrupted};
+    use crate::options::Keywords;
+    use crate::waiting::{to_the_end, until_interrupted};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-    /// A name, a NumPy type, a shape and little-endian data.
-    type RawArray = (String, String, Vec<usize>, PyBackedBytes);
-
-    #[derive(FromPyObject)]
-    struct Options(Vec<OsString>, Option<Vec<RawArray>>);
-
-    impl Options {
-        fn into_call(self) -> PyResult<Call> {
-            let array = |(name, dtype, shape, bytes): RawArray| Ok((name, Array::new(&dtype, shape, &*bytes)?));
-            let arrays = self.1.map(|raw| raw.into_iter().map(array).collect::<inseam::Result<Arrays>>());
-            Ok(Call { flags: self.0, arrays: arrays.transpose().map_err(exception)? })
-        }
-    }
 
     /// A result in words and as JSON.
     type Summary = (String, String);
@@ -43,14 +29,19 @@ mod _native {
     }
 
     #[pyclass(frozen)]
+    #[derive(Clone)]
     struct Model {
         model: Arc<inseam::Model>,
         path: Option<PathBuf>,
+        /// The targets, rules, arrays and reports of the calls that made it, which `save` refuses to replace.
+        protected: Vec<PathBuf>,
     }
 
-    impl From<inseam::Model> for Model {
-        fn from(model: inseam::Model) -> Model {
-            Model { model: model.into(), path: None }
+    impl Model {
+        fn made(model: inseam::Model, protected: Vec<PathBuf>) -> Model {
+            // The script may change its working folder before it saves.
+            let protected = protected.into_iter().map(|path| std::path::absolute(&path).unwrap_or(path)).collect();
+            Model { model: model.into(), path: None, protected }
         }
     }
 
@@ -67,16 +58,19 @@ mod _native {
                     .map(|bytes| to_the_end(py, || inseam::Model::from_bytes(bytes)))??,
                 false => mapped,
             };
-            Ok(Model { model: model.into(), path: Some(std::path::absolute(path)?) })
+            Ok(Model { model: model.into(), path: Some(std::path::absolute(path)?), protected: Vec::new() })
         }
 
         #[staticmethod]
         fn from_bytes(py: Python<'_>, data: &[u8]) -> PyResult<Model> {
-            to_the_end(py, || inseam::Model::from_bytes(data)).map(Model::from)
+            to_the_end(py, || inseam::Model::from_bytes(data)).map(|model| Model::made(model, Vec::new()))
         }
 
-        fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-            to_the_end(py, || self.model.save(path))
+        fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<Vec<PathBuf>> {
+            to_the_end(py, || {
+                let inputs = self.model.files().chain(self.protected.iter().map(PathBuf::as_path));
+                inseam::check_destination(&path, inputs).and_then(|()| self.model.save_files(&path))
+            })
         }
 
         fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
@@ -93,40 +87,60 @@ mod _native {
     }
 
     #[pyfunction]
-    fn fit(py: Python<'_>, model: &Model, options: Options, report: Option<PathBuf>) -> PyResult<(Summary, Model)> {
-        let inputs = || model.model.files().chain(model.path.as_deref());
-        report.iter().try_for_each(|page| inseam::check_destination(page, inputs())).map_err(exception)?;
-        let (call, original) = (options.into_call()?, model.model.clone());
-        let fitted = until_interrupted(py, move || call.fit(&original))?;
+    fn fit(
+        py: Python<'_>,
+        model: &Model,
+        options: Keywords<'_>,
+        report: Option<PathBuf>,
+    ) -> PyResult<(Summary, Model)> {
+        let (load, original, page) = (options.fitting()?, model.clone(), report.clone());
+        let (fitted, mut protected) = until_interrupted(py, options.threads()?, move || {
+            let mut read = original.protected;
+            let options = load(&mut read)?;
+            let inputs =
+                original.model.files().chain(original.path.as_deref()).chain(read.iter().map(PathBuf::as_path));
+            inseam::check_destinations(page.as_deref().as_slice(), inputs)?;
+            Ok((inseam::fit(&original.model, &options)?, read))
+        })?;
         if let Some(page) = report {
             let title = model.path.as_ref().and_then(|path| path.file_name()).unwrap_or("model".as_ref());
-            to_the_end(py, || fitted.report(&title.to_string_lossy()).save(page))?;
+            to_the_end(py, || fitted.report(&title.to_string_lossy()).save(&page))?;
+            protected.push(page);
         }
-        Ok((summary(&fitted), fitted.model.into()))
+        Ok((summary(&fitted), Model::made(fitted.model, protected)))
     }
 
     #[pyfunction]
-    fn explain(py: Python<'_>, model: &Model, options: Options) -> PyResult<Summary> {
-        let (call, model) = (options.into_call()?, model.model.clone());
-        until_interrupted(py, move || Ok(summary(&call.explain(&model)?)))
+    fn explain(py: Python<'_>, model: &Model, options: Keywords<'_>) -> PyResult<Summary> {
+        let (load, model) = (options.fitting()?, model.model.clone());
+        until_interrupted(py, options.threads()?, move || {
+            Ok(summary(&inseam::explain(&model, &load(&mut Vec::new())?)?))
+        })
     }
 
     #[pyfunction]
-    fn simplify(py: Python<'_>, model: &Model, options: Options) -> PyResult<(Summary, Model)> {
-        let (call, model) = (options.into_call()?, model.model.clone());
-        until_interrupted(py, move || call.simplify(&model).map(|simple| (summary(&simple), simple.model.into())))
+    fn simplify(py: Python<'_>, model: &Model, options: Keywords<'_>) -> PyResult<(Summary, Model)> {
+        let (load, Model { model, mut protected, .. }) = (options.simplifying()?, model.clone());
+        until_interrupted(py, options.threads()?, move || {
+            let simplified = inseam::simplify(&model, &load(&mut protected)?)?;
+            Ok((summary(&simplified), Model::made(simplified.model, protected)))
+        })
     }
 
     #[pyfunction]
-    fn verify(py: Python<'_>, original: &Model, candidate: &Model, options: Options) -> PyResult<Summary> {
-        let (call, original, candidate) = (options.into_call()?, original.model.clone(), candidate.model.clone());
-        until_interrupted(py, move || Ok(summary(&call.verify(&original, &candidate)?)))
+    fn verify(py: Python<'_>, original: &Model, candidate: &Model, options: Keywords<'_>) -> PyResult<Summary> {
+        let (load, original, candidate) = (options.verifying()?, original.model.clone(), candidate.model.clone());
+        until_interrupted(py, options.threads()?, move || {
+            Ok(summary(&inseam::verify(&original, &candidate, &load(&mut Vec::new())?)?))
+        })
     }
 
     #[pyfunction]
-    fn extract(py: Python<'_>, model: &Model, options: Options) -> PyResult<(Summary, Model)> {
-        let (call, model) = (options.into_call()?, model.model.clone());
-        until_interrupted(py, move || call.extract(&model).map(|part| (summary(&part), part.model.into())))
+    fn extract(py: Python<'_>, model: &Model, options: Keywords<'_>) -> PyResult<(Summary, Model)> {
+        let (options, Model { model, protected, .. }) = (options.extracting()?, model.clone());
+        until_interrupted(py, None, move || {
+            model.extract(&options).map(|part| (summary(&part), Model::made(part.model, protected)))
+        })
     }
 
     /// Returns the warnings.
@@ -136,8 +150,8 @@ mod _native {
     }
 
     #[pyfunction]
-    fn foreign_rewrite_names() -> Vec<&'static str> {
-        embedded::foreign_rewrite_names().collect()
+    fn rewrites_named(name: &str) -> Option<Vec<&'static str>> {
+        inseam_cli::rewrites_named(name).map(Vec::from)
     }
 
     #[pyfunction]

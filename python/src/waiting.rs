@@ -28,19 +28,24 @@ pub fn exception(error: Error) -> PyErr {
 ///
 /// It gets threads of its own: their stacks are large enough, and none is left to go missing in a forked process.
 pub fn to_the_end<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
-    let threads = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-    py.detach(|| inseam::with_threads(threads, work).flatten()).map_err(exception)
+    py.detach(|| on_threads(None, work)).map_err(exception)
+}
+
+fn on_threads<T: Send>(count: Option<NonZeroUsize>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let count = count.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
+    inseam::with_threads(count, work).flatten()
 }
 
 /// For work that changes nothing. If a signal's handler raises, the work runs out unheeded.
 pub fn until_interrupted<T: Send + 'static>(
     py: Python<'_>,
+    threads: Option<NonZeroUsize>,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> PyResult<T> {
     let (alive, ended) = mpsc::channel::<()>();
     let worker = std::thread::Builder::new().spawn(move || {
         let _alive = alive;
-        work()
+        on_threads(threads, work)
     })?;
     py.detach(move || {
         while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {

@@ -58,7 +58,9 @@ def test_a_result_has_all_that_the_json_has(line, call, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(gate(), "a.onnx")
     onnx.save(gate(3.0), "b.onnx")
-    assert as_json(call()) == json.loads(command(*line.split(), "--json").stdout)
+    printed = json.loads(command(*line.split(), "--json").stdout)
+    printed.pop("written", None)
+    assert as_json(call()) == printed
 
 
 def test_the_command_keeps_its_exit_codes():
@@ -84,10 +86,40 @@ def test_options_reach_the_engine():
     assert not inseam.fit(EXAMPLE, EXAMPLES / "my-npu.toml", skip_rules="add-as-sum").after.is_whole
 
 
-@pytest.mark.parametrize("keyword", sorted(inseam._options.FitOptions.__annotations__))
-def test_every_keyword_of_fit_is_a_flag(keyword):
-    (flag,) = inseam._options.flags_for(keyword, {"x": 1} if keyword in inseam._options.BY_INPUT else 0)
-    assert flag.partition("=")[0] in command("fit", "--help").stdout.replace(",", " ").split()
+SWITCHES = [name for name, kind in inseam._options.FitOptions.__annotations__.items() if kind is bool]
+
+
+@pytest.mark.parametrize("keyword", sorted(inseam._options.FitOptions.__annotations__.keys() - {*SWITCHES}))
+def test_every_keyword_is_read_and_a_bad_value_names_it(keyword):
+    bad = {"x": object()} if keyword in inseam._options.BY_INPUT else object()
+    with pytest.raises(inseam.InvalidArgumentError, match=keyword.replace("max_runtime_version", "runtime version")):
+        inseam.fit(EXAMPLE, "xnnpack", **{keyword: bad})
+
+
+def test_state_moves_to_variables_on_request():
+    text = b"""func.func @main(%x: tensor<1x2x3xf32>) -> tensor<1x2x3xf32> {
+      %w = arith.constant dense<0.25> : tensor<3x3xf32>
+      %b = arith.constant dense<0.5> : tensor<3xf32>
+      %h = "tfl.pseudo_const"() {value = dense<0.0> : tensor<1x3xf32>, tfl.is_variable = true}
+        : () -> tensor<1x3xf32>
+      %y = "tfl.unidirectional_sequence_rnn"(%x, %w, %w, %b, %h)
+        {fused_activation_function = "TANH", time_major = false}
+        : (tensor<1x2x3xf32>, tensor<3x3xf32>, tensor<3x3xf32>, tensor<3xf32>, tensor<1x3xf32>) -> tensor<1x2x3xf32>
+      return %y : tensor<1x2x3xf32>
+    }"""
+    assert "ASSIGN_VARIABLE" in inseam.simplify(text, state_in_variables=True).ops_after
+    assert "ASSIGN_VARIABLE" not in inseam.simplify(text).ops_after
+
+
+def test_no_file_that_a_call_read_is_written_over(tmp_path):
+    target, rules = (shutil.copy(EXAMPLES / name, tmp_path) for name in ("my-npu.toml", "my-npu.rules"))
+    fitted = inseam.fit(EXAMPLE, target)
+    for path in (target, rules):
+        with pytest.raises(inseam.InvalidArgumentError, match="it is an input"):
+            inseam.fit(EXAMPLE, target, report=path)
+        with pytest.raises(inseam.InvalidArgumentError, match="it is an input"):
+            fitted.model.save(path)
+    assert fitted.model.save(tmp_path / "out.tflite") == [tmp_path / "out.tflite"]
 
 
 def test_verify_names_the_first_difference_and_takes_arrays():
@@ -142,6 +174,10 @@ def test_results_can_go_to_another_process():
         (lambda: inseam.fit(EXAMPLE, []), inseam.InvalidArgumentError, "target"),
         (lambda: inseam.fit(EXAMPLE, "xnnpack", report=EXAMPLE), inseam.InvalidArgumentError, "it is an input"),
         (lambda: inseam.simplify(EXAMPLE, exact=True, approximate=True), ValueError, "approximate"),
+        (lambda: inseam.simplify(EXAMPLE, stateless=True, state_in_variables=True), ValueError, "state_in_variables"),
+        (lambda: inseam.verify(EXAMPLE, EXAMPLE, exact=True, tolerance=1), ValueError, "tolerance"),
+        (lambda: inseam.simplify(EXAMPLE, remove_qdq="some"), ValueError, "inner or all"),
+        (lambda: inseam.simplify(EXAMPLE, values={"image": 2**53 + 1}), ValueError, "too large"),
         (lambda: inseam.simplify(EXAMPLE, shape={}), TypeError, "'shape'.* shapes"),
         (lambda: inseam.simplify(EXAMPLE, shapes=(1, 16)), TypeError, "not tuple"),
         (lambda: inseam.simplify(EXAMPLE, inputs={"image": ["a"]}), inseam.InvalidArgumentError, "type of number"),

@@ -1,6 +1,7 @@
 """`probe`, `calibrate` and `verify --runtime` in the real runtimes, on a few ops."""
 
 import json
+import os
 import subprocess
 import sys
 import tomllib
@@ -117,3 +118,34 @@ def test_verify_runs_what_the_interpreter_cannot(inseam, tmp_path):
     inseam("verify a.onnx a.onnx", code=3)
     assert inseam("verify a.onnx a.onnx --runtime ort-cpu")["same"]
     assert not inseam("verify a.onnx b.onnx --runtime ort-cpu", code=1)["same"]
+
+
+def test_verify_finds_the_first_op_that_differs_in_the_runtime(inseam, tmp_path):
+    text = """
+    <ir_version: 9, opset_import: ["": 20, "ai.onnx.ml": 3]>
+    scaled (float[2, 3] x) => (float[2, 3] y) <float[2, 3] c> {
+      a = Tanh(x) b = Neg(a) c = ai.onnx.ml.Scaler<offset = [0.0], scale = [%s]>(b) d = Exp(c) y = Add(d, a)
+    }"""
+    for name, factor in [("a.onnx", 2.0), ("b.onnx", 3.0)]:
+        onnx.save(onnx.parser.parse_model(text % factor), tmp_path / name)
+    assert inseam("verify a.onnx b.onnx --runtime ort-cpu", code=1)["first_difference"]["tensor"] == "c"
+
+
+SQUARES = """func.func @main(%x: T loc("x")) -> T {
+  %k = arith.constant dense<1000.0> : tensor<f32>
+  %a = "tfl.abs"(%x) : (T) -> T loc("size")
+  %b = "tfl.mul"(%a, %k) {fused_activation_function = "NONE"} : (T, tensor<f32>) -> T loc("scaled")
+  %c = "tfl.square"(%b) : (T) -> T loc("squared")
+  %d = "tfl.sqrt"(%c) : (T) -> T loc("root")
+  %e = "tfl.neg"(%d) : (T) -> T loc("y")
+  return %e : T
+}""".replace("T", "tensor<1x4x4x4xf32>")
+
+
+@pytest.mark.skipif("VK_ICD_FILENAMES" not in os.environ, reason="needs a Vulkan driver for LiteRT's GPU accelerator")
+def test_verify_finds_the_op_that_overflows_on_the_gpu(inseam, tmp_path):
+    (tmp_path / "model.mlir").write_text(SQUARES)
+    line = "verify model.mlir model.mlir --runtime litert-gpu"
+    assert inseam(f"{line} --range x=1:4", code=1)["first_difference"]["tensor"] == "squared"
+    assert inseam(f"{line} --range x=1:4 --runtime-option enforce_f32=true")["largest_share"] < 1e-5
+    assert 1e-5 < inseam(f"{line} --range x=0.01:0.1")["largest_share"] < 2e-2

@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use inseam::{Arrays, FitOptions, Inputs, Objective, Result, RewriteClass, RewriteOptions, Rules, State, Target};
+use inseam::{
+    Arrays, Error, ErrorKind, FitOptions, Inputs, Model, Objective, Result, RewriteClass, RewriteOptions, Rules, State,
+    Target,
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Inputs")]
@@ -22,10 +25,6 @@ pub struct InputFlags {
     /// Your own data in place of seeded data: a NumPy file with an array for each input, by name
     #[arg(long = "inputs", value_name = "FILE.npz")]
     data: Option<PathBuf>,
-
-    /// The same from a caller that has the arrays at hand.
-    #[arg(skip)]
-    pub arrays: Option<Arrays>,
 }
 
 impl InputFlags {
@@ -33,7 +32,7 @@ impl InputFlags {
         let inputs = self.shapes.iter().try_fold(Inputs::new(), |inputs, text| inputs.parse_shape(text))?;
         let inputs = self.values.iter().try_fold(inputs, |inputs, text| inputs.parse_value(text))?;
         let inputs = self.ranges.iter().try_fold(inputs, |inputs, text| inputs.parse_range(text))?;
-        let arrays = self.data.as_ref().map(Arrays::open).transpose()?.or_else(|| self.arrays.clone());
+        let arrays = self.data.as_ref().map(Arrays::open).transpose()?;
         Ok(arrays.into_iter().fold(inputs, Inputs::data))
     }
 
@@ -71,27 +70,38 @@ impl TargetFlags {
         self.targets.is_empty()
     }
 
-    /// The files that may be read, which no output may replace.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.targets.iter().map(Path::new).filter(|path| path.extension().is_some())
-    }
-
-    pub fn load(&self) -> Result<FitOptions> {
-        // The CPU is always last, whether or not it is named.
-        let names = match &self.targets[..] {
-            [named @ .., last] if !named.is_empty() && last.trim().eq_ignore_ascii_case("cpu") => named,
-            all => all,
-        };
-        let first = FitOptions::new(Target::open(names[0].trim())?).advice(!self.no_advice);
-        let options = names[1..]
-            .iter()
-            .try_fold(first, |options, name| Target::open(name.trim()).map(|next| options.then(next)))?;
-        Ok(match self.objective {
+    /// Also returns the files that were read, which no output may replace.
+    pub fn load(&self) -> Result<(FitOptions, Vec<PathBuf>)> {
+        let (options, files) = open_targets(&self.targets)?;
+        let options = options.advice(!self.no_advice);
+        let options = match self.objective {
             Some(Goal::Latency) => options.objective(Objective::Latency),
             Some(Goal::Placement) => options.objective(Objective::Placement),
             None => options,
-        })
+        };
+        Ok((options, files))
     }
+}
+
+/// Options for these devices in order, and the files that describe them.
+pub fn open_targets(names: &[String]) -> Result<(FitOptions, Vec<PathBuf>)> {
+    // The CPU is always last, whether or not it is named.
+    let names = match names {
+        [named @ .., last] if !named.is_empty() && last.trim().eq_ignore_ascii_case("cpu") => named,
+        all => all,
+    };
+    let targets = names.iter().map(|name| Target::open(name.trim())).collect::<Result<Vec<_>>>()?;
+    let files = targets.iter().flat_map(Target::files).map(PathBuf::from).collect();
+    let mut targets = targets.into_iter();
+    let first = targets.next().ok_or_else(|| Error::new(ErrorKind::InvalidArgument, "name at least one target"))?;
+    Ok((targets.fold(FitOptions::new(first), FitOptions::then), files))
+}
+
+/// The options of a fit, and all the files that are read for it.
+pub fn fitting(model: &Model, targets: &TargetFlags, rewrite: &RewriteFlags) -> Result<(FitOptions, Vec<PathBuf>)> {
+    let (options, mut files) = targets.load()?;
+    files.extend(rewrite.files().chain(model.files()).map(PathBuf::from));
+    Ok((options.rewrite(rewrite.load()?), files))
 }
 
 #[derive(clap::Args)]
@@ -146,7 +156,7 @@ pub struct RewriteFlags {
     state_in_variables: bool,
 
     #[command(flatten)]
-    pub inputs: InputFlags,
+    inputs: InputFlags,
 }
 
 impl RewriteFlags {

@@ -2,8 +2,6 @@
 
 mod commands;
 mod dashes;
-#[doc(hidden)]
-pub mod embedded;
 mod flags;
 mod onnx_flags;
 mod paint;
@@ -19,6 +17,12 @@ use inseam::Result;
 
 use crate::commands::Command;
 use crate::report::Style;
+// Shared with the Python package, and no part of the interface.
+#[doc(hidden)]
+pub use crate::{
+    flags::open_targets,
+    onnx_flags::{parse_size, rewrites_named},
+};
 
 const CLOSING_WORDS: &str = "\
 Examples:

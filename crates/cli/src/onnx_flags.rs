@@ -16,9 +16,9 @@ const REWRITES: &[(&[&str], &[&str])] = &[
     (&["eliminate_if_with_const_cond"], &["inline-branch"]),
 ];
 
-/// The names of theirs that stand for rewrites of ours.
-pub fn foreign_rewrite_names() -> impl Iterator<Item = &'static str> {
-    REWRITES.iter().flat_map(|(theirs, _)| theirs.iter().copied())
+/// The patterns for our rewrites that one of their names stands for.
+pub fn rewrites_named(name: &str) -> Option<&'static [&'static str]> {
+    REWRITES.iter().find(|(theirs, _)| theirs.contains(&name)).map(|(_, ours)| *ours)
 }
 
 #[derive(clap::Args)]
@@ -154,8 +154,8 @@ impl OnnxFlags {
         ];
         let switched = switches.into_iter().filter_map(|(is_given, name)| is_given.then_some(name));
         for name in self.skip_optimization.iter().flatten().map(String::as_str).chain(switched) {
-            options = match REWRITES.iter().find(|(theirs, _)| theirs.contains(&name)) {
-                Some((_, ours)) => ours.iter().copied().fold(options, RewriteOptions::skip_rule),
+            options = match rewrites_named(name) {
+                Some(ours) => ours.iter().copied().fold(options, RewriteOptions::skip_rule),
                 None => options.skip_rule(name),
             };
         }
@@ -188,7 +188,7 @@ fn malformed(text: &str) -> Error {
     Error::new(ErrorKind::InvalidArgument, format!("`{text}` is not a shape; write it like NAME:1,3,224,224"))
 }
 
-fn parse_size(text: &str) -> Result<usize, String> {
+pub fn parse_size(text: &str) -> Result<usize, String> {
     let upper = text.trim().to_uppercase();
     let bare = upper.trim_end_matches('B').trim_end_matches('I');
     let units = [("K", 1 << 10), ("M", 1 << 20), ("G", 1 << 30), ("", 1)];

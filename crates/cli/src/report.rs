@@ -1,6 +1,6 @@
 //! What a command prints, and how the process ends.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, ErrorKind::BrokenPipe, Write};
 use std::path::Path;
 
@@ -51,6 +51,22 @@ impl Report {
         }
     }
 
+    /// Names the files after the text, and as `written` in the JSON.
+    pub fn with_files(
+        text: impl Display,
+        result: &impl Serialize,
+        files: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> Report {
+        let written = Vec::from_iter(files.into_iter().map(|path| path.as_ref().display().to_string()));
+        let lines = String::from_iter(written.iter().map(|path| format!("\nWrote {path}")));
+        let report = Report::new(text, &Written { result, written });
+        let [text, detail] = [&report.text, &report.detail].map(|text| match text.is_empty() {
+            true => lines.trim_start().into(),
+            false => format!("{text}\n{lines}"),
+        });
+        Report { text, detail, ..report }
+    }
+
     /// The process exits with 1 unless the check has passed.
     pub fn passed(self, passed: bool) -> Report {
         Report { passed, ..self }
@@ -80,15 +96,12 @@ impl Report {
     }
 }
 
-/// A summary, and the files that were written.
-pub struct Written<'a, T>(pub &'a T, pub Vec<&'a Path>);
-
-impl<T: Display> Display for Written<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)?;
-        writeln!(f)?;
-        self.1.iter().try_for_each(|path| write!(f, "\nWrote {}", path.display()))
-    }
+/// A result, and the files that were written.
+#[derive(Serialize)]
+struct Written<'a, T> {
+    #[serde(flatten)]
+    result: &'a T,
+    written: Vec<String>,
 }
 
 pub fn finish(outcome: Result<Report>, style: Style) -> u8 {
@@ -111,7 +124,7 @@ pub fn finish_early(error: &clap::Error, as_json: bool) -> u8 {
 }
 
 /// What is wrong with a command line, without the usage.
-pub fn gist(error: &clap::Error) -> String {
+fn gist(error: &clap::Error) -> String {
     error.to_string().trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().trim_end().into()
 }
 

@@ -32,19 +32,25 @@ pub struct Calibrated {
     base: String,
     #[serde(skip)]
     costs: String,
+    #[serde(skip)]
+    inputs: Vec<PathBuf>,
 }
 
 /// Fits the costs of a built-in target or a target file to timings. What the target accepts stays as it is.
 pub fn calibrate(target: &str, source: &Timings, ops: &[String], inputs: &Inputs) -> Result<Calibrated> {
     let opened = Target::open(target)?;
+    let mut read = Vec::from_iter(opened.files().map(PathBuf::from));
+    if let Timings::Profile(path, model) = source {
+        read.extend(model.files().chain([&**path]).map(PathBuf::from));
+    }
     let (basis, Calibration { toml, timings, median_error }) = match source {
         Timings::Runtime(runtime) => measure(&opened, runtime, ops)?,
         Timings::Profile(path, model) => scale(opened, path, model, inputs)?,
     };
-    Ok(Calibrated { basis, timings, median_error, base: target.into(), costs: toml })
+    Ok(Calibrated { basis, timings, median_error, base: target.into(), costs: toml, inputs: read })
 }
 
-fn measure(Target(target, _): &Target, runtime: &Runtime, ops: &[String]) -> Result<(String, Calibration)> {
+fn measure(Target(target, ..): &Target, runtime: &Runtime, ops: &[String]) -> Result<(String, Calibration)> {
     runtime.check_format(target.name(), target.dialect())?;
     runtime.check_runs().and(runtime.check_ops(ops))?;
     let machine = match (runtime.has_device(), runtime.is_on_cpu()) {
@@ -81,7 +87,7 @@ impl Calibrated {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let is_built_in = Target::names().any(|name| name.eq_ignore_ascii_case(self.base.trim()));
-        check_destination(path, (!is_built_in).then_some(&self.base))?;
+        check_destination(path, &self.inputs)?;
         let base = if is_built_in { self.base.clone() } else { seen_from(path, self.base.as_ref())? };
         let (base, basis) = (json!(base), json!(self.basis));
         files::write(path, |out| write!(out, "format = 1\nextends = {base}\n\n[cost]\nbasis = {basis}\n{}", self.costs))

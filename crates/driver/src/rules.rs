@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use inseam_ir::did_you_mean;
 use inseam_ops::Dialect;
@@ -22,6 +22,8 @@ const FOR_DEVICES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/rules-d
 pub struct Rules {
     /// The name and the text of each added file.
     added: Vec<(String, String)>,
+    /// Those of them that were read from disk.
+    pub(crate) files: Vec<PathBuf>,
 }
 
 /// A rule, as it is listed.
@@ -78,7 +80,8 @@ impl Rules {
     }
 
     /// Adds the rules in a file. Faults in it are reported when the rules are used.
-    pub fn file(self, path: impl AsRef<Path>) -> Result<Rules> {
+    pub fn file(mut self, path: impl AsRef<Path>) -> Result<Rules> {
+        self.files.push(path.as_ref().into());
         Ok(self.text(path.as_ref().to_string_lossy(), files::read_text(path.as_ref())?))
     }
 

@@ -1,5 +1,6 @@
+use std::cell::RefCell;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use inseam_ir::did_you_mean;
 use serde::Serialize;
@@ -17,7 +18,7 @@ const BASES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/targets-bases
 ///
 /// Its `Display` is a full description in plain words.
 #[derive(Clone, Debug)]
-pub struct Target(pub(crate) inseam_targets::Target, pub(crate) Rules);
+pub struct Target(pub(crate) inseam_targets::Target, pub(crate) Rules, pub(crate) Vec<PathBuf>);
 
 /// The main facts about a [`Target`].
 #[derive(Clone, Debug, Serialize)]
@@ -59,17 +60,20 @@ impl Target {
                 return Err(Error::argument(format!("there is no target `{name}` (there are {known}){hint}")));
             }
         };
-        Target::of_text(name, &text)
+        let mut target = Target::of_text(name, &text)?;
+        target.2.extend(built_in(name).is_none().then(|| name.into()));
+        Ok(target)
     }
 
     /// `name` is what messages call it. The files that it extends are found from there.
     pub(crate) fn of_text(name: &str, text: &str) -> Result<Target> {
+        let extended = RefCell::new(Vec::new());
         let source = |wanted: &str| match built_in(wanted)
             .or_else(|| BASES.iter().find(|(own, _)| own.eq_ignore_ascii_case(wanted)))
         {
             _ if wanted == name => Some(text.to_owned()),
             Some((_, text)) => Some(text.to_string()),
-            None => files::read_text(wanted.as_ref()).ok(),
+            None => files::read_text(wanted.as_ref()).ok().inspect(|_| extended.borrow_mut().push(wanted.into())),
         };
         let dialects = Vec::from_iter(FORMATS.iter().map(|format| format.dialect()));
         let target = inseam_targets::Target::load_for(&dialects, name, &source).map_err(Error::file)?;
@@ -81,12 +85,17 @@ impl Target {
         };
         target.validate(format.dialect()).map_err(Error::file)?;
         let rules = Rules::of_device(&target, format.dialect())?;
-        Ok(Target(target, rules))
+        Ok(Target(target, rules, extended.into_inner()))
     }
 
     /// The names of the built-in targets, sorted.
     pub fn names() -> impl Iterator<Item = &'static str> {
         BUILT_IN.iter().map(|(name, _)| *name)
+    }
+
+    /// The files that it was read from: its own, those that it extends, and its rule files. None if all are built in.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.2.iter().chain(&self.1.files).map(PathBuf::as_path)
     }
 
     /// Its main facts.

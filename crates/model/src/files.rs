@@ -59,43 +59,10 @@ pub fn read_text(path: &Path) -> Result<String> {
     text.map(String::from).ok_or_else(|| refusal("the file is not UTF-8 text".into()))
 }
 
-/// Fails if `path` cannot become a file, or is one of `inputs`. Call it before long work, so as to fail early.
-pub fn check_destination(path: impl AsRef<Path>, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
-    let path = path.as_ref();
-    let refuse = |why: String| Err(Error::argument(format!("cannot write {}: {why}", path.display())));
-    if path.is_dir() {
-        return refuse("it is a folder".into());
-    }
-    if !folder_of(path).is_dir() {
-        return refuse(format!("there is no folder {}", folder_of(path).display()));
-    }
-    match path.canonicalize() {
-        Ok(real) if inputs.into_iter().any(|input| input.as_ref().canonicalize().is_ok_and(|input| input == real)) => {
-            refuse("it is an input, and inputs are never changed; choose another name".into())
-        }
-        _ if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) => Ok(()),
-        real => {
-            let target = real.unwrap_or_else(|_| path.into());
-            tempfile::tempfile_in(folder_of(&target))
-                .map(drop)
-                .map_err(|error| Error::io("write", path, &error.kind().into()))
-        }
-    }
-}
-
-/// Like [`check_destination`] for several files, of which no two may be the same.
-pub fn check_destinations(paths: &[&Path], inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
-    let inputs = Vec::from_iter(inputs);
-    let real = |path: &Path| {
-        path.canonicalize().ok().or_else(|| Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?)))
-    };
-    for (position, path) in paths.iter().enumerate() {
-        check_destination(path, &inputs)?;
-        if paths[..position].iter().any(|earlier| real(earlier) == real(path)) {
-            return Err(Error::argument(format!("cannot write {} twice; choose another name", path.display())));
-        }
-    }
-    Ok(())
+/// Whether `path` is one of `others`, by whatever links.
+pub(crate) fn is_among(path: &Path, others: impl IntoIterator<Item = impl AsRef<Path>>) -> bool {
+    let real = |path: &Path| path.canonicalize().ok();
+    real(path).is_some_and(|own| others.into_iter().any(|other| real(other.as_ref()).as_ref() == Some(&own)))
 }
 
 /// Writes a temporary file beside `path` and renames it, so that a failure leaves what was there.
@@ -130,7 +97,7 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()
     replace().map_err(|error| Error::io("write", path, &error))
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -165,7 +132,7 @@ mod tests {
         let [file, link] = ["file", "link"].map(|name| folder.path().join(name));
         fs::write(&file, "old").unwrap();
         std::os::unix::fs::symlink(&file, &link).unwrap();
-        assert!(check_destination(&link, [&file]).is_err());
+        assert!(is_among(&link, [&file]));
         write(&link, |out| out.write_all(b"new")).unwrap();
         assert!(link.is_symlink() && fs::read(file).unwrap() == b"new");
     }

@@ -2,6 +2,8 @@
 
 mod array;
 mod chain;
+mod data_file;
+mod destination;
 mod error;
 mod extract;
 pub mod files;
@@ -20,9 +22,9 @@ pub mod text;
 
 pub use array::{Array, Arrays};
 pub use chain::{Chain, Preserve, Runner};
+pub use destination::{check_destination, check_destinations};
 pub use error::{Error, ErrorKind, Result, cannot_run};
 pub use extract::ExtractOptions;
-pub use files::{check_destination, check_destinations};
 pub use format::Format;
 pub use inputs::Inputs;
 pub use interrupt::stop_writing;

@@ -1,12 +1,13 @@
+use std::ffi::OsStr;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use inseam_ir::{Bytes, GraphId, Module, Node};
 use inseam_ops::Dialect;
 
-use crate::format::{self, Format, Sources};
+use crate::format::{self, Contents, Format, Sources};
 use crate::text::{self, Text};
-use crate::{Error, Result, Stage, check_destination, files, foreign};
+use crate::{Error, Result, Stage, check_destination, data_file, destination, files, foreign};
 
 /// A model, with everything that its file holds. Cloning one shares its weights.
 #[derive(Clone)]
@@ -41,27 +42,35 @@ impl Model {
         }
     }
 
-    /// Writes the model, in the format that the extension names or else in its own. `.mlir` is its text.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+    /// Writes the model, in the format that the extension names or else in its own. Returns its files, `path` first.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         let path = path.as_ref();
         let format = self.format.for_destination(path)?;
         check_destination(path, self.sources.all())?;
         if text::is_asked_for(path) {
             let text = Text::of(format, &self.module)?;
-            return files::write(path, |out| text.write(out));
+            return files::write(path, |out| text.write(out)).map(|()| vec![path.into()]);
         }
-        let data_path = path.with_added_extension("data");
-        let contents = format.encode(&self.module, data_path.file_name().and_then(|name| name.to_str()))?;
-        let Some(data) = contents.data else { return files::write(path, contents.model) };
-        check_destination(&data_path, self.sources.all())?;
+        let encode = |data_path: &Path| format.encode(&self.module, data_path.file_name().and_then(OsStr::to_str));
+        let usual = data_file::numbered(path, 1);
+        if let Contents { model, data: None } = encode(&usual)? {
+            return files::write(path, model).map(|()| vec![path.into()]);
+        }
+        let (inputs, has_data) =
+            (Vec::from_iter(self.sources.all()), "the name of the data file does not decide whether there is one");
+        destination::check_not_input(&usual, &inputs)?;
+        let data_file = data_file::choose(path, &inputs, || Ok(encode(&usual)?.data.expect(has_data)))?;
+        let contents = encode(&data_file.path)?;
         // Neither file takes its place until both are filled, so that new data never lies beside an old model.
         let mut beside = Ok(());
         let written = files::write(path, |out| {
             (contents.model)(out).and_then(|()| out.flush())?;
-            beside = files::write(&data_path, data);
+            if let Some(data) = contents.data.filter(|_| !data_file.is_current) {
+                beside = files::write(&data_file.path, data);
+            }
             if beside.is_ok() { Ok(()) } else { Err(std::io::ErrorKind::Other.into()) }
         });
-        beside.and(written)
+        beside.and(written).map(|()| vec![path.into(), data_file.path])
     }
 
     /// The contents of the model's file, in its own format.

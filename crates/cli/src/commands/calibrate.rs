@@ -1,6 +1,6 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use inseam::{CalibrateOptions, Inputs, Model, Result, check_destination};
+use inseam::{CalibrateOptions, Inputs, Model, Result, Target, check_destination};
 
 use crate::report::Report;
 use crate::runtime_flags::RuntimeFlags;
@@ -44,8 +44,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Report> {
-    let read = [Some(Path::new(&args.target)), args.profile.as_deref(), args.model.as_deref()];
-    check_destination(&args.output, read.into_iter().flatten())?;
+    let target = Target::open(&args.target)?;
+    let read = [args.profile.as_deref(), args.model.as_deref()];
+    check_destination(&args.output, target.files().chain(read.into_iter().flatten()))?;
     let options = match args.profile.zip(args.model) {
         Some((profile, model)) => {
             let inputs = args.shapes.iter().try_fold(Inputs::new(), |inputs, text| inputs.parse_shape(text))?;
@@ -54,6 +55,6 @@ pub fn run(args: Args) -> Result<Report> {
         None => CalibrateOptions::on(args.runtime.load()?.expect("one of the flags is required")).ops(args.ops),
     };
     let calibrated = inseam::calibrate(&args.target, &options)?;
-    calibrated.save(args.output)?;
-    Ok(Report::new(&calibrated, &calibrated))
+    calibrated.save(&args.output)?;
+    Ok(Report::with_files(&calibrated, &calibrated, [args.output]))
 }

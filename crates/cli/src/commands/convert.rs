@@ -25,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Report> {
     let model = Model::open(&args.model)?;
-    model.save(&args.output)?;
+    let written = model.save_files(&args.output)?;
     let (output, ops) = (args.output.to_string_lossy(), model.op_count());
-    Ok(Report::new(format!("Wrote {output}"), &json!({ "output": output, "ops": ops })))
+    Ok(Report::with_files("", &json!({ "output": output, "ops": ops }), written))
 }

@@ -2,8 +2,8 @@ use std::path::{Path, PathBuf};
 
 use inseam::{Model, Result, check_destinations};
 
-use crate::flags::{RewriteFlags, TargetFlags};
-use crate::report::{Report, Written};
+use crate::flags::{RewriteFlags, TargetFlags, fitting};
+use crate::report::Report;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,12 +46,13 @@ pub fn run(args: Args) -> Result<Report> {
         let overview = inseam::overview(&model, &args.rewrite.load()?)?;
         return Ok(Report::new(&overview, &overview));
     }
+    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite)?;
     let outputs: Vec<&Path> =
         [&args.graphviz, &args.model_explorer].into_iter().flatten().map(|path| &**path).collect();
-    check_destinations(&outputs, args.rewrite.files().chain(args.targets.files()).chain(model.files()))?;
-    let explanation = inseam::explain(&model, &args.targets.load()?.rewrite(args.rewrite.load()?))?;
+    check_destinations(&outputs, inputs)?;
+    let explanation = inseam::explain(&model, &options)?;
     let placement = &explanation.placement;
     args.graphviz.iter().try_for_each(|path| placement.graphviz().save(path))?;
     args.model_explorer.iter().try_for_each(|path| placement.model_explorer().save(path))?;
-    Ok(Report::new(Written(&explanation, outputs), &explanation).passed(!args.require_whole || placement.is_whole()))
+    Ok(Report::with_files(&explanation, &explanation, outputs).passed(!args.require_whole || placement.is_whole()))
 }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use inseam::{ExtractOptions, Extracted, Model, Result, check_destination};
+use inseam::{ExtractOptions, Model, Result, check_destination};
 
 use crate::report::Report;
 
@@ -24,12 +24,6 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 
-    #[command(flatten)]
-    flags: Flags,
-}
-
-#[derive(clap::Args)]
-pub struct Flags {
     /// The tensors that become inputs. The model's own follow, as far as they are still needed
     #[arg(long, value_name = "TENSORS", value_delimiter = ',')]
     inputs: Vec<String>,
@@ -47,18 +41,12 @@ pub struct Flags {
     signature: Option<String>,
 }
 
-impl Flags {
-    pub fn apply(self, model: &Model) -> Result<Extracted> {
-        let options = self.inputs.into_iter().fold(ExtractOptions::new(), ExtractOptions::input);
-        let options = self.outputs.into_iter().fold(options, ExtractOptions::output);
-        let options = self.control_outputs.into_iter().fold(options, ExtractOptions::control_output);
-        model.extract(&self.signature.into_iter().fold(options, ExtractOptions::signature))
-    }
-}
-
 pub fn run(args: Args) -> Result<Report> {
-    check_destination(&args.output, [&args.model])?;
-    let extracted = args.flags.apply(&Model::open(args.model)?)?;
-    extracted.model.save(args.output)?;
-    Ok(Report::new(&extracted, &extracted))
+    let model = Model::open(args.model)?;
+    check_destination(&args.output, model.files())?;
+    let options = args.inputs.into_iter().fold(ExtractOptions::new(), ExtractOptions::input);
+    let options = args.outputs.into_iter().fold(options, ExtractOptions::output);
+    let options = args.control_outputs.into_iter().fold(options, ExtractOptions::control_output);
+    let extracted = model.extract(&args.signature.into_iter().fold(options, ExtractOptions::signature))?;
+    Ok(Report::with_files(&extracted, &extracted, extracted.model.save_files(args.output)?))
 }

@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use inseam::{Model, Result, check_destinations};
 
-use crate::flags::{RewriteFlags, TargetFlags};
-use crate::report::{Report, Written};
+use crate::flags::{RewriteFlags, TargetFlags, fitting};
+use crate::report::Report;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,10 +40,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Report> {
     let model = Model::open(&args.model)?;
+    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite)?;
     let outputs = Vec::from_iter([&*args.output].into_iter().chain(args.report.as_deref()));
-    check_destinations(&outputs, args.rewrite.files().chain(args.targets.files()).chain(model.files()))?;
-    let fitted = inseam::fit(&model, &args.targets.load()?.rewrite(args.rewrite.load()?))?;
-    fitted.model.save(&args.output)?;
+    check_destinations(&outputs, inputs)?;
+    let fitted = inseam::fit(&model, &options)?;
+    let mut written = fitted.model.save_files(&args.output)?;
     args.report.iter().try_for_each(|page| super::report::save(&fitted, &args.model, page))?;
-    Ok(Report::new(Written(&fitted, outputs), &fitted).passed(!args.require_whole || fitted.after.is_whole()))
+    written.extend(args.report);
+    Ok(Report::with_files(&fitted, &fitted, written).passed(!args.require_whole || fitted.after.is_whole()))
 }

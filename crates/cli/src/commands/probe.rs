@@ -34,10 +34,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Report> {
-    args.output.iter().try_for_each(|output| check_destination(output, &args.target))?;
     let target = args.target.as_deref().map(Target::open).transpose()?;
+    args.output.iter().try_for_each(|output| check_destination(output, target.iter().flat_map(Target::files)))?;
     let options = target.into_iter().fold(ProbeOptions::new().ops(args.ops), ProbeOptions::check);
     let probed = inseam::probe(&args.runtime.load()?.expect("the flag is required"), &options)?;
     args.output.iter().try_for_each(|output| probed.save(output))?;
-    Ok(Report::new(&probed, &probed).passed(args.target.is_none() || probed.disagreements.is_empty()))
+    Ok(Report::with_files(&probed, &probed, &args.output)
+        .passed(args.target.is_none() || probed.disagreements.is_empty()))
 }

@@ -46,11 +46,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Report> {
-    check_destination(&args.output, [&*args.model].into_iter().chain(args.inputs.file()))?;
+    let model = Model::open(&args.model)?;
+    check_destination(&args.output, model.files().chain(args.inputs.file()))?;
     let options = QuantizeOptions::new().per_channel(!args.per_tensor).per_channel_dense(!args.per_tensor_dense);
     let options = options.weight_only(args.weight_only).measure(!args.no_verify).inputs(args.inputs.load()?);
     let options = args.min_elements.into_iter().fold(options, QuantizeOptions::min_elements);
-    let quantized = Model::open(args.model)?.quantize(&options)?;
-    quantized.model.save(args.output)?;
-    Ok(Report::new(&quantized, &quantized))
+    let quantized = model.quantize(&options)?;
+    let written = quantized.model.save_files(args.output)?;
+    Ok(Report::with_files(&quantized, &quantized, written))
 }

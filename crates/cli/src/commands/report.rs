@@ -2,8 +2,8 @@ use std::path::{Path, PathBuf};
 
 use inseam::{Fitted, Model, Result, check_destination};
 
-use crate::flags::{RewriteFlags, TargetFlags};
-use crate::report::{Report, Written};
+use crate::flags::{RewriteFlags, TargetFlags, fitting};
+use crate::report::Report;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,10 +30,11 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Report> {
     let model = Model::open(&args.model)?;
-    check_destination(&args.output, args.rewrite.files().chain(args.targets.files()).chain(model.files()))?;
-    let fitted = inseam::fit(&model, &args.targets.load()?.rewrite(args.rewrite.load()?))?;
+    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite)?;
+    check_destination(&args.output, inputs)?;
+    let fitted = inseam::fit(&model, &options)?;
     save(&fitted, &args.model, &args.output)?;
-    Ok(Report::new(Written(&fitted, vec![&args.output]), &fitted))
+    Ok(Report::with_files(&fitted, &fitted, [&args.output]))
 }
 
 /// The page has the model's name without its folder, since it may be passed on.

@@ -57,20 +57,21 @@ struct Statistics<'a> {
 }
 
 pub fn run(args: Args) -> Result<Report> {
-    let chain = Chain::is_at(&args.model).then(|| Chain::open(&args.model)).transpose()?;
-    if let Some(output) = &args.output {
-        let parts = chain.iter().flat_map(Chain::files).map(|file| args.model.join(file));
-        check_destination(output, parts.chain([args.model.clone()]).chain(args.inputs.file().map(PathBuf::from)))?;
-    }
+    let check_output = |mut read: Vec<PathBuf>| {
+        read.extend(args.inputs.file().map(PathBuf::from));
+        args.output.iter().try_for_each(|output| check_destination(output, &read))
+    };
     let options = RunOptions::new().inputs(args.inputs.load()?).repeat(args.repeat.get());
-    let options = args.signature.into_iter().fold(options, RunOptions::signature);
-    let run = match chain {
-        Some(chain) => chain.run(&options)?,
-        None => {
-            let model = Model::open(&args.model)?;
-            args.output.iter().try_for_each(|output| check_destination(output, model.files()))?;
-            model.run(&options)?
-        }
+    let options = args.signature.iter().fold(options, RunOptions::signature);
+    let run = if Chain::is_at(&args.model) {
+        let chain = Chain::open(&args.model)?;
+        let parts = chain.parts().flat_map(|(part, _)| part.files()).map(PathBuf::from);
+        check_output(chain.files().map(|name| args.model.join(name)).chain(parts).collect())?;
+        chain.run(&options)?
+    } else {
+        let model = Model::open(&args.model)?;
+        check_output(model.files().map(PathBuf::from).collect())?;
+        model.run(&options)?
     };
     if let Some(output) = &args.output {
         run.outputs.save(output)?;
@@ -85,7 +86,7 @@ pub fn run(args: Args) -> Result<Report> {
     let rows =
         summary.inputs.iter().map(|input| input.row(source)).chain(summary.outputs.iter().map(|o| o.row("output")));
     let timed = if summary.calls == 1 { "One call".into() } else { format!("The fastest of {} calls", summary.calls) };
-    Ok(Report::new(format!("{}\n{timed} took {:.2?}", table(rows), run.fastest_call), &summary))
+    Ok(Report::with_files(format!("{}\n{timed} took {:.2?}", table(rows), run.fastest_call), &summary, &args.output))
 }
 
 impl<'a> Statistics<'a> {

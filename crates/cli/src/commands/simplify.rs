@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use inseam::{Model, Result, RoundTrips, Simplified, SimplifyOptions, check_destination};
+use inseam::{Model, Result, RoundTrips, SimplifyOptions, check_destination};
 
 use crate::flags::RewriteFlags;
 use crate::onnx_flags::OnnxFlags;
@@ -31,12 +31,6 @@ pub struct Args {
     #[arg(value_name = "CHECKS", default_value_t = 0, hide_default_value = true)]
     checks: u16,
 
-    #[command(flatten)]
-    flags: Flags,
-}
-
-#[derive(clap::Args)]
-pub struct Flags {
     /// Remove each quantize that is dequantized at once, which changes values
     #[arg(long, value_name = "WHICH")]
     remove_qdq: Option<Pairs>,
@@ -46,7 +40,7 @@ pub struct Flags {
     signatures: Vec<String>,
 
     #[command(flatten)]
-    pub rewrite: RewriteFlags,
+    rewrite: RewriteFlags,
 
     #[command(flatten)]
     onnx: Box<OnnxFlags>,
@@ -60,26 +54,17 @@ enum Pairs {
     All,
 }
 
-impl Flags {
-    pub fn apply(self, model: Model, checks: u16) -> Result<Simplified> {
-        let options = self.signatures.into_iter().fold(SimplifyOptions::new(), SimplifyOptions::keep_signature);
-        let options = match self.remove_qdq {
-            Some(Pairs::Inner) => options.remove_round_trips(RoundTrips::Inner),
-            Some(Pairs::All) => options.remove_round_trips(RoundTrips::All),
-            None => options,
-        };
-        let options = self.onnx.apply(options, self.rewrite.load()?.extra_calls(checks.into()))?;
-        let mut simplified = inseam::simplify(&self.onnx.cut(model)?, &options)?;
-        simplified.model = self.onnx.finish(&simplified)?;
-        Ok(simplified)
-    }
-}
-
 pub fn run(args: Args) -> Result<Report> {
-    args.flags.onnx.check()?;
-    let output = args.output.or(args.destination).unwrap_or_default();
-    check_destination(&output, args.flags.rewrite.files().chain([args.model.as_path()]))?;
-    let simplified = args.flags.apply(Model::open(&args.model)?, args.checks)?;
-    simplified.model.save(&output)?;
-    Ok(Report::new(format!("{simplified}\n\nWrote {}", output.display()), &simplified))
+    args.onnx.check()?;
+    let (model, output) = (Model::open(&args.model)?, args.output.or(args.destination).unwrap_or_default());
+    check_destination(&output, args.rewrite.files().chain(model.files()))?;
+    let options = args.signatures.into_iter().fold(SimplifyOptions::new(), SimplifyOptions::keep_signature);
+    let options = match args.remove_qdq {
+        Some(Pairs::Inner) => options.remove_round_trips(RoundTrips::Inner),
+        Some(Pairs::All) => options.remove_round_trips(RoundTrips::All),
+        None => options,
+    };
+    let options = args.onnx.apply(options, args.rewrite.load()?.extra_calls(args.checks.into()))?;
+    let simplified = inseam::simplify(&args.onnx.cut(model)?, &options)?;
+    Ok(Report::with_files(&simplified, &simplified, args.onnx.finish(&simplified)?.save_files(output)?))
 }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use inseam::{Chain, Model, Preserve, Result, SplitOptions};
 
-use crate::flags::{RewriteFlags, TargetFlags};
+use crate::flags::{RewriteFlags, TargetFlags, fitting};
 use crate::report::Report;
 
 const EXAMPLES: &str = "\
@@ -47,12 +47,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Report> {
-    Chain::check_folder(&args.output, args.rewrite.files().chain([&*args.model]))?;
+    let model = Model::open(&args.model)?;
+    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite)?;
+    Chain::check_folder(&args.output, inputs)?;
     let preserve = Preserve::new(args.preserve)?;
-    let options = SplitOptions::new(args.targets.load()?.rewrite(args.rewrite.load()?));
+    let options = SplitOptions::new(options);
     let options = args.pins.iter().try_fold(options, |options, pin| options.parse_pin(pin))?;
     let options = args.signature.into_iter().fold(options, SplitOptions::signature);
-    let mut split = Model::open(args.model)?.split(&options)?;
-    split.chain.save(args.output, &preserve)?;
-    Ok(Report::new(&split, &split).passed(!args.require_whole || split.cpu_ops == 0))
+    let mut split = model.split(&options)?;
+    split.chain.save(&args.output, &preserve)?;
+    let written = split.chain.files().map(|name| args.output.join(name));
+    Ok(Report::with_files(&split, &split, written).passed(!args.require_whole || split.cpu_ops == 0))
 }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use inseam::{Model, Result, Verification, VerifyOptions};
+use inseam::{Model, Result, VerifyOptions};
 
 use crate::flags::InputFlags;
 use crate::report::Report;
@@ -25,12 +25,6 @@ pub struct Args {
     /// The model to check
     candidate: PathBuf,
 
-    #[command(flatten)]
-    flags: Flags,
-}
-
-#[derive(clap::Args)]
-pub struct Flags {
     /// The largest difference allowed, as a share of an output's peak [default: 1e-4, or 2e-2 on a float16 device]
     #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
     tolerance: Option<f64>,
@@ -48,22 +42,18 @@ pub struct Flags {
     explicit_state: bool,
 
     #[command(flatten)]
-    pub inputs: InputFlags,
+    inputs: InputFlags,
 
     #[command(flatten)]
     runtime: RuntimeFlags,
 }
 
-impl Flags {
-    pub fn apply(self, original: &Model, candidate: &Model) -> Result<Verification> {
-        let options = VerifyOptions::new().inputs(self.inputs.load()?);
-        let options = options.exact(self.exact).stateless(self.stateless).explicit_state(self.explicit_state);
-        let options = self.runtime.load()?.into_iter().fold(options, VerifyOptions::runtime);
-        inseam::verify(original, candidate, &self.tolerance.into_iter().fold(options, VerifyOptions::tolerance))
-    }
-}
-
 pub fn run(args: Args) -> Result<Report> {
-    let verification = args.flags.apply(&Model::open(args.original)?, &Model::open(args.candidate)?)?;
+    let (original, candidate) = (Model::open(args.original)?, Model::open(args.candidate)?);
+    let options = VerifyOptions::new().inputs(args.inputs.load()?);
+    let options = options.exact(args.exact).stateless(args.stateless).explicit_state(args.explicit_state);
+    let options = args.runtime.load()?.into_iter().fold(options, VerifyOptions::runtime);
+    let options = args.tolerance.into_iter().fold(options, VerifyOptions::tolerance);
+    let verification = inseam::verify(&original, &candidate, &options)?;
     Ok(Report::new(&verification, &verification).passed(verification.same))
 }

@@ -26,7 +26,7 @@ fn a_model_and_its_data_are_replaced_together_or_not_at_all() {
     // There is room for the model, but not for its data.
     let desk = desk_with_external_data().in_shell("ulimit -f 4");
     ["new.onnx", "new.onnx.data"].iter().for_each(|name| desk.put(name, "old"));
-    desk.refuses("convert outer.onnx -o new.onnx", 4, "new.onnx.data: file too large");
+    desk.refuses("convert outer.onnx -o new.onnx", 4, ".data: file too large");
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod fitting;
 mod interface;
 #[cfg(target_os = "linux")]
 mod limits;
+mod outputs;
 mod probing;
 mod reporting;
 mod running;

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde_json::json;
 
 use self::sheets::sheets;
-use crate::{Changes, Placement, Result, files};
+use crate::{Changes, Placement, Result, check_destination, files};
 
 /// The text of a file for a browser or a viewer. Its `Display` is that text.
 #[derive(Clone, Debug)]
@@ -17,6 +17,7 @@ pub struct Document(String);
 impl Document {
     /// Writes the file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        check_destination(&path, None::<&Path>)?;
         files::write(path.as_ref(), |out| out.write_all(self.0.as_bytes()))
     }
 }

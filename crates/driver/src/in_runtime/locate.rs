@@ -64,9 +64,9 @@ fn first_wrong_on_device(bench: &mut Bench<'_>, model: &Model, baseline: &Baseli
         sessions.into_iter().try_for_each(Session::close)?;
         Ok(Probe::of(comparison.mismatch))
     })?;
-    Ok(found.map(|(position, mismatch)| {
-        let node = &graph[order[position]];
-        let (call, effect) = match mismatch {
+    Ok(found.map(|found| {
+        let (node, caveat) = (&graph[order[found.position]], found.caveat());
+        let (call, effect) = match found.failure {
             Failure::Differs { call, output, difference } => (call, format!("output `{output}` differs: {difference}")),
             Failure::Fails { call, reason } => (call, format!("the call fails: {reason}")),
         };
@@ -74,7 +74,9 @@ fn first_wrong_on_device(bench: &mut Bench<'_>, model: &Model, baseline: &Baseli
             tensor: node.outputs.first().map(|&value| graph[value].name.to_string()).unwrap_or_default(),
             op: node.location.to_string(),
             call,
-            difference: format!("with this op and those before it on the device, and the rest on the CPU, {effect}"),
+            difference: format!(
+                "with this op and those before it on the device, and the rest on the CPU, {effect}{caveat}"
+            ),
         }
     }))
 }
@@ -105,11 +107,11 @@ fn first_unlike_original(
         let Ok(baseline) = bench.record(&original, &settings) else { return Ok(Probe::Impossible) };
         Ok(Probe::of(bench.compare(&baseline, &candidate, Side::Device)?.0.mismatch))
     })?;
-    Ok(found.map(|(position, mismatch)| {
-        let node = &graph[order[position]];
+    Ok(found.map(|found| {
+        let (node, caveat) = (&graph[order[found.position]], found.caveat());
         let tensor =
             node.outputs.iter().find(|value| shared.contains(value)).map(|&value| graph[value].name.to_string());
-        let difference = match mismatch {
+        let difference = match found.failure {
             Failure::Differs { difference, .. } => difference,
             Failure::Fails { reason, .. } => format!("the call fails: {reason}"),
         };
@@ -117,7 +119,7 @@ fn first_unlike_original(
             tensor: tensor.unwrap_or_default(),
             op: node.location.to_string(),
             call: call.number,
-            difference,
+            difference: difference + &caveat,
         }
     }))
 }
@@ -180,14 +182,34 @@ impl Probe<Failure> {
     }
 }
 
-/// The position of the op with which `probe`, given a count of first ops, starts to fail. Counts that cannot be probed
-/// are passed over, so the fault may lie in the ops just before it that cannot be parted from it.
-fn bisect<T>(op_count: usize, mut probe: impl FnMut(usize) -> Result<Probe<T>>) -> Result<Option<(usize, T)>> {
-    let (mut open, mut found) = (Vec::from_iter(1..=op_count), None);
+/// Where probes start to fail.
+struct Boundary<T> {
+    /// The last op of the shortest part that fails.
+    position: usize,
+    /// How many ops before it could not be parted from it, and may as well be at fault.
+    inseparable: usize,
+    failure: T,
+}
+
+impl<T> Boundary<T> {
+    fn caveat(&self) -> String {
+        match self.inseparable {
+            0 => String::new(),
+            count => format!(" (or it starts in one of the {count} ops before, where the model cannot be cut)"),
+        }
+    }
+}
+
+/// `probe` is given a count of first ops.
+fn bisect<T>(op_count: usize, mut probe: impl FnMut(usize) -> Result<Probe<T>>) -> Result<Option<Boundary<T>>> {
+    let (mut open, mut passed, mut found) = (Vec::from_iter(1..=op_count), 0, None);
     while !open.is_empty() {
         let middle = (open.len() - 1) / 2;
         match probe(open[middle])? {
-            Probe::Passes => _ = open.drain(..=middle),
+            Probe::Passes => {
+                passed = open[middle];
+                open.drain(..=middle);
+            }
             Probe::Impossible => _ = open.remove(middle),
             Probe::Fails(failure) => {
                 found = Some((open[middle] - 1, failure));
@@ -195,7 +217,7 @@ fn bisect<T>(op_count: usize, mut probe: impl FnMut(usize) -> Result<Probe<T>>) 
             }
         }
     }
-    Ok(found)
+    Ok(found.map(|(position, failure)| Boundary { position, inseparable: position - passed, failure }))
 }
 
 #[cfg(test)]
@@ -210,10 +232,11 @@ mod tests {
                 probes += 1;
                 Ok(if count > wrong { Probe::Fails(count) } else { Probe::Passes })
             });
-            assert_eq!(found.unwrap(), Some((wrong, wrong + 1)));
+            let Boundary { position, inseparable, failure } = found.unwrap().unwrap();
+            assert_eq!((position, inseparable, failure), (wrong, 0, wrong + 1));
             assert!(probes <= 10);
         }
-        assert_eq!(bisect(9, |_| Ok(Probe::<()>::Passes)).unwrap(), None);
+        assert!(bisect(9, |_| Ok(Probe::<()>::Passes)).unwrap().is_none());
     }
 
     #[test]
@@ -223,6 +246,7 @@ mod tests {
             4..=6 => Ok(Probe::Impossible),
             _ => Ok(Probe::Fails(())),
         };
-        assert_eq!(bisect(10, probe).unwrap(), Some((6, ())));
+        let found = bisect(10, probe).unwrap().unwrap();
+        assert_eq!((found.position, found.inseparable), (6, 3));
     }
 }

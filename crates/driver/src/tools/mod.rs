@@ -4,10 +4,12 @@
 mod opt;
 mod tac;
 
+use std::cell::RefCell;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use inseam_ir::Bytes;
+use inseam_model::check_destinations;
 use inseam_rules::RuleSet;
 use inseam_tflite::Tflite;
 
@@ -15,14 +17,20 @@ pub use opt::{OptOptions, OptOutcome, PassSummary, opt};
 pub use tac::{TacOptions, TacSummary, tac_translate};
 
 use crate::format::{Format, Onnx, Sources};
-use crate::{Error, Model, Result, Target, check_destination, files, foreign, text};
+use crate::{Error, Model, Result, Target, files, foreign, text};
 
 /// The built-in files, and the user's.
-struct Files;
+#[derive(Default)]
+struct Files {
+    /// Those of the user's that were asked for.
+    read: RefCell<Vec<PathBuf>>,
+}
 
 impl inseam_passes::Library for Files {
     fn target(&self, name: &str) -> Result<(inseam_targets::Target, RuleSet), String> {
-        let Target(target, rules) = Target::open(name).map_err(|error| error.to_string())?;
+        let opened = Target::open(name).map_err(|error| error.to_string())?;
+        self.read.borrow_mut().extend(opened.files().map(PathBuf::from));
+        let Target(target, rules, ..) = opened;
         target.validate(&Tflite).map_err(|error| error.to_string())?;
         Ok((target, rules.load_added(&Tflite).map_err(|error| error.to_string())?))
     }
@@ -32,6 +40,7 @@ impl inseam_passes::Library for Files {
     }
 
     fn text(&self, path: &str) -> Result<String, String> {
+        self.read.borrow_mut().push(path.into());
         files::read_text(path.as_ref()).map_err(|error| error.to_string())
     }
 }
@@ -40,8 +49,16 @@ fn is_standard(path: &Path) -> bool {
     path == "-"
 }
 
-fn check_output(output: &Path, input: &Path) -> Result<()> {
-    if is_standard(output) { Ok(()) } else { check_destination(output, [input]) }
+impl Files {
+    /// Fails if an output is another, or the input, or a file that was read so far. Returns the outputs that are files.
+    fn check_outputs(&self, outputs: &[&Path], input: &Path) -> Result<Vec<String>> {
+        let outputs = Vec::from_iter(outputs.iter().copied().filter(|path| !is_standard(path)));
+        // A shell may have opened an output as the standard input.
+        let input = if is_standard(input) { Path::new("/dev/stdin") } else { input };
+        let input = Some(input).filter(|path| path.is_file());
+        check_destinations(&outputs, self.read.borrow().iter().map(PathBuf::as_path).chain(input))?;
+        Ok(outputs.iter().map(|path| path.display().to_string()).collect())
+    }
 }
 
 enum Input {

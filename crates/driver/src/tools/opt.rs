@@ -5,7 +5,7 @@ use inseam_mlir_text::Source;
 use inseam_passes::{Driver, PASSES, Pipeline};
 use serde::Serialize;
 
-use super::{Files, Input, check_output, is_standard, read, write};
+use super::{Files, Input, is_standard, read, write};
 use crate::{Error, Result};
 
 /// The passes that [`opt`] runs, and how it reads and prints.
@@ -33,6 +33,8 @@ pub struct OptOutcome {
     pub passed: bool,
     /// Messages with their places, dumps and times.
     pub log: String,
+    /// The output, if it is a file and was written.
+    pub written: Vec<String>,
 }
 
 macro_rules! switches {
@@ -93,7 +95,8 @@ impl OptOptions {
 /// Faults in the text are part of the outcome. An output file is written only if that has passed.
 pub fn opt(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &OptOptions) -> Result<OptOutcome> {
     let (input, output) = (input.as_ref(), output.as_ref());
-    check_output(output, input)?;
+    let files = Files::default();
+    files.check_outputs(&[output], input)?;
     let (name, contents) = read(input)?;
     let bytes = match contents {
         Input::Text(bytes) => bytes,
@@ -103,9 +106,11 @@ pub fn opt(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &OptOptio
                 .into()
         }
     };
-    let outcome = options.0.run(Source::from_utf8(&name, &bytes).map_err(crate::text::refusal)?, &Files);
+    let outcome = options.0.run(Source::from_utf8(&name, &bytes).map_err(crate::text::refusal)?, &files);
+    let mut written = Vec::new();
     if !outcome.failed || is_standard(output) {
+        written = files.check_outputs(&[output], input)?;
         write(output, outcome.output.as_bytes())?;
     }
-    Ok(OptOutcome { passed: !outcome.failed, log: outcome.log })
+    Ok(OptOutcome { passed: !outcome.failed, log: outcome.log, written })
 }

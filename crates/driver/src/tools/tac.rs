@@ -14,7 +14,7 @@ use inseam_rules::RuleSet;
 use inseam_tflite::{RuntimeMetadata, Tflite};
 use serde::Serialize;
 
-use super::{Files, Input, check_output, is_standard, read, write};
+use super::{Files, Input, is_standard, read, write};
 use crate::checked::Job;
 use crate::text::{self, refusal};
 use crate::{Changes, Error, Model, Result, RewriteClass, RewriteOptions};
@@ -69,13 +69,17 @@ pub struct TacSummary {
     pub devices: Vec<(String, usize)>,
     /// The rewrites, the check of the result, and warnings that results may change.
     pub changes: Changes,
+    /// The files that were written.
+    pub written: Vec<String>,
 }
 
 impl fmt::Display for TacSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shares = Vec::from_iter(self.devices.iter().map(|(device, ops)| format!("{ops} on {device}")));
         writeln!(f, "Ops: {}\n", shares.join(", "))?;
-        self.changes.fmt(f)
+        self.changes.fmt(f)?;
+        writeln!(f)?;
+        self.written.iter().try_for_each(|path| write!(f, "\nWrote {path}"))
     }
 }
 
@@ -87,28 +91,29 @@ pub fn tac_translate(input: impl AsRef<Path>, output: impl AsRef<Path>, options:
     let (input, output) = (input.as_ref(), output.as_ref());
     let writes_mlir = options.writes_mlir || text::is_asked_for(output);
     let metadata_path = options.writes_metadata.then(|| output.with_extension("rtmeta"));
-    check_outputs(input, output, metadata_path.as_deref(), writes_mlir)?;
-    if !is_standard(output) {
-        crate::check_destination(output, &options.filters)?;
-    }
+    check_streams(output, metadata_path.as_deref(), writes_mlir)?;
+    let outputs = Vec::from_iter([output].into_iter().chain(metadata_path.as_deref()));
+    let files = Files { read: Vec::from_iter(options.filters.clone()).into() };
+    files.check_outputs(&outputs, input)?;
     let (name, contents) = read(input)?;
-    let translation = Translation::new(&name, &contents, options, writes_mlir)?;
+    let translation = Translation::new(&name, &contents, options, &files, writes_mlir)?;
     let Attempt { text, model, places, changes, .. } = translation.best()?;
+    let written = files.check_outputs(&outputs, input)?;
 
     let metadata = metadata_path.map(|path| places.to_bytes().map(|bytes| (path, bytes)));
     let metadata = metadata.transpose().map_err(Error::unsupported)?;
     match model.filter(|_| !writes_mlir) {
         Some(model) if is_standard(output) => write(output, &model.to_bytes()?)?,
-        Some(model) => model.save(output)?,
+        Some(model) => _ = model.save(output)?,
         None => write(output, inseam_mlir::print(&text, translation.locations()).as_bytes())?,
     }
     metadata.map(|(path, bytes)| write(&path, &bytes)).transpose()?;
     let count = |device| places.graphs.iter().flatten().filter(|op| op.device == device).count();
     let devices = places.devices.iter().enumerate().map(|(device, name)| (name.to_string(), count(device)));
-    Ok(TacSummary { devices: devices.collect(), changes })
+    Ok(TacSummary { devices: devices.collect(), changes, written })
 }
 
-fn check_outputs(input: &Path, output: &Path, metadata: Option<&Path>, writes_mlir: bool) -> Result<()> {
+fn check_streams(output: &Path, metadata: Option<&Path>, writes_mlir: bool) -> Result<()> {
     if metadata.is_some_and(|metadata| is_standard(output) || metadata == output) {
         return Err(Error::argument(
             "runtime metadata goes beside the output, so name that with -o, as in `-o out.tflite`",
@@ -117,7 +122,7 @@ fn check_outputs(input: &Path, output: &Path, metadata: Option<&Path>, writes_ml
     if is_standard(output) && !writes_mlir && std::io::stdout().is_terminal() {
         return Err(Error::argument("a .tflite model cannot be shown in a terminal; add `-o FILE` or `-output-mlir`"));
     }
-    metadata.into_iter().chain([output]).try_for_each(|path| check_output(path, input))
+    Ok(())
 }
 
 struct Translation<'a> {
@@ -127,6 +132,7 @@ struct Translation<'a> {
     /// Absent if only text is wanted of a text that is no model.
     original: Option<Model>,
     options: &'a TacOptions,
+    files: &'a Files,
     inlines: bool,
 }
 
@@ -140,7 +146,13 @@ struct Attempt {
 }
 
 impl<'a> Translation<'a> {
-    fn new(name: &'a str, input: &'a Input, options: &'a TacOptions, writes_mlir: bool) -> Result<Translation<'a>> {
+    fn new(
+        name: &'a str,
+        input: &'a Input,
+        options: &'a TacOptions,
+        files: &'a Files,
+        writes_mlir: bool,
+    ) -> Result<Translation<'a>> {
         let inlines = !(writes_mlir && options.keeps_subgraphs);
         let in_file = |error: Error| error.in_file(name.as_ref());
         let source = match input {
@@ -148,7 +160,7 @@ impl<'a> Translation<'a> {
             Input::Model(model) => {
                 let start = from_model(&model.module).map_err(|error| in_file(Error::unsupported(error)))?;
                 let (source, original) = (Source::new(name, ""), Some(model.clone()));
-                return Ok(Translation { source, start, original, options, inlines });
+                return Ok(Translation { source, start, original, options, files, inlines });
             }
         };
         let start = inseam_mlir::parse(&source).map_err(refusal)?;
@@ -158,7 +170,7 @@ impl<'a> Translation<'a> {
             }
             model => model.ok().map(|module| Model::of_tflite(module).within_limits()).transpose().map_err(in_file)?,
         };
-        Ok(Translation { source, start, original, options, inlines })
+        Ok(Translation { source, start, original, options, files, inlines })
     }
 
     fn is_from_model(&self) -> bool {
@@ -235,7 +247,7 @@ impl<'a> Translation<'a> {
             prices_ops: self.options.writes_metadata,
         };
         let mut module = self.start.clone();
-        let picked = translate(&mut module, &mut Context::new(&Files), rewriter, settings);
+        let picked = translate(&mut module, &mut Context::new(self.files), rewriter, settings);
         Ok((module, picked.map_err(|message| self.located(message))?))
     }
 

@@ -96,6 +96,11 @@ pub trait Format: Sync {
         None
     }
 
+    /// Whether `bytes` are a model that keeps data in a file of this name. They need not be readable in full.
+    fn names_data_file(&self, _bytes: &[u8], _name: &str) -> bool {
+        false
+    }
+
     /// Has all large tensors written to a data file.
     fn store_externally(&self, _module: &mut Module) -> Result<()> {
         Err(Error::argument(format!("only ONNX models have external data, and this one is {}", self.name())))

@@ -122,6 +122,19 @@ impl Format for Onnx {
         Some(if per_channel { 13 } else { 11 }).filter(|&needed: &u32| opset(module) < needed.into())
     }
 
+    /// Looks for the entry with the key `location`, so that a model counts even if inseam cannot read it.
+    fn names_data_file(&self, bytes: &[u8], name: &str) -> bool {
+        const KEY_AND_TAG: &[u8] = b"\x0a\x08location\x12";
+        let location = |at: usize| match &bytes[at + KEY_AND_TAG.len()..] {
+            [length @ ..0x80, text @ ..] => text.get(..usize::from(*length)),
+            [low, high, text @ ..] => text.get(..usize::from(low & 0x7f) | usize::from(*high) << 7),
+            _ => None,
+        };
+        // Some file systems ignore case.
+        let is_name = |text: &[u8]| text.strip_prefix(b"./").unwrap_or(text).eq_ignore_ascii_case(name.as_bytes());
+        self.recognises(bytes) && memchr::memmem::find_iter(bytes, KEY_AND_TAG).filter_map(location).any(is_name)
+    }
+
     fn store_externally(&self, module: &mut Module) -> Result<()> {
         inseam_onnx::store_externally(module);
         Ok(())
