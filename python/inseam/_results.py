@@ -21,7 +21,7 @@ class Summarised:
 
 @dataclass(frozen=True, kw_only=True)
 class Advice:
-    """`step` says where the cure lies: `"fit"`, `"flags"`, `"source"` or `"neighbours"`."""
+    """`step` says what must change: `"fit"`, `"flags"`, `"source"` or `"neighbours"`."""
 
     step: str
     flags: list[str]

@@ -3,7 +3,7 @@ use inseam_ir::{Dim, Graph, GraphId, Module};
 
 use crate::{Error, Model, Result};
 
-/// Where [`Model::extract`] cuts.
+/// Where `Model::extract` cuts.
 ///
 /// A tensor is given by its name, by its name in the signature, or as `OP:INDEX`. An op is given by the name of one of
 /// its results, or by its position, as in `#12`.

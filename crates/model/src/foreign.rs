@@ -72,8 +72,8 @@ fn compiled_by(compiler: &str) -> Error {
     ))
 }
 
-/// The error for contents that no format recognises.
-pub fn describe(bytes: &[u8]) -> Error {
+/// The error for contents that no format recognises. `extensions` lists the formats.
+pub fn describe(bytes: &[u8], extensions: &str) -> Error {
     let has = |offset: usize, magic: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic));
     let signed = SIGNATURES.iter().find(|(offset, magic, _)| has(*offset, magic)).map(|(.., what)| what.to_string());
     let what = match bytes {
@@ -81,7 +81,7 @@ pub fn describe(bytes: &[u8]) -> Error {
         _ if let Err(error) = check_download(bytes) => return error,
         _ => signed.or_else(|| archive(bytes)).unwrap_or_else(|| match bytes.len() {
             ..8 => "too short to be a model; it may be truncated".into(),
-            _ => format!("not a model in a format that inseam reads ({})", crate::format::extensions()),
+            _ => format!("not a model in a format that inseam reads ({extensions})"),
         }),
     };
     Error::file(format!("the file is {what}"))

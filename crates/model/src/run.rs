@@ -7,7 +7,7 @@ use inseam_verify::{entry_inputs, first_inputs, input_labels, output_labels};
 use crate::error::cannot_run;
 use crate::{Array, Arrays, Error, Inputs, Model, Result, Stage, foreign};
 
-/// How [`Model::run`] calls a model.
+/// How `Model::run` calls a model.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RunOptions {
@@ -38,7 +38,7 @@ impl RunOptions {
     }
 }
 
-/// What [`Model::run`] gives.
+/// What `Model::run` gives.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Run {

@@ -11,10 +11,8 @@ use inseam_mlir_text::{Diagnostic, PrintOptions, Source};
 use crate::format::{self, FORMATS, Format};
 use crate::{Error, Result, files};
 
-pub const EXTENSION: &str = "mlir";
-
 pub fn is_asked_for(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION))
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(format::TEXT_EXTENSION))
 }
 
 /// The contents as UTF-8, if they are text and either look like MLIR or are `expected` to be.

@@ -148,6 +148,9 @@ class Compiled:
     def bound(self, inputs: Arrays, signature: Json | None = None) -> Callable[[], Arrays]:
         import numpy as np
 
+        stored = [tuple(map(int, shape)) for shape, _ in self.inputs()]
+        if not signature and stored != [array.shape for array in inputs]:
+            raise RuntimeError(f"the GPU takes only the stored shapes {stored}; `inseam fit --shape` sets others")
         index = self.model.get_signature_index(signature["key"]) if signature else 0
         named = self.model.get_signature_by_index(index)
         sources, sinks = self.model.create_input_buffers(index), self.model.create_output_buffers(index)

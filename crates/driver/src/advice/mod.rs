@@ -1,20 +1,20 @@
 //! The next step for each op that stays on the CPU.
 //!
-//! `fit` or a flag is named only after a rehearsal, a `fit` without verification, has shown that it cures the op. What
-//! no rehearsal cures gets a change to the source model, which follows from the cause of its refusal.
+//! `fit` or a flag is named only after a rehearsal, a `fit` without verification, has shown that it helps the op. An
+//! op that no rehearsal helps gets a change to the source model, which follows from the cause of its refusal.
 
+mod candidates;
 mod cause;
+mod problem_ops;
 mod remedy;
-mod suspects;
-mod troubles;
 
 use inseam_ops::{Undefined, lower_node};
 use inseam_targets::Precision;
 use rayon::prelude::*;
 use serde::Serialize;
 
+use self::problem_ops::ProblemOps;
 use self::remedy::Remedy;
-use self::troubles::Troubles;
 use crate::checked::Job;
 use crate::{Changes, FitOptions, Model, OpFinding, Placement, Stage, State};
 
@@ -22,7 +22,7 @@ use crate::{Changes, FitOptions, Model, OpFinding, Placement, Stage, State};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[non_exhaustive]
 pub struct Advice {
-    /// Where the cure lies.
+    /// What must change.
     pub step: Step,
     /// The further arguments with which `fit` was tried. Shapes, values and ranges among them are examples.
     pub flags: Vec<String>,
@@ -30,7 +30,7 @@ pub struct Advice {
     pub text: String,
 }
 
-/// Where the cure for an op lies.
+/// What must change for an op to run on the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -58,19 +58,20 @@ pub(crate) fn before_fitting(model: &Model, options: &FitOptions, placement: &mu
         return advise_each(placement, |placement, finding| cause::advice(model, placement, finding));
     };
     adviser.advise(&mut fitted, None);
-    let (troubles, heirs) = (Troubles::of(&fitted), fitted.findings_by_seat());
-    advise_each(placement, |placement, finding| match troubles.heir_of(placement.node(finding)) {
+    let (problems, findings) = (ProblemOps::of(&fitted), fitted.findings_by_seat());
+    advise_each(placement, |placement, finding| match problems.derived_from(placement.node(finding)) {
         None => remedy::advice(&adviser.needed),
-        Some(heir) => inherit(model, placement, finding, heirs.get(&heir).copied()),
+        Some(derived) => inherit(model, placement, finding, findings.get(&derived).copied()),
     });
 }
 
 /// Advises on what `fit` has left.
 pub(crate) fn after_fitting(model: &Model, options: &FitOptions, changes: &Changes, placement: &mut Placement) {
     if let Some(adviser) = Adviser::new(model, options, placement, changes.verification.is_some()) {
-        // A rehearsal drops no rewrite, and a flag must not get the credit for that.
+        // Trial fits are not verified, so they keep the rewrites that `fit` dropped. An op that such a rewrite
+        // helps would seem to be helped by every flag.
         let unchecked = (!changes.dropped.is_empty()).then(|| adviser.rehearse(&[])).flatten();
-        adviser.advise(placement, unchecked.as_ref().map(Troubles::of));
+        adviser.advise(placement, unchecked.as_ref().map(ProblemOps::of));
     }
 }
 
@@ -79,7 +80,7 @@ struct Adviser<'a> {
     options: &'a FitOptions,
     /// Whether `fit` can compare the whole model, without which it holds some rewrites back.
     is_checked: bool,
-    /// What `fit` does not run without.
+    /// The remedies without which `fit` refuses the model, such as shapes.
     needed: Vec<Remedy>,
 }
 
@@ -99,7 +100,7 @@ impl<'a> Adviser<'a> {
 
     fn rehearse(&self, remedies: &[Remedy]) -> Option<Placement> {
         let options =
-            self.needed.iter().chain(remedies).fold(self.options.clone(), |options, cure| cure.apply(options));
+            self.needed.iter().chain(remedies).fold(self.options.clone(), |options, remedy| remedy.apply(options));
         let planner = options.planner(self.model).ok()?;
         let job = Job::new(self.model, &options.rewrite.clone().verify(false), planner.targets).ok()?;
         let module = job.rehearse(self.is_checked, |rewriter, module| planner.fit(rewriter, module)).ok()?;
@@ -111,18 +112,18 @@ impl<'a> Adviser<'a> {
         if let Some(fitted) = self.rehearse(&[]) {
             return Some((self, fitted));
         }
-        let adviser = Adviser { needed: vec![suspects::shapes(self.model, self.options, original)?], ..self };
+        let adviser = Adviser { needed: vec![candidates::shapes(self.model, self.options, original)?], ..self };
         adviser.rehearse(&[]).map(|fitted| (adviser, fitted))
     }
 
-    fn advise(&self, fitted: &mut Placement, unchecked: Option<Troubles>) {
-        let cures = self.cures(fitted);
+    fn advise(&self, fitted: &mut Placement, unchecked: Option<ProblemOps>) {
+        let improvements = self.improvements(fitted);
         let variables_help =
-            cures.iter().any(|(remedies, _)| matches!(remedies[..], [Remedy::State(State::Variables)]));
+            improvements.iter().any(|(remedies, _)| matches!(remedies[..], [Remedy::State(State::Variables)]));
         advise_each(fitted, |fitted, finding| {
-            let is_cured = |troubles: &Troubles| troubles.heir_of(fitted.node(finding)).is_none();
-            match cures.iter().find(|(_, troubles)| is_cured(troubles)) {
-                _ if unchecked.as_ref().is_some_and(is_cured) => cause::after_dropping(self.model, fitted, finding),
+            let is_fixed = |problems: &ProblemOps| problems.derived_from(fitted.node(finding)).is_none();
+            match improvements.iter().find(|(_, problems)| is_fixed(problems)) {
+                _ if unchecked.as_ref().is_some_and(is_fixed) => cause::after_dropping(self.model, fitted, finding),
                 Some((remedies, _)) => {
                     let advice = remedy::advice(&[&self.needed[..], remedies].concat());
                     let changes_interface =
@@ -138,19 +139,19 @@ impl<'a> Adviser<'a> {
         });
     }
 
-    /// The remedies that improve on `fitted`, each alone and then all at once, with the troubles that they leave.
-    fn cures(&self, fitted: &Placement) -> Vec<(Vec<Remedy>, Troubles)> {
-        let suspects = suspects::all(self.model, self.options, fitted);
-        let cure = |remedies: Vec<Remedy>| {
+    /// The remedies that improve on `fitted`, each alone and then all at once, with the problems that they leave.
+    fn improvements(&self, fitted: &Placement) -> Vec<(Vec<Remedy>, ProblemOps)> {
+        let candidates = candidates::all(self.model, self.options, fitted);
+        let trial = |remedies: Vec<Remedy>| {
             let tried = self.rehearse(&remedies).filter(|tried| tried.badness() < fitted.badness())?;
-            Some((remedies, Troubles::of(&tried)))
+            Some((remedies, ProblemOps::of(&tried)))
         };
-        let mut cures: Vec<_> = suspects.par_iter().filter_map(|remedy| cure(vec![remedy.clone()])).collect();
-        let together = remedy::compatible(suspects);
-        if together.len() > 1 && cures.iter().all(|(_, troubles)| !troubles.is_empty()) {
-            cures.extend(cure(together));
+        let mut improvements: Vec<_> = candidates.par_iter().filter_map(|remedy| trial(vec![remedy.clone()])).collect();
+        let together = remedy::compatible(candidates);
+        if together.len() > 1 && improvements.iter().all(|(_, problems)| !problems.is_empty()) {
+            improvements.extend(trial(together));
         }
-        cures
+        improvements
     }
 }
 
@@ -162,13 +163,13 @@ fn advise_each(placement: &mut Placement, advise: impl Fn(&Placement, &OpFinding
 }
 
 /// An original op gets the advice for what `fit` leaves of it.
-fn inherit(model: &Model, original: &Placement, finding: &OpFinding, heir: Option<&OpFinding>) -> Advice {
-    match heir.and_then(|heir| Some((heir, heir.advice.clone()?))) {
-        Some((heir, advice))
-            if advice.step == Step::Source && (&heir.op, &heir.kind) != (&finding.op, &finding.kind) =>
+fn inherit(model: &Model, original: &Placement, finding: &OpFinding, derived: Option<&OpFinding>) -> Advice {
+    match derived.and_then(|derived| Some((derived, derived.advice.clone()?))) {
+        Some((derived, advice))
+            if advice.step == Step::Source && (&derived.op, &derived.kind) != (&finding.op, &finding.kind) =>
         {
             Advice {
-                text: format!("After `inseam fit`, {} remains: {}. {}", heir.op, heir.reason, advice.text),
+                text: format!("After `inseam fit`, {} remains: {}. {}", derived.op, derived.reason, advice.text),
                 ..advice
             }
         }

@@ -75,7 +75,7 @@ impl Remedy {
         }
     }
 
-    fn catch(&self) -> &'static str {
+    fn drawback(&self) -> &'static str {
         match self {
             Remedy::KeepNothing | Remedy::SkipNothing | Remedy::AllowRounding => "",
             Remedy::Opset(_) => " Your runtime must know that opset.",
@@ -100,15 +100,15 @@ pub(super) fn compatible(mut remedies: Vec<Remedy>) -> Vec<Remedy> {
     remedies
 }
 
-/// For an op that `fit` cures with these remedies.
+/// For an op that `fit` moves to the device with these remedies.
 pub(super) fn advice(remedies: &[Remedy]) -> Advice {
     let flags: Vec<String> = remedies.iter().flat_map(Remedy::flags).collect();
     let arguments: String = flags.iter().map(|flag| format!(" {}", quoted(flag))).collect();
     let dropped: Vec<&str> = remedies.iter().filter_map(Remedy::dropped_flag).collect();
     let without = if dropped.is_empty() { String::new() } else { format!(" without {}", dropped.join(" or ")) };
-    let catches: String = remedies.iter().map(Remedy::catch).collect();
+    let drawbacks: String = remedies.iter().map(Remedy::drawback).collect();
     let step = if remedies.is_empty() { Step::Fit } else { Step::Flags };
-    Advice { step, flags, text: format!("`inseam fit{arguments}`{without} cures this.{catches}") }
+    Advice { step, flags, text: format!("`inseam fit{arguments}`{without} cures this.{drawbacks}") }
 }
 
 /// For advice that changes the interface, where a trial with the state in variables also beat the model as it is.

@@ -33,14 +33,19 @@ pub(super) fn first_difference(
         return first_difference(bench, [&original, &candidate], settings, &baseline, &call);
     }
     match bench.driver.runtime.has_device() && bench.compare(baseline, candidate, Side::Host)?.0.is_same() {
-        true => first_wrong_on_device(bench, candidate, baseline),
+        true => first_wrong_on_device(bench, candidate, baseline, call),
         false => first_unlike_original(bench, [original, candidate], settings, call),
     }
 }
 
 /// For a model that is right on the CPU: runs its first ops on the device and the rest on the CPU, and finds the op
 /// that must move to the device for the outputs to go wrong. A tensor that differs without harm is thus not blamed.
-fn first_wrong_on_device(bench: &mut Bench<'_>, model: &Model, baseline: &Baseline) -> Result<Option<FirstDifference>> {
+fn first_wrong_on_device(
+    bench: &mut Bench<'_>,
+    model: &Model,
+    baseline: &Baseline,
+    call: &Call,
+) -> Result<Option<FirstDifference>> {
     let (graph, mut host) = (model.module.main(), Driver::start(bench.driver.runtime)?);
     let order = graph.order();
     let found = bisect(order.len(), |count| {
@@ -62,7 +67,7 @@ fn first_wrong_on_device(bench: &mut Bench<'_>, model: &Model, baseline: &Baseli
             runner.call_with(inputs, |part, inputs| sessions[part].call(GraphId::MAIN, inputs))
         });
         sessions.into_iter().try_for_each(Session::close)?;
-        Ok(Probe::of(comparison.mismatch))
+        Ok(Probe::of(comparison.mismatch, call))
     })?;
     Ok(found.map(|found| {
         let (node, caveat) = (&graph[order[found.position]], found.caveat());
@@ -105,7 +110,7 @@ fn first_unlike_original(
             return Ok(Probe::Impossible);
         };
         let Ok(baseline) = bench.record(&original, &settings) else { return Ok(Probe::Impossible) };
-        Ok(Probe::of(bench.compare(&baseline, &candidate, Side::Device)?.0.mismatch))
+        Ok(Probe::of(bench.compare(&baseline, &candidate, Side::Device)?.0.mismatch, call))
     })?;
     Ok(found.map(|found| {
         let (node, caveat) = (&graph[order[found.position]], found.caveat());
@@ -170,10 +175,13 @@ enum Failure {
 }
 
 impl Probe<Failure> {
-    fn of(mismatch: Option<Mismatch>) -> Probe<Failure> {
+    /// Only a failure like that of the whole model counts: another comes from the cut, or is a second fault.
+    fn of(mismatch: Option<Mismatch>, whole: &Call) -> Probe<Failure> {
         match mismatch {
             None => Probe::Passes,
             Some(Mismatch::Interface(_)) => Probe::Impossible,
+            Some(Mismatch::Fails { .. }) if whole.gave_outputs => Probe::Impossible,
+            Some(Mismatch::Output { .. }) if !whole.gave_outputs => Probe::Passes,
             Some(Mismatch::Fails { call, reason }) => Probe::Fails(Failure::Fails { call, reason: reason.to_string() }),
             Some(Mismatch::Output { call, output, difference }) => {
                 Probe::Fails(Failure::Differs { call, output, difference: difference.to_string() })

@@ -6,7 +6,7 @@ use inseam_ir::{GraphId, Tensor};
 use inseam_model::cannot_run;
 use inseam_probe::Side;
 use inseam_runtimes::{Driver, Session};
-use inseam_verify::{Baseline, Comparison, Mismatch, Settings};
+use inseam_verify::{Baseline, Comparison, Mismatch, Settings, entry_inputs};
 
 use crate::{Model, Result, Runtime, Stage, Verification};
 
@@ -24,8 +24,15 @@ pub(crate) fn verify(
     runtime.check_format("the first model", original.format())?;
     runtime.check_format("the second model", candidate.format())?;
     let is_loosened = runtime.may_use_float16() && settings.tolerance.is_none() && !settings.exact;
-    let settings =
+    let mut settings =
         Settings { tolerance: settings.tolerance.or(is_loosened.then_some(FLOAT16_TOLERANCE)), ..settings.clone() };
+    // LiteRT's accelerators compile a model for the shapes in its file.
+    for input in original.module.entries().into_iter().flat_map(|id| entry_inputs(&original.module, id)) {
+        let stored = original.module[input.graph][input.value].default_shape.clone();
+        if let Some(shape) = stored.filter(|_| !runtime.is_on_cpu() && !settings.inputs.contains_key(input.label())) {
+            settings.shapes.entry(input.label().into()).or_insert(shape);
+        }
+    }
     let mut bench = Bench { driver: Driver::start(runtime)?, explicit_state };
     let baseline = bench.record(original, &settings)?;
     let (comparison, last_call) = bench.compare(&baseline, candidate, Side::Device)?;
@@ -59,6 +66,7 @@ struct Call {
     number: usize,
     graph: GraphId,
     inputs: Vec<Tensor>,
+    gave_outputs: bool,
 }
 
 impl Bench<'_> {
@@ -82,8 +90,9 @@ impl Bench<'_> {
         let comparison =
             baseline.compare_with(&candidate.module, candidate.dialect(), self.explicit_state, |graph, inputs| {
                 let number = last_call.as_ref().map_or(1, |last: &Call| last.number + 1);
-                last_call = Some(Call { number, graph, inputs: inputs.to_vec() });
-                session.call(graph, inputs)
+                let outputs = session.call(graph, inputs);
+                last_call = Some(Call { number, graph, inputs: inputs.to_vec(), gave_outputs: outputs.is_ok() });
+                outputs
             });
         session.close().map(|()| (comparison, last_call))
     }

@@ -11,7 +11,7 @@ use super::manifest::{self, Manifest};
 use crate::interrupt::WRITES;
 use crate::{Error, Result, check_destination, files};
 
-/// The files of an earlier split that [`Chain::save`] must not delete. It may still overwrite them.
+/// The files of an earlier split that `Chain::save` must not delete. It may still overwrite them.
 #[derive(Clone, Debug, Default)]
 pub struct Preserve(GlobSet);
 

@@ -7,7 +7,7 @@ use inseam_ir::{DType, Dim, Element, TensorType};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::spelling;
+use super::normalise;
 use crate::{Error, Result, files};
 
 pub(super) const FILE: &str = "manifest.json";
@@ -108,7 +108,7 @@ impl Manifest {
     fn parse(text: &str) -> Result<Manifest, String> {
         const FOREIGN: &str = "it is not the manifest of a split model";
         let mut tree: Value = serde_json::from_str(text).map_err(|error| format!("{FOREIGN}: {error}"))?;
-        let tidied = spelling::tidy(&mut tree);
+        let tidied = normalise::tidy(&mut tree);
         match (tree["kind"].as_str(), tree["version"].as_u64()) {
             (Some(KIND), Some(VERSION)) => tidied?,
             (Some(KIND), Some(version)) => {

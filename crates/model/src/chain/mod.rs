@@ -3,8 +3,8 @@
 mod folder;
 mod joined;
 mod manifest;
+mod normalise;
 mod runner;
-mod spelling;
 
 use std::fmt;
 use std::path::Path;
@@ -64,7 +64,8 @@ impl Chain {
         if split.parts.is_empty() {
             return Err(Error::unsupported("the model computes nothing, so it has no parts"));
         }
-        let mut chain = Chain { manifest: outline(whole, &split), parts: Vec::new(), initial: Arrays::default() };
+        let mut chain =
+            Chain { manifest: empty_manifest(whole, &split), parts: Vec::new(), initial: Arrays::default() };
         let digits = (split.parts.len() - 1).to_string().len();
         for (index, inseam_edit::Part { device, module }) in split.parts.into_iter().enumerate() {
             let (graph, device) = (module.main(), devices[device].to_string());
@@ -111,7 +112,7 @@ impl Chain {
 }
 
 /// A manifest with the model's interface, and no parts yet.
-fn outline(whole: &Model, split: &inseam_edit::Split) -> Manifest {
+fn empty_manifest(whole: &Model, split: &inseam_edit::Split) -> Manifest {
     let graph = whole.module.main();
     let strings = |names: &[Name]| names.iter().map(Name::to_string).collect();
     let tensor = |port: &Port, values: &[ValueId], names: &[Name]| {

@@ -12,7 +12,7 @@ use inseam_ops::Dialect;
 
 pub use self::onnx::Onnx;
 pub use self::tflite::Tflite;
-use crate::{Error, Result, foreign, text};
+use crate::{Error, Result, foreign};
 
 /// All that depends on a model's format, other than its ops, which are its [`Dialect`].
 ///
@@ -131,6 +131,8 @@ pub struct Contents<'a> {
 
 pub static FORMATS: &[&dyn Format] = &[&Tflite, &Onnx];
 
+pub const TEXT_EXTENSION: &str = "mlir";
+
 /// A file with one of these would be taken for another format than the one that it has.
 const MISLEADING_EXTENSIONS: [&str; 6] = ["ort", "pb", "pt", "pte", "npz", "task"];
 
@@ -139,7 +141,11 @@ pub fn named(name: &str) -> &'static dyn Format {
 }
 
 pub fn of_contents(bytes: &[u8]) -> Result<&'static dyn Format> {
-    FORMATS.iter().copied().find(|format| format.recognises(bytes)).ok_or_else(|| foreign::describe(bytes))
+    FORMATS
+        .iter()
+        .copied()
+        .find(|format| format.recognises(bytes))
+        .ok_or_else(|| foreign::describe(bytes, &extensions()))
 }
 
 impl dyn Format {
@@ -167,7 +173,7 @@ pub fn extensions() -> String {
     FORMATS
         .iter()
         .map(|format| format.name())
-        .chain([text::EXTENSION])
+        .chain([TEXT_EXTENSION])
         .map(|name| format!(".{name}"))
         .collect::<Vec<_>>()
         .join(", ")

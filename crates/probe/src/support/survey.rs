@@ -27,7 +27,7 @@ const MAX_REFUSED: usize = 6;
 /// A limit on scales lies within this many powers of two, or there is none.
 const SCALE_RANGE: i32 = 20;
 
-type Forms = BTreeMap<Name, Vec<Case>>;
+type CasesByOp = BTreeMap<Name, Vec<Case>>;
 
 pub(super) struct Surveyor<'a> {
     pub dialect: &'a dyn Dialect,
@@ -44,7 +44,7 @@ impl Survey {
         let catalogue = Catalogue::new(dialect, ops);
         let (survey, answers, plainest) = Default::default();
         let mut surveyor = Surveyor { dialect, runtime, survey, answers, plainest };
-        let typed: Vec<Forms> =
+        let typed: Vec<CasesByOp> =
             Typing::ALL.par_iter().map(|&typing| catalogue.cases(Catalogue::SHAPE, typing)).collect();
         let mut library = Library { catalogue: &catalogue, forms: BTreeMap::new() };
         library.forms.extend(Typing::ALL.iter().map(|&typing| (Catalogue::SHAPE, typing)).zip(typed));
@@ -64,7 +64,7 @@ impl Survey {
 /// The catalogue's cases, each made once.
 struct Library<'a> {
     catalogue: &'a Catalogue<'a>,
-    forms: BTreeMap<(&'static [usize], Typing), Forms>,
+    forms: BTreeMap<(&'static [usize], Typing), CasesByOp>,
 }
 
 impl Library<'_> {

@@ -153,13 +153,13 @@ fn unused_rewrites(model: &Model, options: &FitOptions, fitted: &Placement) -> B
         let count = |target: &Target, graph: &Graph, nodes: &[NodeId]| {
             nodes.iter().filter(|&&node| !target.check(settings.dialect, graph, node).is_good()).count()
         };
-        let curing = |(id, target)| {
+        let helping = |(id, target)| {
             let mut patches = alternatives(&rewriter, module, id, target);
             patches.retain(|patch| {
                 count(target, &patch.body, &patch.body.order()) < count(target, &module[id], &patch.region.nodes)
             });
             patches.into_iter().map(|patch| patch.exactness)
         };
-        graphs.iter().flat_map(|&id| options.targets.iter().map(move |target| (id, target))).flat_map(curing).collect()
+        graphs.iter().flat_map(|&id| options.targets.iter().map(move |target| (id, target))).flat_map(helping).collect()
     })
 }

@@ -15,7 +15,7 @@ type Place = (u32, u32);
 
 /// The ops of a fitted model that are on the CPU, wrong or fatal, by the original ops that they stand for.
 #[derive(Default)]
-pub(super) struct Troubles {
+pub(super) struct ProblemOps {
     by_origin: HashMap<Place, Seat>,
     /// Those that stand for no original op, by their type.
     by_type: HashMap<Name, Seat>,
@@ -24,22 +24,22 @@ pub(super) struct Troubles {
     listed: HashSet<Place>,
 }
 
-impl Troubles {
-    pub fn of(placement: &Placement) -> Troubles {
-        let (mut troubles, seating) = (Troubles::default(), &placement.seating);
-        let mut troubled = Vec::new();
+impl ProblemOps {
+    pub fn of(placement: &Placement) -> ProblemOps {
+        let (mut problems, seating) = (ProblemOps::default(), &placement.seating);
+        let mut found = Vec::new();
         for placed in &seating.ops {
             let seat = (placed.graph, placed.node);
-            troubles.listed.extend(places(seating.node(seat)));
+            problems.listed.extend(places(seating.node(seat)));
             let is_refused = placed.verdicts.iter().all(|verdict| !verdict.is_good());
             if placed.is_fatal || placed.device.is_none_or(|device| !placed.verdicts[device].is_good()) {
-                troubled.push((is_refused, seat));
+                found.push((is_refused, seat));
             }
         }
         // Of several ops with one origin, the last counts, and that should be a refused one.
-        troubled.sort_by_key(|&(is_refused, _)| is_refused);
-        troubled.into_iter().for_each(|(_, seat)| troubles.add(seating.node(seat), seat));
-        troubles
+        found.sort_by_key(|&(is_refused, _)| is_refused);
+        found.into_iter().for_each(|(_, seat)| problems.add(seating.node(seat), seat));
+        problems
     }
 
     fn add(&mut self, node: &Node, seat: Seat) {
@@ -53,8 +53,8 @@ impl Troubles {
         self.by_origin.is_empty() && self.by_type.is_empty()
     }
 
-    /// A troubled op that does some of the work of `node`, which is from another version of the model.
-    pub fn heir_of(&self, node: &Node) -> Option<Seat> {
+    /// One of these ops that does some of the work of `node`, which is from another version of the model.
+    pub fn derived_from(&self, node: &Node) -> Option<Seat> {
         if node.location.origins().is_empty() {
             return self.by_type.get(&node.op).copied();
         }
