@@ -172,3 +172,11 @@ fn a_compiled_model_with_scratch_tensors_is_not_called_malformed() {
     assert!(with_scratch("ethos-u").contains("already been compiled by Vela"));
     assert!(with_scratch("other").contains("malformed"));
 }
+
+#[test]
+fn the_advice_names_the_flag_that_moves_state() {
+    let is_named =
+        |target| inseam::explain(&recurrent(), &on(target)).unwrap().to_string().contains("--state-in-variables");
+    // With XNNPACK the model loads as it is.
+    assert_eq!((is_named(GPU), is_named("xnnpack")), (true, false));
+}

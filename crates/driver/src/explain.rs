@@ -64,7 +64,12 @@ pub(crate) fn suggest_state_flags(module: &Module, placement: &Placement) -> Opt
             || placement.load_failure.as_ref().is_some_and(|failure| failure.starts_with(&format!("{location}:")))
     };
     (inseam_edit::has_state(module) && stateful.any(is_in_the_way)).then(|| {
-        "the model's state is in the way: --explicit-state turns it into inputs and outputs, and --stateless starts every call afresh".into()
+        // Accesses to variables run on the CPU too, so they help only a model that does not load.
+        let variables = match placement.load_failure.is_some() && crate::options::has_fused_state(module) {
+            true => ". --state-in-variables keeps the interface, but the runtime's call to reset the state no longer works",
+            false => "",
+        };
+        format!("the model's state is in the way: --explicit-state turns it into inputs and outputs, and --stateless starts every call afresh{variables}")
     })
 }
 

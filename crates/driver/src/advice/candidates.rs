@@ -11,7 +11,6 @@ use inseam_verify::{Input, entry_inputs};
 
 use super::remedy::Remedy;
 use crate::checked::Job;
-use crate::options::has_fused_state;
 use crate::prepare::stored_shape;
 use crate::{FitOptions, Model, Placement, RewriteClass, State};
 
@@ -37,10 +36,8 @@ pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement) -> Ve
         (rewrite.class == RewriteClass::Exact).then_some(Remedy::AllowRounding),
         model.format.richer_opset(&model.module).filter(|_| rewrite.opset.is_none()).map(Remedy::Opset),
         shapes(model, options, fitted),
-        (has_refused_state && rewrite.state == State::Kept && has_fused_state(&seating.module))
-            .then_some(Remedy::State(State::Variables)),
         (has_refused_state && [State::Kept, State::Variables].contains(&rewrite.state))
-            .then_some(Remedy::State(State::Explicit)),
+            .then_some(Remedy::ExplicitState),
         wide,
         narrow,
         values(model, fitted),

@@ -16,7 +16,7 @@ use serde::Serialize;
 use self::problem_ops::ProblemOps;
 use self::remedy::Remedy;
 use crate::checked::Job;
-use crate::{Changes, FitOptions, Model, OpFinding, Placement, Stage, State};
+use crate::{Changes, FitOptions, Model, OpFinding, Placement, Stage};
 
 /// What would get an op onto the device.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -118,22 +118,11 @@ impl<'a> Adviser<'a> {
 
     fn advise(&self, fitted: &mut Placement, unchecked: Option<ProblemOps>) {
         let improvements = self.improvements(fitted);
-        let variables_help =
-            improvements.iter().any(|(remedies, _)| matches!(remedies[..], [Remedy::State(State::Variables)]));
         advise_each(fitted, |fitted, finding| {
             let is_fixed = |problems: &ProblemOps| problems.derived_from(fitted.node(finding)).is_none();
             match improvements.iter().find(|(_, problems)| is_fixed(problems)) {
                 _ if unchecked.as_ref().is_some_and(is_fixed) => cause::after_dropping(self.model, fitted, finding),
-                Some((remedies, _)) => {
-                    let advice = remedy::advice(&[&self.needed[..], remedies].concat());
-                    let changes_interface =
-                        remedies.iter().any(|remedy| matches!(remedy, Remedy::State(State::Explicit)));
-                    if changes_interface && variables_help {
-                        remedy::with_variables_as_alternative(advice)
-                    } else {
-                        advice
-                    }
-                }
+                Some((remedies, _)) => remedy::advice(&[&self.needed[..], remedies].concat()),
                 None => cause::advice(self.model, fitted, finding),
             }
         });

@@ -13,7 +13,7 @@ pub(super) enum Remedy {
     AllowRounding,
     Opset(u32),
     Shapes(Vec<(String, Vec<usize>)>),
-    State(State),
+    ExplicitState,
     /// The inputs, and the greatest value of each. The least is zero.
     Ranges(Vec<String>, u32),
     /// The inputs, each of which is pinned to [`VALUE`].
@@ -34,7 +34,7 @@ impl Remedy {
             Remedy::AllowRounding => rewrite.class = RewriteClass::Rounding,
             Remedy::Opset(opset) => rewrite.opset = Some(*opset),
             Remedy::Shapes(shapes) => rewrite.inputs.shapes.extend(shapes.iter().cloned()),
-            Remedy::State(state) => rewrite.state = *state,
+            Remedy::ExplicitState => rewrite.state = State::Explicit,
             Remedy::Ranges(names, high) => {
                 rewrite.inputs.ranges.extend(names.iter().map(|name| (name.clone(), (0.0, f64::from(*high)))));
             }
@@ -55,8 +55,7 @@ impl Remedy {
                 each("--shape", shapes.iter().map(|(name, shape)| format!("{name}={}", lengths(shape))).collect())
             }
             Remedy::Opset(opset) => vec!["--opset".into(), opset.to_string()],
-            Remedy::State(State::Variables) => vec!["--state-in-variables".into()],
-            Remedy::State(_) => vec!["--explicit-state".into()],
+            Remedy::ExplicitState => vec!["--explicit-state".into()],
             Remedy::Ranges(names, high) => {
                 each("--range", names.iter().map(|name| format!("{name}=0:{high}")).collect())
             }
@@ -80,10 +79,7 @@ impl Remedy {
             Remedy::KeepNothing | Remedy::SkipNothing | Remedy::AllowRounding => "",
             Remedy::Opset(_) => " Your runtime must know that opset.",
             Remedy::Shapes(_) => " The shapes are examples: give those that your application uses.",
-            Remedy::State(State::Variables) => {
-                " The runtime's call to reset variable tensors then no longer clears the state."
-            }
-            Remedy::State(_) => " Your application then carries the state from call to call.",
+            Remedy::ExplicitState => " Your application then carries the state from call to call.",
             Remedy::Ranges(..) => " The bounds are examples: give ones that your inputs never leave.",
             Remedy::Values(_) => " The values are examples: give those that your application always passes.",
             Remedy::PlacementFirst => " By the estimate, that saves no time.",
@@ -109,13 +105,6 @@ pub(super) fn advice(remedies: &[Remedy]) -> Advice {
     let drawbacks: String = remedies.iter().map(Remedy::drawback).collect();
     let step = if remedies.is_empty() { Step::Fit } else { Step::Flags };
     Advice { step, flags, text: format!("`inseam fit{arguments}`{without} cures this.{drawbacks}") }
-}
-
-/// For advice that changes the interface, where a trial with the state in variables also beat the model as it is.
-pub(super) fn with_variables_as_alternative(advice: Advice) -> Advice {
-    let alternative = "To keep the interface, `--state-in-variables` helps too, but puts the state out of reach of the \
-                       runtime's call to reset it.";
-    Advice { text: format!("{} {alternative}", advice.text), ..advice }
 }
 
 /// Names come from the model, and the text may be pasted into a shell.
