@@ -10,7 +10,7 @@ use inseam_ops::{Instr, Op, Program, Unary, Val};
 use inseam_targets::{Precision, Target};
 
 use super::RESPELL;
-use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions};
+use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions_under};
 use crate::core::{Price, Selector, Unit, tidy, units};
 use crate::ranges::{self, Interval};
 
@@ -44,8 +44,8 @@ impl Outcome {
     }
 }
 
-/// An expansion, by its position in the table, and its variant.
-type Way = (usize, usize);
+/// An expansion and its variant.
+type Way<'a> = (Expansion<'a>, usize);
 
 /// The `tracing` target of the events that tell what was tried for an op.
 const ATTEMPT: &str = "inseam::attempt";
@@ -60,9 +60,9 @@ impl Attempts {
     }
 
     /// Keeps the last outcome of each way.
-    fn note<T: Display>(&mut self, (index, variant): Way, outcome: impl FnOnce() -> T) {
+    fn note<T: Display>(&mut self, (expansion, variant): Way<'_>, outcome: impl FnOnce() -> T) {
         let Some(all) = &mut self.0 else { return };
-        let Expansion { mechanism, name, variants, .. } = expansions()[index];
+        let Expansion { mechanism, name, variants, .. } = expansion;
         let variant = if variants > 1 { format!(" {}", variant + 1) } else { String::new() };
         let rewrite = format!("{mechanism} ({name}{variant})");
         all.retain(|(earlier, _)| *earlier != rewrite);
@@ -86,8 +86,9 @@ impl Attempts {
 pub(super) struct Search<'a> {
     pub selector: Selector<'a>,
     pub limits: Limits,
+    expansions: Vec<Expansion<'a>>,
     /// The best way for each signature met so far. It only saves time: a way is always applied afresh.
-    best: RefCell<HashMap<String, (Option<Way>, Attempts)>>,
+    best: RefCell<HashMap<String, (Option<Way<'a>>, Attempts)>>,
     /// The signatures of the ops that are being expanded. Meeting one again would be a cycle.
     open: RefCell<HashSet<String>>,
     attempts_left: std::cell::Cell<usize>,
@@ -103,7 +104,15 @@ impl<'a> Search<'a> {
             exact_in_float: (carriers == Carriers::Floats).then_some(exact_in_float),
             split: Default::default(),
         };
-        Search { selector, limits, best: RefCell::default(), open: RefCell::default(), attempts_left: 0.into() }
+        let expansions = expansions_under(&selector.settings);
+        Search {
+            selector,
+            limits,
+            expansions,
+            best: RefCell::default(),
+            open: RefCell::default(),
+            attempts_left: 0.into(),
+        }
     }
 
     /// Copies a program, with what `replace` gives for each unit.
@@ -185,16 +194,16 @@ impl<'a> Search<'a> {
     }
 
     /// Applies the way that was best for an op of the same signature. That costs none of the budget.
-    fn repeat(&self, isolated: &IsolatedOp, own: Price, way: Way, depth: usize) -> Option<Outcome> {
+    fn repeat(&self, isolated: &IsolatedOp, own: Price, way: Way<'a>, depth: usize) -> Option<Outcome> {
         let draft = draft(isolated, way).ok().filter(|draft| self.allows(draft))?;
         self.complete(&draft, isolated, depth - 1).filter(|outcome| improves(outcome, own))
     }
 
-    fn try_every_way(&self, isolated: &IsolatedOp, own: Price, depth: usize) -> (Option<(Way, Outcome)>, Attempts) {
+    fn try_every_way(&self, isolated: &IsolatedOp, own: Price, depth: usize) -> (Option<(Way<'a>, Outcome)>, Attempts) {
         let mut attempts = Attempts::new();
         let drafts = self.drafts(isolated, own, &mut attempts);
         // Iterative deepening: a shallow result that is accepted is not improved on by going deeper.
-        let mut best: Option<(Way, Outcome)> = None;
+        let mut best: Option<(Way<'a>, Outcome)> = None;
         'deepening: for remaining in 0..depth {
             for (way, draft) in &drafts {
                 let Some(left) = self.attempts_left.get().checked_sub(1) else {
@@ -223,14 +232,13 @@ impl<'a> Search<'a> {
     }
 
     /// What each expansion makes of the op, before its own ops are expanded.
-    fn drafts(&self, isolated: &IsolatedOp, own: Price, attempts: &mut Attempts) -> Vec<(Way, Outcome)> {
+    fn drafts(&self, isolated: &IsolatedOp, own: Price, attempts: &mut Attempts) -> Vec<(Way<'a>, Outcome)> {
         let (mut drafts, is_static) = (Vec::new(), isolated.is_static());
         if !is_static {
             attempts.note_all("expansions that need lengths", "declined: it needs static shapes");
         }
-        let usable =
-            expansions().iter().enumerate().filter(|(_, expansion)| is_static || expansion.shapes == Shapes::Any);
-        for way in usable.flat_map(|(index, expansion)| (0..expansion.variants).map(move |variant| (index, variant))) {
+        let usable = self.expansions.iter().filter(|expansion| is_static || expansion.shapes == Shapes::Any);
+        for way in usable.flat_map(|&expansion| (0..expansion.variants).map(move |variant| (expansion, variant))) {
             match draft(isolated, way) {
                 Err(Declined::OtherOp) => {}
                 Err(declined) => attempts.note(way, || format!("declined: {declined}")),
@@ -293,9 +301,8 @@ impl<'a> Search<'a> {
     }
 }
 
-fn draft(isolated: &IsolatedOp, (index, variant): Way) -> Built<Outcome> {
-    let expansion = &expansions()[index];
-    let (program, exactness) = isolated.expanded(expansion, variant)?;
+fn draft(isolated: &IsolatedOp, (expansion, variant): Way<'_>) -> Built<Outcome> {
+    let (program, exactness) = isolated.expanded(&expansion, variant)?;
     Ok(Outcome { program, price: Price::default(), exactness, mechanism: expansion.mechanism })
 }
 

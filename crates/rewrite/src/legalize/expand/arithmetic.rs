@@ -1,6 +1,6 @@
-//! Elementwise ops in terms of other elementwise ops.
+//! Expansions of elementwise ops that depend on more than a rule can see: value ranges, the device, a fused clamp.
 
-use std::f64::consts::{FRAC_1_SQRT_2, PI};
+use std::f64::consts::PI;
 
 use inseam_ir::DType;
 use inseam_ops::{Binary, Op, Unary, Val};
@@ -9,8 +9,8 @@ use super::prelude::*;
 
 super::table! {
     RESPELL on Any: swap_operands;
-    EXPAND on Any: signed_unary, clamp_as_bounds, clamp_apart, bound_as_clamp, float_unary, rectifier_as_slope,
-        gelu_by_tanh, logistic_by_tanh, float_binary, power, integer_division, negated_comparison, logic_as_select, cast_as_choice;
+    EXPAND on Any: clamp_as_bounds, clamp_apart, bound_as_clamp, tanh_by_logistic, gelu_by_tanh, round_by_adding,
+        divide_by_constant, integer_division;
     EXPAND on Static: broadcast_operand * 3;
 }
 
@@ -26,28 +26,6 @@ fn swap_operands(cx: &mut Expander<'_>) -> Built {
         _ => return Err(OtherOp),
     };
     cx.last(Op::Binary(swapped), &[cx.args[1], cx.x()])
-}
-
-fn needs_signs(cx: &Expander<'_>) -> Built<()> {
-    let is_signed = cx.ty.dtype().is_float() || cx.ty.dtype().is_signed_integer();
-    needs(is_signed && !cx.is_quantized(), "floats or signed integers")
-}
-
-fn signed_unary(cx: &mut Expander<'_>) -> Built {
-    let Op::Unary(op @ (Unary::Square | Unary::Neg | Unary::Abs | Unary::Sign)) = *cx.op else { return Err(OtherOp) };
-    needs_signs(cx)?;
-    let x = cx.x();
-    match op {
-        Unary::Square => cx.bin(Binary::Mul, x, x),
-        Unary::Neg => cx.with(Binary::Mul, x, -1.0),
-        Unary::Abs => cx.un(Unary::Neg, x).and_then(|negated| cx.bin(Binary::Max, x, negated)),
-        Unary::Sign => {
-            let (above, below) = (cx.with(Binary::Greater, x, 0.0)?, cx.with(Binary::Less, x, 0.0)?);
-            let (above, below) = (cx.cast(above, cx.ty.dtype())?, cx.cast(below, cx.ty.dtype())?);
-            cx.bin(Binary::Sub, above, below)
-        }
-        _ => Err(OtherOp),
-    }
 }
 
 fn clamp_as_bounds(cx: &mut Expander<'_>) -> Built {
@@ -85,61 +63,16 @@ fn affine(cx: &mut Expander<'_>, x: Val, factor: f64, offset: f64) -> Built {
     cx.with(Binary::Add, scaled, offset)
 }
 
-/// `max(x, 0) + below(min(x, 0))`.
-fn two_sided(cx: &mut Expander<'_>, below: impl FnOnce(&mut Expander<'_>, Val) -> Built) -> Built {
-    let (positive, negative) = (cx.with(Binary::Max, cx.x(), 0.0)?, cx.with(Binary::Min, cx.x(), 0.0)?);
-    let negative = below(cx, negative)?;
-    cx.bin(Binary::Add, positive, negative)
-}
-
-fn float_unary(cx: &mut Expander<'_>) -> Built {
-    use Unary::{Ceil, Elu, Floor, Gelu, GeluTanh, HardSwish, LeakyRelu, Logistic, Rsqrt, Tanh};
-    let Op::Unary(op) = *cx.op else { return Err(OtherOp) };
-    is_for(matches!(
-        op,
-        Ceil | Floor | Rsqrt | LeakyRelu { .. } | Elu { .. } | Logistic | Tanh | HardSwish | Gelu | GeluTanh
-    ))?;
+fn gelu_by_tanh(cx: &mut Expander<'_>) -> Built {
+    is_for(*cx.op == Op::Unary(Unary::GeluTanh))?;
     cx.needs_floats()?;
-    let x = cx.x();
-    if !matches!(op, Unary::Ceil | Unary::Floor | Unary::LeakyRelu { .. }) {
-        cx.rounds();
-    }
-    // These are `x` times a gate.
-    let gate = match op {
-        Unary::Ceil | Unary::Floor => {
-            let negated = cx.un(Unary::Neg, x)?;
-            let rounded = cx.un(if op == Unary::Ceil { Unary::Floor } else { Unary::Ceil }, negated)?;
-            return cx.un(Unary::Neg, rounded);
-        }
-        Unary::Rsqrt => {
-            let (root, one) = (cx.un(Unary::Sqrt, x)?, cx.num(x, 1.0)?);
-            return cx.bin(Binary::Div, one, root);
-        }
-        Unary::LeakyRelu { alpha } => {
-            return two_sided(cx, |cx, negative| cx.with(Binary::Mul, negative, alpha.into()));
-        }
-        Unary::Elu { alpha } => return two_sided(cx, |cx, negative| scaled_expm1(cx, negative, alpha.into())),
-        Unary::Logistic => return logistic_by_exp(cx),
-        Unary::Tanh => return tanh_by_logistic(cx),
-        Unary::HardSwish => {
-            let shifted = cx.with(Binary::Add, x, 3.0)?;
-            let clamped = cx.un(Unary::Clamp { low: 0.0, high: 6.0 }, shifted)?;
-            cx.with(Binary::Mul, clamped, 1.0 / 6.0)?
-        }
-        Unary::Gelu => {
-            let scaled = cx.with(Binary::Mul, x, FRAC_1_SQRT_2)?;
-            cx.un(Unary::Erf, scaled).and_then(|erf| affine(cx, erf, 0.5, 0.5))?
-        }
-        Unary::GeluTanh => {
-            // The gate is 0 or 1 from ±10 on, and the cube would overflow float16 at about 120.
-            let x = if cx.may_be_half() { limited(cx, 10.0)? } else { x };
-            let (square, factor) = (cx.bin(Binary::Mul, x, x)?, (2.0 / PI).sqrt());
-            let cubic = affine(cx, square, 0.044715 * factor, factor).and_then(|sum| cx.bin(Binary::Mul, sum, x))?;
-            cx.un(Unary::Tanh, cubic).and_then(|tanh| affine(cx, tanh, 0.5, 0.5))?
-        }
-        _ => return Err(OtherOp),
-    };
-    cx.bin(Binary::Mul, x, gate)
+    cx.rounds();
+    // The gate is 0 or 1 from ±10 on, and the cube would overflow float16 at about 120.
+    let x = if cx.may_be_half() { limited(cx, 10.0)? } else { cx.x() };
+    let (square, factor) = (cx.bin(Binary::Mul, x, x)?, (2.0 / PI).sqrt());
+    let cubic = affine(cx, square, 0.044715 * factor, factor).and_then(|sum| cx.bin(Binary::Mul, sum, x))?;
+    let gate = cx.un(Unary::Tanh, cubic).and_then(|tanh| affine(cx, tanh, 0.5, 0.5))?;
+    cx.bin(Binary::Mul, cx.x(), gate)
 }
 
 /// The operand, clamped to `±most` unless its bounds make that idle.
@@ -150,24 +83,12 @@ fn limited(cx: &mut Expander<'_>, most: f32) -> Built {
     cx.un(Unary::Clamp { low: -most, high: most }, cx.x())
 }
 
-/// `factor × (exp(x) - 1)` as `tanh(x / 2) × factor × (exp(x) + 1)`, in which nothing cancels near 0.
-fn scaled_expm1(cx: &mut Expander<'_>, x: Val, factor: f64) -> Built {
-    let tanh = cx.with(Binary::Mul, x, 0.5).and_then(|half| cx.un(Unary::Tanh, half))?;
-    let sum = cx.un(Unary::Exp, x).and_then(|exp| cx.with(Binary::Add, exp, 1.0))?;
-    let expm1 = cx.bin(Binary::Mul, tanh, sum)?;
-    if factor == 1.0 { Ok(expm1) } else { cx.with(Binary::Mul, expm1, factor) }
-}
-
-/// `exp(min(x, 0)) / (1 + exp(-|x|))`. No exponential exceeds 1, and small results keep their relative accuracy.
-fn logistic_by_exp(cx: &mut Expander<'_>) -> Built {
-    let above = cx.with(Binary::Min, cx.x(), 0.0).and_then(|negative| cx.un(Unary::Exp, negative))?;
-    let small = [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(cx.x(), |x, step| cx.un(step, x))?;
-    cx.with(Binary::Add, small, 1.0).and_then(|below| cx.bin(Binary::Div, above, below))
-}
-
 /// `2 × logistic(2x) - 1` cancels near 0, so a series gives `tanh` up to ±¼, and the logistic only the rise beyond.
 fn tanh_by_logistic(cx: &mut Expander<'_>) -> Built {
     const SERIES: [f64; 5] = [62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0];
+    is_for(*cx.op == Op::Unary(Unary::Tanh))?;
+    cx.needs_floats()?;
+    cx.rounds();
     let (x, near) = (limited(cx, 20.0)?, cx.un(Unary::Clamp { low: -0.25, high: 0.25 }, cx.x())?);
     let series = cx.bin(Binary::Mul, near, near).and_then(|square| cx.polynomial(square, &SERIES))?;
     let start = cx.bin(Binary::Mul, series, near)?;
@@ -176,117 +97,31 @@ fn tanh_by_logistic(cx: &mut Expander<'_>) -> Built {
     cx.bin(Binary::Add, start, rise)
 }
 
-/// Approximate, because results near 0 keep only their absolute accuracy.
-fn logistic_by_tanh(cx: &mut Expander<'_>) -> Built {
-    is_for(*cx.op == Op::Unary(Unary::Logistic))?;
-    cx.needs_floats()?;
-    cx.approximates();
-    let half = cx.with(Binary::Mul, cx.x(), 0.5)?;
-    cx.un(Unary::Tanh, half).and_then(|tanh| affine(cx, tanh, 0.5, 0.5))
+/// Near this number, float32 has no bits left for a fraction, so the addition itself rounds.
+fn round_by_adding(cx: &mut Expander<'_>) -> Built {
+    const WHOLE: f64 = 12_582_912.0;
+    is_for(*cx.op == Op::Unary(Unary::Round))?;
+    needs(cx.ty.dtype() == DType::F32 && !cx.may_be_half(), "a device that computes in float32")?;
+    needs(cx.bounds[0].magnitude() < WHOLE / 4.0, "proof that the operand is below 3 million")?;
+    cx.with(Binary::Add, cx.x(), WHOLE).and_then(|rounded| cx.with(Binary::Sub, rounded, WHOLE))
 }
 
-fn rectifier_as_slope(cx: &mut Expander<'_>) -> Built {
-    let Op::Unary(Unary::LeakyRelu { alpha }) = *cx.op else { return Err(OtherOp) };
+fn divide_by_constant(cx: &mut Expander<'_>) -> Built {
+    is_for(*cx.op == Op::Binary(Binary::Div))?;
     cx.needs_floats()?;
-    cx.with(Binary::Prelu, cx.x(), alpha.into())
-}
-
-fn gelu_by_tanh(cx: &mut Expander<'_>) -> Built {
-    is_for(*cx.op == Op::Unary(Unary::Gelu))?;
-    cx.needs_floats()?;
-    cx.approximates();
-    cx.un(Unary::GeluTanh, cx.x())
-}
-
-fn float_binary(cx: &mut Expander<'_>) -> Built {
-    use Binary::{Div, FloorDiv, Prelu, SquaredDifference, Sub};
-    let Op::Binary(op @ (Sub | SquaredDifference | Prelu | FloorDiv | Div)) = *cx.op else { return Err(OtherOp) };
-    needs_signs(cx)?;
-    let (a, b) = (cx.x(), cx.args[1]);
-    match op {
-        Binary::Sub => cx.un(Unary::Neg, b).and_then(|negated| cx.bin(Binary::Add, a, negated)),
-        Binary::SquaredDifference => cx.bin(Binary::Sub, a, b).and_then(|gap| cx.bin(Binary::Mul, gap, gap)),
-        Binary::Prelu => two_sided(cx, |cx, negative| cx.bin(Binary::Mul, negative, b)),
-        Binary::FloorDiv if cx.is_float() => {
-            cx.bin(Binary::Div, a, b).and_then(|quotient| cx.un(Unary::Floor, quotient))
-        }
-        Binary::Div if cx.is_float() => {
-            let reciprocal = cx.uniform(b).needing("a divisor that is one constant")?.recip();
-            needs(cx.is_normal(reciprocal), "a reciprocal that is a normal number on the device")?;
-            needs(cx.ty(a) == cx.ty, "a dividend of the result's shape")?;
-            cx.rounds();
-            cx.with(Binary::Mul, a, reciprocal)
-        }
-        _ => Err(OtherOp),
-    }
-}
-
-fn power(cx: &mut Expander<'_>) -> Built {
-    is_for(*cx.op == Op::Binary(Binary::Pow))?;
-    cx.needs_floats()?;
-    let exponent = cx.uniform(cx.args[1]).needing("an exponent that is one constant")?;
-    needs(cx.ty(cx.x()) == cx.ty, "a base of the result's shape")?;
-    let x = cx.x();
+    let reciprocal = cx.uniform(cx.args[1]).needing("a divisor that is one constant")?.recip();
+    needs(cx.is_normal(reciprocal), "a reciprocal that is a normal number on the device")?;
+    needs(cx.ty(cx.x()) == cx.ty, "a dividend of the result's shape")?;
     cx.rounds();
-    match exponent {
-        0.5 => cx.un(Unary::Sqrt, x),
-        -0.5 => cx.un(Unary::Rsqrt, x),
-        1.0 | 2.0 | 3.0 | 4.0 => (1..exponent as usize).try_fold(x, |product, _| cx.bin(Binary::Mul, product, x)),
-        -1.0 => cx.num(x, 1.0).and_then(|one| cx.bin(Binary::Div, one, x)),
-        _ => None.needing("an exponent of ±0.5, ±1, 2, 3 or 4"),
-    }
+    cx.with(Binary::Mul, cx.x(), reciprocal)
 }
 
+/// Rounding down and rounding towards zero differ only for a negative quotient.
 fn integer_division(cx: &mut Expander<'_>) -> Built {
-    let Op::Binary(op @ (Binary::Div | Binary::FloorDiv | Binary::FloorMod)) = *cx.op else { return Err(OtherOp) };
+    let Op::Binary(op @ (Binary::Div | Binary::FloorDiv)) = *cx.op else { return Err(OtherOp) };
     needs(cx.ty.dtype().is_integer() && !cx.is_quantized(), "plain integers")?;
-    let (a, b) = (cx.x(), cx.args[1]);
-    let signs_agree = cx.bounds[0].low >= 0.0 && cx.bounds[1].low > 0.0;
-    match op {
-        Binary::FloorDiv if signs_agree => cx.bin(Binary::Div, a, b),
-        Binary::Div if signs_agree => cx.bin(Binary::FloorDiv, a, b),
-        Binary::FloorMod => {
-            let multiple = cx.bin(Binary::FloorDiv, a, b).and_then(|quotient| cx.bin(Binary::Mul, quotient, b))?;
-            cx.bin(Binary::Sub, a, multiple)
-        }
-        _ => None.needing("proof that neither operand is negative"),
-    }
-}
-
-/// With NaN, an order and its opposite are both false, so only equality can be negated on floats.
-fn negated_comparison(cx: &mut Expander<'_>) -> Built {
-    use Binary::*;
-    let Op::Binary(op) = *cx.op else { return Err(OtherOp) };
-    let pairs = [(Equal, NotEqual), (Less, GreaterEqual), (Greater, LessEqual)];
-
-    let (_, opposite) =
-        pairs.into_iter().flat_map(|(a, b)| [(a, b), (b, a)]).find(|pair| pair.0 == op).ok_or(OtherOp)?;
-    needs(matches!(op, Equal | NotEqual) || !cx.ty(cx.x()).dtype().is_float(), "operands that cannot be NaN")?;
-    cx.bin(opposite, cx.x(), cx.args[1]).and_then(|result| cx.un(Unary::Not, result))
-}
-
-fn logic_as_select(cx: &mut Expander<'_>) -> Built {
-    let Op::Binary(op) = *cx.op else { return Err(OtherOp) };
-    let (a, b) = (cx.x(), cx.args[1]);
-    match op {
-        _ if cx.ty(a).dtype() != DType::Bool => Err(OtherOp),
-        Binary::And => cx.op(Op::Select, &[a, b, a]),
-        Binary::Or => cx.op(Op::Select, &[a, a, b]),
-        Binary::Xor => cx.bin(Binary::NotEqual, a, b),
-        _ => Err(OtherOp),
-    }
-}
-
-fn cast_as_choice(cx: &mut Expander<'_>) -> Built {
-    is_for(*cx.op == Op::Cast && !cx.is_quantized())?;
-    match (cx.ty(cx.x()).dtype(), cx.ty.dtype()) {
-        (DType::Bool, to) if to.is_numeric() => {
-            let (one, zero) = (cx.ints(to, &[], [1]), cx.ints(to, &[], [0]));
-            cx.op(Op::Select, &[cx.x(), one, zero])
-        }
-        (from, DType::Bool) if from.is_numeric() => cx.with(Binary::NotEqual, cx.x(), 0.0),
-        _ => Err(OtherOp),
-    }
+    needs(cx.bounds[0].low >= 0.0 && cx.bounds[1].low > 0.0, "proof that neither operand is negative")?;
+    cx.bin(if op == Binary::Div { Binary::FloorDiv } else { Binary::Div }, cx.x(), cx.args[1])
 }
 
 /// Gives the first operand, the second or all of them the shape of the result.

@@ -71,10 +71,10 @@ impl IsolatedOp {
     }
 
     /// The program that an expansion makes of the op, and its class.
-    pub fn expanded(&self, expansion: &Expansion, variant: usize) -> Built<(Program, Exactness)> {
+    pub fn expanded(&self, expansion: &Expansion<'_>, variant: usize) -> Built<(Program, Exactness)> {
         needs(expansion.shapes == Shapes::Any || self.is_static(), "static shapes")?;
         let mut cx = self.expander(variant);
-        let result = (expansion.build)(&mut cx)?;
+        let result = expansion.build.run(&mut cx)?;
         let declared = cx.exactness;
         let program = tidy(&cx.finish(result)?)?;
         // A function of bytes has few enough inputs to measure its class on all of them.

@@ -63,27 +63,29 @@ fn assert_holds(name: &str, op: Unary, relative: f64, absolute: f64) {
 
 #[test]
 fn round_is_exact() {
-    assert_holds("round_by_floor", Unary::Round, 0.0, 0.0);
+    assert_holds("round-by-floor", Unary::Round, 0.0, 0.0);
 }
 
 #[test]
 fn cosine_holds_for_far_angles() {
-    assert_holds("cosine_by_sine", Unary::Cos, 0.0, 2.0);
+    assert_holds("cosine-by-sine", Unary::Cos, 0.0, 2.0);
 }
 
 #[test]
 fn small_results_keep_their_relative_accuracy() {
-    for op in [Unary::Elu { alpha: 1.0 }, Unary::Elu { alpha: 1.673 }, Unary::Logistic, Unary::Tanh] {
-        assert_holds("float_unary", op, 6.0, 0.0);
+    for alpha in [1.0, 1.673] {
+        assert_holds("elu-by-sides", Unary::Elu { alpha }, 6.0, 0.0);
     }
-    assert_holds("erf_by_tanh", Unary::Erf, 8.0, 0.0);
+    assert_holds("logistic-by-exp", Unary::Logistic, 6.0, 0.0);
+    assert_holds("tanh_by_logistic", Unary::Tanh, 6.0, 0.0);
+    assert_holds("erf-by-tanh", Unary::Erf, 8.0, 0.0);
 }
 
 #[test]
 fn gates_do_not_overflow() {
-    for op in [Unary::Gelu, Unary::GeluTanh, Unary::HardSwish] {
-        assert_holds("float_unary", op, 4.0, 4.0);
-    }
+    assert_holds("gelu-by-erf", Unary::Gelu, 4.0, 4.0);
+    assert_holds("gelu_by_tanh", Unary::GeluTanh, 4.0, 4.0);
+    assert_holds("hard-swish-by-clamp", Unary::HardSwish, 4.0, 4.0);
 }
 
 #[test]
@@ -130,7 +132,7 @@ fn a_huge_mask_constant_leaves_the_other_side_alone() {
 fn constants_that_half_precision_cannot_hold_are_declined() {
     let table = fixed(arg(F32, &[4, 2], 1e5, 1e6));
     for (name, sample) in [
-        ("float_binary", bin(Div, float(&[2]), number(32_768.0))),
+        ("divide_by_constant", bin(Div, float(&[2]), number(32_768.0))),
         ("round_by_adding", un(Unary::Round, float(&[2]))),
         ("gather_as_product", gather(0, 0, table.clone(), int(I32, &[2], 0, 3))),
         ("select_in_floats", super::sample(Op::Select, [flag(&[2]), table, number(0.0)])),

@@ -56,15 +56,17 @@ fn no_expansion_builds_anything_ill_typed() {
 fn the_three_reasons_are_told_apart() {
     let isolated = bin(Pow, float(&[2]), number(2.5)).isolated();
     let reason = |expansion: &Expansion| isolated.expanded(expansion, 0).unwrap_err();
-    assert_eq!(reason(named("erf_by_tanh")), Declined::OtherOp);
+    assert_eq!(reason(named("erf-by-tanh")), Declined::OtherOp);
     let wants_integers = bin(Div, float(&[2]), float(&[2])).isolated().expanded(named("floor_div_in_floats"), 0);
     assert_eq!(wants_integers.unwrap_err(), Declined::OtherOp);
     let too_small = un(Unary::Exp, float(&[100])).isolated().expanded(named("elementwise_in_parts"), 0);
     assert_eq!(too_small.unwrap_err().to_string(), "it needs an axis that is longer than the target's limit");
 
-    let breaks_a_rule = Expansion { build: |cx| cx.reshape(cx.x(), &[3]), ..*named("erf_by_tanh") };
+    let breaks_a_rule =
+        Expansion { build: super::super::Builder::Function(|cx| cx.reshape(cx.x(), &[3])), ..*named("erf-by-tanh") };
     assert_eq!(reason(&breaks_a_rule), Declined::IllTyped("cannot reshape [2] to [3]".into()));
-    let gives_another_type = Expansion { build: |cx| cx.cast(cx.x(), I32), ..breaks_a_rule };
+    let gives_another_type =
+        Expansion { build: super::super::Builder::Function(|cx| cx.cast(cx.x(), I32)), ..breaks_a_rule };
     assert!(matches!(reason(&gives_another_type), Declined::IllTyped(_)));
 }
 

@@ -125,11 +125,11 @@ impl Sample {
     }
 }
 
-fn named(name: &str) -> &'static Expansion {
+fn named(name: &str) -> &'static Expansion<'static> {
     expansions().iter().find(|expansion| expansion.name == name).unwrap()
 }
 
-fn ways() -> impl Iterator<Item = (&'static Expansion, usize)> {
+fn ways() -> impl Iterator<Item = (&'static Expansion<'static>, usize)> {
     expansions().iter().flat_map(|expansion| (0..expansion.variants).map(move |variant| (expansion, variant)))
 }
 
@@ -381,12 +381,12 @@ fn near_misses_are_declined() {
         ("floor_div_in_floats", bin(Div, int(I32, &[2], -9, 9), seven())),
         ("integer_division", bin(FloorDiv, int(I32, &[2], -9, 9), seven())),
         ("compare_in_floats", bin(Equal, int(I32, &[2], 0, 5000), int(I32, &[2], 0, 5000))),
-        ("negated_comparison", bin(Less, float(&[2]), float(&[2]))),
+        ("negated-comparison", bin(Less, float(&[2]), float(&[2]))),
         ("select_in_floats", sample(Op::Select, [flag(&[2]), float(&[2]), number(0.0)])),
         ("cast_in_two_steps", sample(Op::Cast, [int(I64, &[2], 0, 1 << 40)]).giving(F32)),
         ("cast_by_looking_up", sample(Op::Cast, [int(I64, &[2], -1, 1)]).giving(F32)),
         ("swap_operands", bin(Sub, float(&[2]), float(&[2]))),
-        ("float_binary", bin(Div, int(I32, &[2], 0, 9), seven())),
+        ("divide_by_constant", bin(Div, int(I32, &[2], 0, 9), seven())),
         ("power", bin(Pow, float(&[2]), number(2.5))),
         ("gather_as_product", gather(0, 0, float(&[4, 2]), int(I32, &[2], 0, 3))),
         ("by_axis", reduce(Reduction::Mean, &[0, 1], byte(&[3, 3]))),
@@ -400,10 +400,10 @@ fn near_misses_are_declined() {
         ("resize_by_repeating", resize([6, 8], Sampling::Linear, Coordinates::HalfPixel)),
         ("resize_by_repeating", resize([9, 12], Sampling::Floor, Coordinates::AlignCorners)),
         ("elementwise_in_parts", un(Unary::Exp, float(&[100]))),
-        ("erf_by_tanh", un(Unary::Erf, arg(F64, &[2], 0.0, 1.0))),
+        ("erf-by-tanh", un(Unary::Erf, arg(F64, &[2], 0.0, 1.0))),
         ("round_by_adding", un(Unary::Round, arg(F32, &[2], 0.0, 1e7))),
-        ("round_by_floor", un(Unary::Round, byte(&[2]))),
-        ("mirrored_extreme", bin(Min, int(I32, &[2], i32::MIN.into(), 0), seven())),
+        ("round-by-floor", un(Unary::Round, byte(&[2]))),
+        ("mirrored-extreme", bin(Min, int(I32, &[2], i32::MIN.into(), 0), seven())),
         ("sum_as_mean", reduce(Reduction::Sum, &[0], int(I32, &[3], 0, 9))),
         ("by_table", bin(Add, byte(&[2]), byte(&[2]))),
     ];
@@ -445,21 +445,21 @@ fn functions_hold_on_the_edges() {
     let edges = edges.into_iter().chain([infinity, nan]).chain((0..500).map(|step| f64::from(step) / 97.0));
     let x: Vec<f64> = edges.flat_map(|edge| [edge, -edge]).collect();
     let cases = [
-        (0.0, both_sides("round_by_floor", Op::Unary(Unary::Round), &[&x])),
-        (3e-7, both_sides("erf_by_tanh", Op::Unary(Unary::Erf), &[&x])),
+        (0.0, both_sides("round-by-floor", Op::Unary(Unary::Round), &[&x])),
+        (3e-7, both_sides("erf-by-tanh", Op::Unary(Unary::Erf), &[&x])),
     ];
     for (allowed, [expected, found]) in cases {
         for ((x, a), b) in x.iter().zip(expected).zip(found) {
             assert!(a == b || (a - b).abs() <= allowed || (a.is_nan() && b.is_nan()), "{x} gives {b}, not {a}");
         }
     }
-    let [_, found] = both_sides("extreme_as_choice", Op::Binary(Max), &[&[nan, 1.0], &[1.0, nan]]);
+    let [_, found] = both_sides("extreme-as-choice", Op::Binary(Max), &[&[nan, 1.0], &[1.0, nan]]);
     assert!(found.iter().all(|value| value.is_nan()));
 }
 
 #[test]
 fn only_expansions_that_need_no_length_take_dynamic_shapes() {
     let rows = || Arg(TensorType::new(F32, [inseam_ir::Dim::Unknown, 3.into()]), (-4.0, 4.0), false);
-    assert!(bin(Sub, rows(), float(&[3])).fires("float_binary"));
+    assert!(bin(Sub, rows(), float(&[3])).fires("difference-by-sum"));
     assert!(!bin(Sub, rows(), float(&[3])).fires("broadcast_operand"));
 }
