@@ -8,6 +8,7 @@ mod block;
 mod buffer;
 mod error;
 mod evaluate;
+mod fold;
 mod interpreter;
 mod kernels;
 mod memo;
@@ -18,6 +19,7 @@ mod tests;
 
 pub use error::{Error, ErrorKind};
 pub use evaluate::{evaluate, evaluate_op};
+pub use fold::{FoldPolicy, NotFolded};
 pub use interpreter::Interpreter;
 pub use memo::Memo;
 pub use peak::peak;

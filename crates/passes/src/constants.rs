@@ -1,13 +1,11 @@
 //! Constants, which a text declares with an op and in a place.
 
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
-
+use inseam_eval::FoldPolicy;
 use inseam_ir::{Attrs, Constant, Def, Element, Graph, Node, NodeId, Tensor, Value, ValueId};
 use inseam_mlir::tflite::is_plain_constant;
 use inseam_mlir::{Annotated, declaration, declared, typed_like};
 use inseam_ops::{Program, Val, lower_node};
+use inseam_rewrite::{equal_constants, stored_alike};
 use inseam_tflite::Tflite;
 
 use crate::editing::{DEQUANTIZE, is_op, is_used, made_by, replace, same_type};
@@ -18,8 +16,6 @@ pub const ARITH: &str = "arith.constant";
 pub const SPARSE: &str = "tfl.pseudo_sparse_const";
 pub const TF: &str = "tf.Const";
 
-/// Large constants are told apart by their first bytes before they are compared.
-const HASHED_BYTES: usize = 256;
 /// The longest chain of ops that prepare one weight.
 const MAX_PREPARATIONS: usize = 4;
 
@@ -89,14 +85,12 @@ pub fn converted(tensor: Tensor, element: impl Into<Element>) -> Option<Tensor> 
     })
 }
 
-/// The results of a pure `tfl` op on constants, if they have the declared types and at most `limit` bytes each.
-pub fn evaluate(graph: &Graph, node: &Node, limit: usize) -> Option<Vec<Tensor>> {
+/// The results of a pure `tfl` op on constants, if they have the declared types.
+pub fn evaluate(graph: &Graph, node: &Node, policy: FoldPolicy) -> Option<Vec<Tensor>> {
     let is_known = !node.has_effects && node.regions.is_empty() && node.reads().all(|value| is_fixed(graph, value));
     let program = is_known.then(|| lower_node(&Tflite, graph, node).ok())??.program;
-    let fits = |(&declared, &val): (&ValueId, &Val)| {
-        graph[declared].ty == *program.ty(val) && program.ty(val).byte_size().is_some_and(|size| size <= limit)
-    };
-    node.outputs.iter().zip(&program.outputs).all(fits).then(|| inseam_eval::evaluate(&program, &[]).ok())?
+    let fits = |(&declared, &val): (&ValueId, &Val)| graph[declared].ty == *program.ty(val);
+    node.outputs.iter().zip(&program.outputs).all(fits).then(|| policy.fold(&program).ok())?
 }
 
 /// The one element of a constant whose elements are all equal, without writing the others out.
@@ -110,25 +104,7 @@ pub fn splat(value: &Value) -> Option<Tensor> {
 }
 
 pub fn same_data(a: &Value, b: &Value) -> bool {
-    let Some((ours, theirs)) = a.constant().zip(b.constant()) else { return false };
-    let same_encoding = match (&ours.decoder, &theirs.decoder) {
-        (Some(a), Some(b)) => Arc::ptr_eq(a, b) || (a.encoding() == b.encoding() && a.encoding() != "sparse"),
-        (a, b) => a.is_none() && b.is_none(),
-    };
-    same_encoding && same_type(a, b) && (std::ptr::eq(&*ours.bytes, &*theirs.bytes) || ours.bytes == theirs.bytes)
-}
-
-/// Constants that have been seen, by their data.
-#[derive(Default)]
-struct Seen(HashMap<u64, Vec<ValueId>>);
-
-impl Seen {
-    fn similar(&mut self, value: &Value) -> &mut Vec<ValueId> {
-        let mut hasher = DefaultHasher::new();
-        let bytes = value.constant().map_or(&[][..], |constant| &constant.bytes);
-        (&value.ty, &bytes[..bytes.len().min(HASHED_BYTES)]).hash(&mut hasher);
-        self.0.entry(hasher.finish()).or_default()
-    }
+    stored_alike(a, b) && same_type(a, b)
 }
 
 fn declarations(graph: &Graph) -> Vec<(NodeId, ValueId)> {
@@ -150,24 +126,14 @@ pub fn declare_operands(graph: &mut Graph, id: NodeId, originals: &[ValueId], op
 
 /// Lets the first of equal constants stand for the others.
 pub fn merge(graph: &mut Graph, may_merge: impl Fn(&Node) -> bool) {
-    let mut seen = Seen::default();
-    let written = |graph: &Graph, value| -> Option<(_, Option<Attrs>)> {
+    let written = |value| -> Option<(_, Option<Attrs>)> {
         let node = &graph[declaration_of(graph, value)?];
         Some((node.op.clone(), node.annotations().cloned()))
     };
-    for (node, value) in declarations(graph) {
-        if !may_merge(&graph[node]) || !is_fixed(graph, value) || !is_used(graph, value) {
-            continue;
-        }
-        let similar = seen.similar(&graph[value]);
-        let is_twin = |&other: &ValueId| {
-            same_data(&graph[other], &graph[value]) && written(graph, other) == written(graph, value)
-        };
-        match similar.iter().copied().find(is_twin) {
-            Some(twin) => replace(graph, value, twin),
-            None => similar.push(value),
-        }
-    }
+    let is_mergeable = |&(node, value): &_| may_merge(&graph[node]) && is_fixed(graph, value) && is_used(graph, value);
+    let mergeable = declarations(graph).into_iter().filter(is_mergeable).map(|(_, value)| value);
+    let agree = |a, b| same_type(&graph[a], &graph[b]) && written(a) == written(b);
+    equal_constants(graph, mergeable, agree).into_iter().for_each(|(copy, first)| replace(graph, copy, first));
 }
 
 /// Lists the declarations first, but for those of quantized constants.

@@ -8,6 +8,7 @@ mod choose;
 mod fit;
 mod loaded;
 mod outline;
+mod placement;
 mod problem;
 mod simulate;
 pub mod solver;
@@ -19,6 +20,7 @@ use inseam_targets::Target;
 
 pub use assess::{Assessment, PlacedOp};
 pub use outline::work_of;
+pub use placement::{Candidate, Overheads, place};
 
 /// One of the targets, by position, or the CPU.
 pub type Device = Option<usize>;

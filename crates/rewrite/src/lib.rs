@@ -5,6 +5,7 @@
 mod constraints;
 mod control;
 mod core;
+mod cse;
 mod inline;
 mod kernels;
 mod legalize;
@@ -16,6 +17,8 @@ mod shapes;
 mod simplify;
 
 pub use control::{Runs, expected_runs, flatten_branches, inline_calls, unroll_loops};
+pub use cse::{CsePolicy, equal_constants, replace_value, stored_alike};
+pub use inline::inline_in_place;
 pub use kernels::rounds_floats;
 pub use legalize::{alternatives, alternatives_for_groups, can_dequantize, expand_stateful, restated_versions};
 pub use ranges::Interval;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use inseam_eval::{FoldPolicy, NotFolded};
 use inseam_expr::{Expr, Value};
 use inseam_ir::{Attrs, DType, Element, Graph, Name, Node, Region, Tensor, ValueId};
 use inseam_ops::{Dialect, add_inferred, lower_node};
@@ -201,21 +202,20 @@ impl<'a> Builder<'a> {
         let Some(node) = results.first().and_then(|&result| body.producer(result)).map(|id| &body[id]) else {
             return Ok(results);
         };
-        let size = |id: ValueId| body[id].ty.byte_size().unwrap_or(usize::MAX);
-        let limit = node.reads().map(size).fold(MAX_FOLD_GROWTH, usize::saturating_add);
-        if !node.reads().all(|id| body.is_constant(id)) || results.iter().any(|&id| size(id) > limit) {
+        if !node.reads().all(|id| body.is_constant(id)) {
             return Ok(results);
         }
+        let sizes = node.reads().map(|id| body[id].ty.byte_size().unwrap_or(usize::MAX));
+        let max_bytes = sizes.fold(MAX_FOLD_GROWTH, usize::saturating_add);
         let program = lower_node(self.dialect, body, node).map_err(NoMatch::undefined(&node.op))?.program;
-        // Weights are stored narrow on purpose.
-        if program.dequantizes() {
-            return Ok(results);
+        match (FoldPolicy { max_bytes, dequantizes: false, non_finite: false, sub_byte: true }).fold(&program) {
+            Ok(folded) => Ok(folded.iter().map(|tensor| self.body.add_constant(tensor)).collect()),
+            Err(NotFolded::NotFinite(_)) => {
+                Err(NoMatch::Build(format!("folding {} gives an infinity or a NaN", node.op)))
+            }
+            Err(NotFolded::Failed(error)) => Err(NoMatch::Build(error.to_string())),
+            Err(_) => Ok(results),
         }
-        let folded = inseam_eval::evaluate(&program, &[]).map_err(|error| NoMatch::Build(error.to_string()))?;
-        if !folded.iter().all(Tensor::is_finite) {
-            return Err(NoMatch::Build(format!("folding {} gives an infinity or a NaN", node.op)));
-        }
-        Ok(folded.iter().map(|tensor| self.body.add_constant(tensor)).collect())
     }
 }
 

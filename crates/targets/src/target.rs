@@ -28,6 +28,7 @@ pub struct Target {
     pub(crate) measured: bool,
     pub(crate) precision: Precision,
     pub(crate) quantized_in_floats: bool,
+    pub(crate) widen_constant_outputs: bool,
     pub(crate) objective: Objective,
     pub(crate) static_shapes: bool,
     /// How many leading axes the runtime fixes at their stored length.
@@ -105,6 +106,7 @@ impl Target {
             measured: false,
             precision: Precision::default(),
             quantized_in_floats: false,
+            widen_constant_outputs: true,
             objective: Objective::default(),
             static_shapes: false,
             pinned_axes: usize::MAX,
@@ -179,6 +181,12 @@ impl Target {
     /// [precision](Target::precision), where the CPU's kernels compute in integers.
     pub fn computes_quantized_in_floats(&self) -> bool {
         self.quantized_in_floats
+    }
+
+    /// Whether an output of the model that only dequantizes a constant must be stored as floats for these targets.
+    /// A model for no target in particular must load anywhere.
+    pub fn widen_constant_outputs(targets: &[Target]) -> bool {
+        targets.is_empty() || targets.iter().any(|target| target.widen_constant_outputs)
     }
 
     /// What a plan for this target minimises, unless the user says otherwise.

@@ -1,5 +1,6 @@
 //! The simplifications that `tfl` ops have in MLIR. They keep every result as it is.
 
+use inseam_eval::FoldPolicy;
 use inseam_ir::{Def, Granularity, Graph, Module, NodeId, Tensor, Value};
 use inseam_mlir::typed_like;
 
@@ -34,9 +35,13 @@ fn fold(graph: &mut Graph, id: NodeId) -> Option<()> {
     if constants::prepares_weights(graph, node) || (is_quantized && ![RESHAPE, "TRANSPOSE"].contains(&&*node.op)) {
         return None;
     }
-    let limit = node.reads().filter_map(|value| graph[value].ty.byte_size()).fold(MAX_GROWTH, usize::saturating_add);
-    let tensors = constants::evaluate(graph, node, limit)?;
-    tensors.iter().all(|tensor| tensor.is_finite() && tensor.dtype().bits() >= 8).then_some(())?;
+    let max_bytes =
+        node.reads().filter_map(|value| graph[value].ty.byte_size()).fold(MAX_GROWTH, usize::saturating_add);
+    let tensors = constants::evaluate(
+        graph,
+        node,
+        FoldPolicy { max_bytes, dequantizes: true, non_finite: false, sub_byte: false },
+    )?;
     for (result, tensor) in node.outputs.clone().into_iter().zip(&tensors) {
         constants::fold_into(graph, id, result, ARITH, tensor.into());
     }

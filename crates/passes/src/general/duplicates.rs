@@ -1,13 +1,12 @@
 //! Common subexpressions.
 
-use std::collections::HashMap;
-
-use inseam_ir::{Graph, Module, Node, NodeId};
-use inseam_mlir::Annotated;
+use inseam_ir::{Graph, Module, Node};
+use inseam_mlir::{Annotated, declared};
+use inseam_rewrite::CsePolicy;
 
 use crate::constants;
 use crate::context::{Context, Result};
-use crate::editing::{blocks, has_pinned_result, ops, replace, same_type};
+use crate::editing::{blocks, has_pinned_result, same_type};
 use crate::options::Options;
 use crate::sweep::remove_unused;
 
@@ -20,31 +19,17 @@ pub fn merge_duplicates(module: &mut Module) {
     for id in blocks(module) {
         let graph = &mut module[id];
         constants::merge(graph, |_| true);
-        merge_ops(graph);
+        CsePolicy { by_meaning: None, considers: &is_mergeable, may_replace: &are_written_alike }.merge_all(graph);
         remove_unused(graph);
     }
 }
 
-fn merge_ops(graph: &mut Graph) {
-    let mut seen = HashMap::<_, Vec<NodeId>>::new();
-    for id in ops(graph) {
-        let node = &graph[id];
-        let reads_state = node.reads().any(|value| graph.is_constant(value) && !constants::is_fixed(graph, value));
-        if node.has_effects || reads_state || has_pinned_result(graph, node) {
-            continue;
-        }
-        let similar = seen.entry((node.op.clone(), node.inputs.clone(), node.regions.clone())).or_default();
-        let Some(&twin) = similar.iter().find(|&&other| says_the_same(graph, &graph[other], node)) else {
-            similar.push(id);
-            continue;
-        };
-        for (old, new) in node.outputs.clone().into_iter().zip(graph[twin].outputs.clone()) {
-            replace(graph, old, new);
-        }
-    }
+fn is_mergeable(graph: &Graph, node: &Node) -> bool {
+    let reads_state = node.reads().any(|value| graph.is_constant(value) && !constants::is_fixed(graph, value));
+    !reads_state && declared(node).is_none() && !has_pinned_result(graph, node)
 }
 
-fn says_the_same(graph: &Graph, a: &Node, b: &Node) -> bool {
-    (&a.attrs, a.annotations(), a.outputs.len()) == (&b.attrs, b.annotations(), b.outputs.len())
+fn are_written_alike(graph: &Graph, a: &Node, b: &Node) -> bool {
+    a.annotations() == b.annotations()
         && a.outputs.iter().zip(&b.outputs).all(|(&a, &b)| same_type(&graph[a], &graph[b]))
 }

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use inseam_ir::limits::{Exceeded, MAX_OPS};
 use inseam_ir::{GraphId, Module, NodeId, stable_topological_order};
 use inseam_mlir::{functions, has_body};
+use inseam_rewrite::inline_in_place;
 
 use super::{canonicalize_all, remove_unreferenced};
 use crate::context::{Context, Message, Result};
-use crate::editing::{blocks_of, callee, deep_copy, ops, replace};
+use crate::editing::{blocks_of, callee, deep_copy, ops};
 use crate::options::Options;
 
 pub fn inline(module: &mut Module, _: &mut Context<'_>, options: &Options) -> Result {
@@ -59,20 +60,8 @@ pub fn inline_calls(module: &mut Module, is_wanted: impl Fn(GraphId) -> bool) ->
 
 fn inline_call(module: &mut Module, block: GraphId, call: NodeId, callee: GraphId) -> Result {
     let body = deep_copy(module, callee);
-    let graph = &mut module[block];
-    let (node, results) = (&graph[call], graph[call].outputs.clone());
-    if (node.reads().count(), results.len()) != (body.inputs().len(), body.outputs().len()) {
-        return Err(Message::error(node, format!("the call does not fit the signature of `{}`", body.name)));
-    }
-    let mut copies = body.inputs().iter().copied().zip(node.reads()).collect();
-    for (id, _) in body.nodes() {
-        let node = graph.import_node(&body, id, &mut copies);
-        graph.insert_node(graph.previous(call), node);
-    }
-    for (result, &output) in results.into_iter().zip(body.outputs()) {
-        let value = graph.import_value(&body, output, &mut copies);
-        replace(graph, result, value);
-    }
-    graph.remove_node(call);
-    Ok(())
+    let arguments = Vec::from_iter(module[block][call].reads());
+    inline_in_place(&mut module[block], call, &body, &arguments).map(drop).ok_or_else(|| {
+        Message::error(&module[block][call], format!("the call does not fit the signature of `{}`", body.name))
+    })
 }

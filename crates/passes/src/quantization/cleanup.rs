@@ -126,7 +126,7 @@ fn rearrange_constant(graph: &mut Graph, id: NodeId) -> Option<()> {
             let mut alone = Graph::default();
             let operands = [&numbers, &data(graph, node.input(1)?)?].map(|tensor| alone.add_constant(tensor));
             let result = inseam_ops::add_inferred(&Tflite, &mut alone, new_op(&node.op, operands), &[]).ok()?[0];
-            constants::evaluate(&alone, &alone[alone.producer(result)?], usize::MAX)?.pop()?
+            constants::evaluate(&alone, &alone[alone.producer(result)?], inseam_eval::FoldPolicy::ANY)?.pop()?
         }
     };
     let ty = &graph[result].ty;

@@ -1,14 +1,14 @@
 //! Shapes and constants as a runtime works them out: op by op, with no arithmetic on lengths.
 
-use std::collections::HashMap;
-
+use inseam_eval::{FoldPolicy, NotFolded};
 use inseam_ir::{Constant, Def, Dim, Graph, GraphId, NodeId, TensorType, Value, ValueId};
 use inseam_ops::{Fact, Op, Program, Undefined, estimate, lower_node};
+use inseam_rewrite::{inline_in_place, replace_value};
 
 use super::Loader;
 
 /// No shape depends on the numbers in a result this large, so they are not computed.
-const MAX_EVALUATED_ELEMENTS: usize = 1 << 20;
+const MAX_EVALUATED_BYTES: usize = 4 << 20;
 const MAX_FOLDED_BYTES: usize = 1 << 30;
 
 /// Gives each dynamic length a name, so that ops can be lowered whatever their lengths are.
@@ -42,8 +42,8 @@ impl Loader<'_> {
             if !optimiser.folds || optimiser.is_per_reader(&graph[id]) {
                 continue;
             }
-            if let Some(branch) = taken_branch(&program) {
-                pending.extend(self.inline(graph, id, branch).into_iter().rev());
+            if let Some(added) = taken_branch(&program).and_then(|branch| self.inline(graph, id, branch)) {
+                pending.extend(added.into_iter().rev());
                 changed = true;
             } else {
                 changed |= fold(graph, id, &program).is_some();
@@ -78,21 +78,13 @@ impl Loader<'_> {
     }
 
     /// Puts the nodes of a branch in place of the op that would run it, and returns them in order.
-    fn inline(&self, graph: &mut Graph, id: NodeId, branch: GraphId) -> Vec<NodeId> {
-        let (body, owner) = (&self.module[branch], graph[id].clone());
-        let mut copies: HashMap<_, _> = body.inputs().iter().copied().zip(owner.reads().skip(1)).collect();
-        let mut added = Vec::new();
-        for original in body.order() {
-            let node = graph.import_node(body, original, &mut copies);
-            node.outputs.iter().for_each(|&result| learn(graph, result, None));
-            added.push(graph.insert_node(Some(added.last().copied().unwrap_or(id)), node));
+    fn inline(&self, graph: &mut Graph, id: NodeId, branch: GraphId) -> Option<Vec<NodeId>> {
+        let arguments = Vec::from_iter(graph[id].reads().skip(1));
+        let added = inline_in_place(graph, id, &self.module[branch], &arguments)?;
+        for result in Vec::from_iter(added.iter().flat_map(|&node| graph[node].outputs.clone())) {
+            learn(graph, result, None);
         }
-        for (&old, &new) in owner.outputs.iter().zip(body.outputs()) {
-            let new = graph.import_value(body, new, &mut copies);
-            replace(graph, old, new);
-        }
-        graph.remove_node(id);
-        added
+        Some(added)
     }
 }
 
@@ -107,18 +99,15 @@ fn fold(graph: &mut Graph, id: NodeId, program: &Program) -> Option<()> {
     let node = &graph[id];
     // Of a tensor that is computed, a runtime can use the shape, and only if all of that is known.
     let is_known = |value: ValueId| graph[value].ty.is_static();
-    (!node.has_effects && node.regions.is_empty() && program.inputs().is_empty() && node.reads().all(is_known))
-        .then_some(())?;
-    let types = || program.outputs.iter().map(|&val| program.ty(val));
-    let results: Vec<Value> =
-        if types().all(|ty| ty.element_count().is_some_and(|count| count <= MAX_EVALUATED_ELEMENTS)) {
-            inseam_eval::evaluate(program, &[]).ok()?.iter().map(|tensor| Value::from_tensor("", tensor)).collect()
-        } else {
-            types().map(zeros).collect::<Option<_>>()?
-        };
+    (!node.has_effects && node.regions.is_empty() && node.reads().all(is_known)).then_some(())?;
+    let results: Vec<Value> = match (FoldPolicy { max_bytes: MAX_EVALUATED_BYTES, ..FoldPolicy::ANY }).fold(program) {
+        Ok(tensors) => tensors.iter().map(|tensor| Value::from_tensor("", tensor)).collect(),
+        Err(NotFolded::TooLarge) => program.outputs.iter().map(|&val| zeros(program.ty(val))).collect::<Option<_>>()?,
+        Err(_) => return None,
+    };
     for (old, new) in node.outputs.clone().into_iter().zip(results) {
         let new = graph.add_value(new);
-        replace(graph, old, new);
+        replace_value(graph, old, new);
     }
     Some(())
 }
@@ -126,11 +115,4 @@ fn fold(graph: &mut Graph, id: NodeId, program: &Program) -> Option<()> {
 fn zeros(ty: &TensorType) -> Option<Value> {
     let bytes = vec![0; ty.byte_size().filter(|&size| size <= MAX_FOLDED_BYTES)?].into();
     Some(Value::new("", ty.clone(), Def::Constant(Constant { bytes, decoder: None })))
-}
-
-fn replace(graph: &mut Graph, old: ValueId, new: ValueId) {
-    graph.redirect_uses(old, new);
-    if graph.is_output(old) {
-        graph.set_outputs(graph.outputs().iter().map(|&output| if output == old { new } else { output }).collect());
-    }
 }

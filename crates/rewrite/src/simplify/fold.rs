@@ -1,7 +1,9 @@
 //! Replaces what is known in advance: constants, fixed lengths, and ops that the shapes make idle.
 
+use inseam_eval::{FoldPolicy, NotFolded};
 use inseam_ir::{Dim, Exactness, Graph, Module, NodeId, Patch, Region, Tensor, ValueId};
 use inseam_ops::{Dialect, Instr, Lowered, Op, Operand, Program, Source, lower};
+use inseam_targets::Target;
 
 use super::work::{Gate, Work};
 use crate::core::{add_spelling, finish_body, folding_exactness};
@@ -30,8 +32,7 @@ pub(super) fn fold(work: &mut Work<'_, '_>, id: NodeId, meaning: &Lowered) -> bo
 
 /// Replaces a node whose results do not depend on any input's data.
 fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> bool {
-    let is_open = |instr: &Instr| instr.op.needs_module() || matches!(instr.op, Op::Dims(_));
-    if !program.inputs().is_empty() || widens_weights(work, id, program) || program.instrs().iter().any(is_open) {
+    if !program.inputs().is_empty() {
         return false;
     }
     // Sparse or packed weights stay so, or each run would expand as many more as it has room for.
@@ -40,15 +41,26 @@ fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> boo
         if work.graph()[id].reads().any(is_encoded) { 0 } else { work.budget.growth - work.rewriter.growth };
     let room = FREE_GROWTH_BYTES.max(shared_room);
     let Some(growth) = growth(work.graph(), id, program).filter(|&growth| growth <= room) else { return false };
-    let (Ok(results), graph) = (inseam_eval::evaluate(program, &[]), &work.module[work.id]) else { return false };
-    // Devices differ on how infinities and NaNs come about, so that is left to them, unless a later op discards them.
-    let is_stored = |value: ValueId| graph[value].tensor().is_some_and(|operand| !operand.is_finite());
-    if !results.iter().all(Tensor::is_finite) && !graph[id].reads().any(is_stored) && !fills(graph, id, program) {
-        if work.rewriter.settings.allows(FOLD_CONSTANTS, folding_exactness(program)) {
-            graph[id].outputs.iter().zip(&results).for_each(|(&value, data)| work.facts.learn(value, data));
+    let graph = &work.module[work.id];
+    let is_non_finite = |value: ValueId| graph[value].tensor().is_some_and(|operand| !operand.is_finite());
+    let policy = FoldPolicy {
+        dequantizes: must_widen(work, id),
+        non_finite: fills(graph, id, program),
+        sub_byte: false,
+        ..FoldPolicy::ANY
+    };
+    let results = match policy.fold(program) {
+        Ok(results) => results,
+        Err(NotFolded::NotFinite(results)) if graph[id].reads().any(is_non_finite) => results,
+        // Devices differ on how infinities and NaNs come about, so that is left to them, unless a later op discards them.
+        Err(NotFolded::NotFinite(results)) => {
+            if work.rewriter.settings.allows(FOLD_CONSTANTS, folding_exactness(program)) {
+                graph[id].outputs.iter().zip(&results).for_each(|(&value, data)| work.facts.learn(value, data));
+            }
+            return false;
         }
-        return false;
-    }
+        Err(_) => return false,
+    };
     let gate = if graph[id].reads().all(|value| graph.is_constant(value)) { Gate::Checked } else { Gate::InContext };
     let is_folded = work.attempt(gate, |work| {
         let mut patch = constants_patch(work.graph(), id, &results, folding_exactness(program))?;
@@ -62,11 +74,12 @@ fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> boo
     is_folded
 }
 
-/// Weights are stored narrow on purpose, and runtimes know the op that widens them. What the caller gets is no weight:
-/// XNNPACK fails on that op once no other reads its result.
-fn widens_weights(work: &Work<'_, '_>, id: NodeId, program: &Program) -> bool {
-    let is_output = || work.graph()[id].outputs.iter().any(|&value| work.graph().is_output(value));
-    program.dequantizes() && !(is_output() && work.module.entries().contains(&work.id))
+/// Weights stay narrow, unless the node gives them to the caller and a target asks for that to be folded.
+fn must_widen(work: &Work<'_, '_>, id: NodeId) -> bool {
+    let is_output = work.graph()[id].outputs.iter().any(|&value| work.graph().is_output(value));
+    is_output
+        && work.module.entries().contains(&work.id)
+        && Target::widen_constant_outputs(work.rewriter.settings.targets)
 }
 
 /// Whether the node only arranges numbers that the file has.
