@@ -4,14 +4,14 @@ use inseam_ir::Name;
 
 use crate::operators::{Arithmetic, Comparison};
 use crate::tokens::{MAX_NESTING, too_deep};
-use crate::{Error, Function, Scope, Span, Token, Tokens, Type, Value, check, parse};
+use crate::{Error, Function, Span, Type, Value};
 
 /// An expression whose names and types have been checked.
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub(crate) term: Arc<Term>,
-    ty: Type,
-    text: Name,
+    pub(crate) ty: Type,
+    pub(crate) text: Name,
 }
 
 #[derive(Clone, Debug)]
@@ -64,23 +64,6 @@ impl Term {
 }
 
 impl Expr {
-    /// Reads a whole text as one expression of the `expected` type.
-    pub fn parse(text: &str, scope: &Scope, expected: &Type) -> Result<Expr, Error> {
-        let mut tokens = Tokens::new(text)?;
-        let expr = Expr::read(&mut tokens, scope, expected)?;
-        tokens.expect_kind(Token::End, "an operator or the end")?;
-        Ok(expr)
-    }
-
-    /// Reads as many tokens as form an expression.
-    pub fn read(tokens: &mut Tokens<'_>, scope: &Scope, expected: &Type) -> Result<Expr, Error> {
-        let start = tokens.span().start;
-        let term = parse::expression(tokens, scope)?;
-        let ty = check::check(&term, scope, expected)?;
-        let text = tokens.source()[tokens.span_from(start)].split_whitespace().collect::<Vec<_>>().join(" ");
-        Ok(Expr { term: Arc::new(term), ty, text: text.into() })
-    }
-
     pub fn ty(&self) -> &Type {
         &self.ty
     }

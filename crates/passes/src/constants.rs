@@ -24,7 +24,7 @@ pub fn declaration_of(graph: &Graph, value: ValueId) -> Option<NodeId> {
 }
 
 /// The op that declares a constant.
-pub fn spelling(graph: &Graph, value: ValueId) -> Option<&str> {
+pub fn declaring_op(graph: &Graph, value: ValueId) -> Option<&str> {
     declaration_of(graph, value).map(|node| &*graph[node].op)
 }
 
@@ -144,7 +144,7 @@ pub fn hoist(graph: &mut Graph) {
 }
 
 /// Declares with `to` what is declared with `from`.
-pub fn respell(graph: &mut Graph, from: &str, to: &str) {
+pub fn redeclare(graph: &mut Graph, from: &str, to: &str) {
     for (node, _) in declarations(graph) {
         if is_op(&graph[node], from) {
             graph.edit_node(node, |node| node.op = to.into());

@@ -3,7 +3,7 @@
 use inseam_ir::{Attr, Attrs, DType, Graph, Module, NodeId, Tensor, Value, ValueId};
 use inseam_mlir::declared;
 
-use crate::constants::{self, spelling, splat};
+use crate::constants::{self, declaring_op, splat};
 use crate::context::{Context, Result};
 use crate::editing::{attribute, blocks, ends, insert, is_op, new_op, replace, result_like};
 use crate::options::Options;
@@ -20,7 +20,7 @@ pub fn fold_transposes(module: &mut Module, _: &mut Context<'_>, _: &Options) ->
 fn fold_transpose(graph: &mut Graph, id: NodeId) -> Option<()> {
     let (operand, result) = ends(&graph[id]).filter(|_| is_op(&graph[id], "stablehlo.transpose"))?;
     let value = &graph[operand];
-    (spelling(graph, operand)? == STABLEHLO_CONSTANT && value.ty.element == DType::F32.into()).then_some(())?;
+    (declaring_op(graph, operand)? == STABLEHLO_CONSTANT && value.ty.element == DType::F32.into()).then_some(())?;
     let order = permutation(attribute(&graph[id], "permutation")?, value.ty.rank())?;
     (value.ty.with_dims(order.iter().map(|&axis| value.ty.dims()[axis].clone())) == graph[result].ty).then_some(())?;
     let data =

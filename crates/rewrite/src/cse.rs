@@ -1,6 +1,5 @@
 //! Common subexpressions and equal constants, for the simplifier, the MLIR passes and the model of a runtime's loader.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
@@ -51,9 +50,6 @@ impl CsePolicy<'_> {
 
     /// The order of the operands plays no part.
     fn hash(&self, graph: &Graph, node: &Node) -> u64 {
-        fn hash(what: impl Hash) -> u64 {
-            BuildHasherDefault::<DefaultHasher>::new().hash_one(what)
-        }
         let of_operand = |value: ValueId| match self.by_meaning.and(graph[value].constant()) {
             Some(constant) => hash(Contents(&constant.bytes)),
             None => hash(value),
@@ -81,15 +77,19 @@ impl CsePolicy<'_> {
     }
 }
 
+fn hash(what: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(what)
+}
+
 /// Pairs each of the constants with the first earlier one that is stored alike and for which `agree` holds.
 pub fn equal_constants(
     graph: &Graph,
     constants: impl IntoIterator<Item = ValueId>,
     agree: impl Fn(ValueId, ValueId) -> bool,
 ) -> Vec<(ValueId, ValueId)> {
-    let mut seen = HashMap::<_, Few<ValueId>>::new();
+    let mut seen = IdMap::<_, Few<ValueId>>::default();
     let with_first = |id: ValueId| {
-        let similar = seen.entry((&graph[id].ty, Contents(&graph[id].constant()?.bytes))).or_default();
+        let similar = seen.entry(hash((&graph[id].ty, Contents(&graph[id].constant()?.bytes)))).or_default();
         let first = similar.iter().copied().find(|&other| stored_alike(&graph[other], &graph[id]) && agree(other, id));
         similar.extend(first.is_none().then_some(id));
         Some((id, first?))

@@ -45,10 +45,10 @@ pub fn check(rule: &Rule, rules: &RuleSet, dialect: &dyn Dialect) -> Report {
         (false, true) => false,
         _ => !other.roots().is_disjoint(&rule.roots()),
     };
-    let rivals = earlier.filter(competes).collect();
+    let shadowing = earlier.filter(competes).collect();
     let (dialect, format) = if rule.is_core() { (&Core as &dyn Dialect, Some(dialect)) } else { (dialect, None) };
     let mut checker =
-        Checker { rule, dialect, format, rivals, variants: rule.pattern.variants(), report: Report::default() };
+        Checker { rule, dialect, format, shadowing, variants: rule.pattern.variants(), report: Report::default() };
     for example in &rule.examples {
         let outcome = checker.example(example);
         checker.note(&example.span, outcome);
@@ -68,8 +68,8 @@ struct Checker<'a> {
     dialect: &'a dyn Dialect,
     /// For a rule on core ops: the format on which it is tried too.
     format: Option<&'a dyn Dialect>,
-    /// The earlier rules that have taken this one's place on every graph so far.
-    rivals: Vec<&'a Rule>,
+    /// The earlier rules that have shadowed this one on every graph so far.
+    shadowing: Vec<&'a Rule>,
     variants: Vec<Pattern>,
     report: Report,
 }
@@ -130,11 +130,11 @@ impl Checker<'_> {
     /// Compares the two sides. Returns the reason if that cannot be done.
     fn firing(&mut self, graph: &Graph, root: NodeId, patch: &Patch) -> Result<Option<String>, String> {
         self.report.fired += 1;
-        self.rivals.retain(|rival| {
-            rival.patch_at(self.dialect, graph, root).is_ok_and(|other| {
+        self.shadowing.retain(|earlier| {
+            earlier.patch_at(self.dialect, graph, root).is_ok_and(|other| {
                 let same = other.region == patch.region && other.body.to_string() == patch.body.to_string();
-                let preempts = [rival.role(), self.rule.role()] == [Role::Simplify; 2];
-                rival.exactness() <= self.rule.exactness() && (same || preempts)
+                let preempts = [earlier.role(), self.rule.role()] == [Role::Simplify; 2];
+                earlier.exactness() <= self.rule.exactness() && (same || preempts)
             })
         });
         self.compare(self.dialect, graph, patch)
@@ -180,8 +180,8 @@ impl Checker<'_> {
         if self.report.compared == 0 {
             return Err("the rule never fired on a generated graph; give it a `fires` example".into());
         }
-        if let Some(rival) = self.rivals.first() {
-            return Err(format!("`{}` at {} comes first wherever this rule fired", rival.name(), rival.place()));
+        if let Some(earlier) = self.shadowing.first() {
+            return Err(format!("`{}` at {} comes first wherever this rule fired", earlier.name(), earlier.place()));
         }
         let firing: Vec<&Example> = self.rule.examples.iter().filter(|example| example.fires).collect();
         let untried =

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use inseam_expr::{Expr, Scope, Span, Token, Tokens, Type};
-use inseam_ir::{Name, did_you_mean};
+use inseam_expr::{Expr, Scope, Span, Token, Tokens, Type, Value};
+use inseam_ir::{Name, TensorType, did_you_mean};
 
 use crate::pattern::{Arity, Names, default_of};
 use crate::source::{Parsed, fault};
@@ -45,6 +45,18 @@ pub(crate) enum Data {
     Input,
     Random,
     Given(Expr),
+}
+
+/// An operand before it is in the graph.
+pub(crate) struct Draft {
+    pub ty: TensorType,
+    pub data: Contents,
+}
+
+pub(crate) enum Contents {
+    Input,
+    Random,
+    Given(Value),
 }
 
 impl Example {

@@ -8,7 +8,7 @@ use inseam_ir::{Attrs, DType, Dim, Element, Graph, Name, Node, NodeId, Tensor, T
 use inseam_ops::{Dialect, add_inferred};
 
 use crate::build::{int32_tensor, scalar_element};
-use crate::example::{Data, Example, Sample};
+use crate::example::{Contents, Data, Draft, Example, Sample};
 use crate::mutate::Mutator;
 use crate::pattern::{Arity, OpPattern, Pattern, PatternKind};
 
@@ -16,18 +16,6 @@ const MAX_ELEMENTS: usize = 1 << 20;
 
 /// Fails with what is wrong with the example.
 type Generated<T> = Result<T, String>;
-
-/// An operand before it is in the graph.
-pub(crate) struct Draft {
-    pub ty: TensorType,
-    pub data: Contents,
-}
-
-pub(crate) enum Contents {
-    Input,
-    Random,
-    Given(Value),
-}
 
 /// The graph, and its root. The same seed gives the same graph.
 pub(crate) fn generate(
@@ -45,7 +33,7 @@ pub(crate) fn generate(
     let result = generator.operand(variant, None)?[0];
     let Generator { mut graph, outputs, .. } = generator;
     let root = result.and_then(|result| graph.producer(result)).ok_or("the pattern has no root")?;
-    // A reader, since an output of the graph could not be replaced by one of its inputs.
+    // The result gets a reader. As an output of the graph, it could not be replaced by one of the inputs.
     graph.add_node(Node { has_effects: true, ..Node::new("reader", graph[root].outputs.clone()) });
     graph.set_outputs(outputs);
     Ok((graph, root))

@@ -4,8 +4,7 @@ use fastrand::Rng;
 use inseam_expr::Value;
 use inseam_ir::{Attr, Dim, Graph};
 
-use crate::example::Example;
-use crate::generate::{Contents, Draft};
+use crate::example::{Contents, Draft, Example};
 
 /// The numbers that identities are about.
 const SPECIAL: [f64; 7] = [0.0, 1.0, -1.0, 2.0, 0.5, 3.0, 6.0];
@@ -25,7 +24,7 @@ impl<'a> Mutator<'a> {
     }
 
     pub fn operand(&mut self, draft: &mut Draft) {
-        if !self.strikes() {
+        if !self.changes_next() {
             return;
         }
         match (self.rng.u8(..5), &draft.data) {
@@ -38,7 +37,7 @@ impl<'a> Mutator<'a> {
     }
 
     pub fn attribute(&mut self, name: &str, value: &mut Attr, default: &Attr) {
-        if !self.strikes() {
+        if !self.changes_next() {
             return;
         }
         match value {
@@ -55,7 +54,7 @@ impl<'a> Mutator<'a> {
         }
     }
 
-    fn strikes(&mut self) -> bool {
+    fn changes_next(&mut self) -> bool {
         self.rng.u32(..self.rarity) == 0
     }
 

@@ -8,7 +8,7 @@ use inseam_ops::{Dialect, lower_node};
 use crate::NoMatch;
 use crate::bindings::Bindings;
 
-/// Enough for a new bias, and too little for a second copy of weights that matter.
+/// The bytes of constants that a simplification may add: enough for a new bias, but not for a copy of large weights.
 const MAX_GROWTH: usize = 16 << 10;
 
 /// The matched nodes, if they have a known meaning and replacing the root's results leaves no work to be done twice.

@@ -59,3 +59,22 @@ fn the_names_of_merged_rules_still_select_them() {
     let flags = String::from_iter(names.split(' ').map(|name| format!(" --skip-rule {name}")));
     desk_with("onnx.Neg", "onnx.Abs").output(&format!("simplify in.mlir -o out.mlir{flags}"), 0);
 }
+
+#[test]
+fn a_users_expansion_is_tried_within_the_legalizers_search() {
+    let desk = desk_with("tfl.exp", "tfl.log");
+    desk.put("npu.toml", "format = 1\ndialect = 'tflite'\n[[accept]]\nops = ['EXP', 'MUL', 'MAXIMUM', 'TANH', 'DIV']");
+    let rule = r#"format 1 dialect core expand approximate log-by-tanh "" match Log(x) into Tanh(Abs(x))"#;
+    desk.put("my.rules", rule);
+    let fitted = |flags: &str| {
+        desk.command(&format!("fit in.mlir -o out.mlir --target npu.toml --rules my.rules --no-verify{flags}"))
+            .assert()
+            .success();
+        desk.text("out.mlir")
+    };
+    // The target lacks the rule's `Abs`, which a built-in expansion turns into a maximum of `x` and `x * -1`.
+    let expanded = fitted(" --approximate");
+    assert!(expanded.contains("tfl.maximum") && !expanded.contains("tfl.log"), "{expanded}");
+    assert!(fitted("").contains("tfl.log"));
+    assert!(fitted(" --approximate --skip-rule log-by-tanh").contains("tfl.log"));
+}

@@ -7,6 +7,7 @@ mod editing;
 #[cfg(unix)]
 mod faults;
 mod fitting;
+mod folding;
 mod interface;
 #[cfg(target_os = "linux")]
 mod limits;

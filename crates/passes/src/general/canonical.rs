@@ -21,7 +21,7 @@ pub fn canonicalize(module: &mut Module, _: &mut Context<'_>, _: &Options) -> Re
 }
 
 pub fn canonicalize_all(module: &mut Module) {
-    blocks(module).into_iter().for_each(|id| constants::respell(&mut module[id], PLAIN, ARITH));
+    blocks(module).into_iter().for_each(|id| constants::redeclare(&mut module[id], PLAIN, ARITH));
     sweep_all(module, |graph, id| {
         let steps = [fold, forward, skip_inner_reshape, reshape_narrow_weights, reshape_single_pack];
         steps.into_iter().find_map(|step| step(graph, id))

@@ -7,7 +7,7 @@ use inseam_mlir_text::Severity;
 use inseam_tflite::Tflite;
 
 use super::custom_code;
-use crate::constants::{self, ARITH, QUANTIZED, data, declaration_of, spelling};
+use crate::constants::{self, ARITH, QUANTIZED, data, declaration_of, declaring_op};
 use crate::context::{Context, Result};
 use crate::editing::*;
 use crate::options::{Options, as_flag};
@@ -118,7 +118,7 @@ pub fn bypass_round_trip(graph: &mut Graph, id: NodeId, preserve: Preserve) -> O
 fn rearrange_constant(graph: &mut Graph, id: NodeId) -> Option<()> {
     let node = Some(&graph[id]).filter(|node| is_op(node, "RESHAPE") || is_op(node, "TRANSPOSE"))?;
     let (operand, &result) = (node.input(0)?, node.outputs.first()?);
-    let tensor = data(graph, operand).filter(|_| spelling(graph, operand) == Some(QUANTIZED))?;
+    let tensor = data(graph, operand).filter(|_| declaring_op(graph, operand) == Some(QUANTIZED))?;
     let numbers = tensor.reinterpreted(tensor.dtype(), tensor.shape().to_vec())?;
     let moved = match graph[result].ty.shape().filter(|_| is_op(node, "RESHAPE")) {
         Some(shape) => numbers.reinterpreted(numbers.dtype(), shape)?,

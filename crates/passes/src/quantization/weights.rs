@@ -59,7 +59,7 @@ pub fn prepare_weights(module: &mut Module, cx: &mut Context<'_>, options: &Opti
     for id in blocks(module) {
         let graph = &mut module[id];
         remove_statistics(graph);
-        constants::respell(graph, PLAIN, ARITH);
+        constants::redeclare(graph, PLAIN, ARITH);
         if options.flag("enable-float16-quantization") {
             halve_constants(graph);
         } else {
@@ -199,7 +199,7 @@ pub fn prepare_composites(module: &mut Module, _: &mut Context<'_>, options: &Op
             let is_large = |tensor: &Tensor| tensor.element_count() >= options.number("min-num-elements-for-weights");
             pairs.weight(call, position).filter(is_large).iter().for_each(|it| pairs.add(call, position, it, None));
         }
-        constants::respell(&mut module[id], TF, ARITH);
+        constants::redeclare(&mut module[id], TF, ARITH);
         tidy(&mut module[id]);
     }
     Ok(())

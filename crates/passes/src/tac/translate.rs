@@ -156,7 +156,7 @@ impl Stages<'_, '_> {
         }
         copy_constants(module, Which::Weights);
         Variants { devices: self.devices, floats: self.settings.floats, rewriter }.add(module, self.cx, &originals)?;
-        blocks(module).into_iter().for_each(|id| constants::respell(&mut module[id], TF, ARITH));
+        blocks(module).into_iter().for_each(|id| constants::redeclare(&mut module[id], TF, ARITH));
         canonicalize_all(module);
         costs::price_variants(module, &mut self.cx.devices)?;
         pick::pick(module, &mut self.cx.devices, self.settings.is_model)?;

@@ -21,7 +21,7 @@ pub(super) fn merge(work: &mut Work<'_, '_>, node: NodeId) -> bool {
     is_merged
 }
 
-/// It leaves `first` and its readers alone, of which there may be very many.
+/// The region holds only `second`, so that the cost does not grow with the readers of `first`.
 fn merging(graph: &Graph, first: NodeId, second: NodeId) -> Patch {
     let mut region = Region::with_outputs(graph, vec![second], graph[second].outputs.clone());
     let own_inputs = region.inputs.len();

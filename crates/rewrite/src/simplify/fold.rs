@@ -35,7 +35,7 @@ fn fold_constants(work: &mut Work<'_, '_>, id: NodeId, program: &Program) -> boo
     if !program.inputs().is_empty() {
         return false;
     }
-    // Sparse or packed weights stay so, or each run would expand as many more as it has room for.
+    // Sparse or packed weights get none of the shared budget. Otherwise each run of the simplifier would expand more.
     let is_encoded = |value: ValueId| work.graph()[value].constant().is_some_and(|constant| constant.decoder.is_some());
     let shared_room =
         if work.graph()[id].reads().any(is_encoded) { 0 } else { work.budget.growth - work.rewriter.growth };
@@ -99,9 +99,8 @@ fn growth(graph: &Graph, id: NodeId, program: &Program) -> Option<isize> {
 }
 
 fn constants_patch(graph: &Graph, id: NodeId, results: &[Tensor], exactness: Exactness) -> Option<Patch> {
-    // Sizeless and sub-byte results have no plain form in a file, and of empty ones only lists have.
-    let is_plain =
-        |tensor: &Tensor| tensor.dtype().bits() >= 8 && (tensor.element_count() > 0 || tensor.shape().len() == 1);
+    // A file can store an empty constant only if it has one axis.
+    let is_plain = |tensor: &Tensor| tensor.element_count() > 0 || tensor.shape().len() == 1;
     results.iter().all(is_plain).then_some(())?;
     let region = Region::with_outputs(graph, vec![id], graph[id].outputs.clone());
     let mut body = region.empty_body(graph);
@@ -143,7 +142,7 @@ pub(super) fn idle_at_any_rank(work: &Work<'_, '_>, id: NodeId) -> Option<Patch>
         facts[0].as_mut()?.ty = graph[x].ty.with_dims((0..rank).map(|axis| Dim::symbol(format!("axis {axis}"))));
         forwarded(graph, id, &lower(work.dialect(), node, &facts, &declared).ok()?)
     };
-    // What leaves a scalar alone can only name no axis at all, and then treats every rank alike.
+    // An op that is valid on a scalar names no axis, so its effect at one other rank is its effect at every rank.
     at_rank(0).and_then(|_| at_rank(3))
 }
 

@@ -87,7 +87,7 @@ fn simplify_graph(rewriter: &mut Rewriter<'_>, module: &mut Module, id: GraphId,
     }
 }
 
-/// Applies the first rewrite that takes. Returns whether there was one.
+/// Applies the first rewrite that succeeds. Returns whether there was one.
 fn rewrite_at(work: &mut Work<'_, '_>, node: NodeId, meaning: Option<&Lowered>) -> bool {
     if !work.graph()[node].regions.is_empty() {
         return work.attempt(Gate::Checked, |work| control::inline_branch(work.dialect(), work.module, work.id, node))

@@ -1,7 +1,8 @@
 //! Keeps `docs/rules.md` true.
 
 use inseam_expr::FUNCTIONS;
-use inseam_rules::{RuleSet, check};
+use inseam_ops::Dialect;
+use inseam_rules::{Core, RuleSet, check};
 use inseam_tflite::Tflite;
 
 const MANUAL: &str = include_str!("../../../../docs/rules.md");
@@ -17,10 +18,18 @@ fn the_manual_lists_the_functions() {
 }
 
 #[test]
+fn the_manual_lists_the_core_ops() {
+    let is_listed = |op: &&str| ["`", "{"].iter().any(|end| MANUAL.contains(&format!("`{op}{end}")));
+    assert_eq!(Core.ops().into_iter().find(|op| !is_listed(op)), None);
+}
+
+#[test]
 fn the_rules_in_the_manual_pass_their_check() {
     let blocks = MANUAL.split("```rules").skip(1).filter_map(|rest| rest.split_once('\n')?.1.split("```").next());
     let mut rules = RuleSet::default();
-    rules.add_file("rules.md", &blocks.collect::<String>(), &Tflite).unwrap_or_else(|error| panic!("{error}"));
+    for file in blocks.collect::<String>().split("format 1").skip(1) {
+        rules.add_file("rules.md", &format!("format 1{file}"), &Tflite).unwrap_or_else(|error| panic!("{error}"));
+    }
     for rule in rules.iter() {
         assert_eq!(check(rule, &rules, &Tflite).problems, [], "{}", rule.name());
     }

@@ -17,7 +17,7 @@ pub(crate) const FLATTEN_GATHER: super::Expansion = super::Expansion {
     mechanism: crate::legalize::MOVE_DATA,
     shapes: super::Shapes::Static,
     variants: 1,
-    build: gather_nd_as_gather,
+    build: super::Builder::Function(gather_nd_as_gather),
 };
 
 /// Past this, a product with a one-hot vector is far more work than a look-up.

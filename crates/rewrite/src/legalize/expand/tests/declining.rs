@@ -75,7 +75,7 @@ fn an_expansion_for_another_op_leaves_the_program_uncopied() {
     for isolated in all_samples().iter().map(Sample::isolated) {
         for (expansion, variant) in ways() {
             let mut cx = isolated.expander(variant);
-            if (expansion.build)(&mut cx) == Err(Declined::OtherOp) {
+            if expansion.build.run(&mut cx) == Err(Declined::OtherOp) {
                 assert!(matches!(cx.program, Cow::Borrowed(_)), "{} on {:?}", expansion.name, isolated.op);
             }
         }
