@@ -63,7 +63,18 @@ fn the_names_of_merged_rules_still_select_them() {
 #[test]
 fn a_users_expansion_is_tried_within_the_legalizers_search() {
     let desk = desk_with("tfl.exp", "tfl.log");
-    desk.put("npu.toml", "format = 1\ndialect = 'tflite'\n[[accept]]\nops = ['EXP', 'MUL', 'MAXIMUM', 'TANH', 'DIV']");
+    let target = "format = 1
+dialect = 'tflite'
+objective = 'placement'
+accept = [{ ops = ['EXP', 'MUL', 'MAXIMUM', 'TANH'] }]
+[cost]
+basis = 'estimates'
+launch = 100
+transfer = 20
+transfer_bytes_per_us = 2000
+device = [{ overhead = 2, macs_per_us = 100000, arithmetic_per_us = 10000, bytes_per_us = 10000 }]
+host = [{ overhead = 1, macs_per_us = 2000, arithmetic_per_us = 1000, bytes_per_us = 4000 }]";
+    desk.put("npu.toml", target);
     let rule = r#"format 1 dialect core expand approximate log-by-tanh "" match Log(x) into Tanh(Abs(x))"#;
     desk.put("my.rules", rule);
     let fitted = |flags: &str| {

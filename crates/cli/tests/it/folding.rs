@@ -13,7 +13,7 @@ const CONSTANT_OUTPUT: &str = r#"func.func @main(%x: tensor<2xf32>) -> (tensor<2
 fn a_constant_output_is_widened_unless_the_target_needs_no_such_care() {
     let desk = Desk::new();
     desk.put("in.mlir", CONSTANT_OUTPUT);
-    desk.put("lenient.toml", "format = 1\ndialect = 'tflite'\nany_op = true\nwiden_constant_outputs = false");
+    desk.put("lenient.toml", "format = 1\nextends = 'xnnpack'\nwiden_constant_outputs = false");
     let stays_narrow = |command: &str| {
         desk.command(&format!("{command} in.mlir -o out.mlir")).assert().success();
         desk.text("out.mlir").contains("tfl.dequantize")
