@@ -9,9 +9,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use inseam_ir::limits::{Extent, Outline};
 use inseam_ir::{Bytes, Def, Graph, GraphId, Module, Name, Node, NodeId, ValueId};
 
+use crate::domain::{is_standard, op_name};
 use crate::error::{Result, damaged};
 use crate::nested::{Kind, edited};
-use crate::read::{is_standard, op_name};
 use crate::schema::{attribute, function, graph, key, model, node, opset, value_info};
 use crate::wire::{Encoded, Message};
 

@@ -7,6 +7,7 @@
 mod attribute;
 mod defaults;
 mod dialect;
+mod domain;
 mod error;
 mod external;
 mod fields;

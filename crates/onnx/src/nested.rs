@@ -3,8 +3,8 @@
 use inseam_ir::Bytes;
 use inseam_ir::limits::{Exceeded, MAX_NESTING};
 
+use crate::domain::op_name;
 use crate::error::Result;
-use crate::read::op_name;
 use crate::schema::{attribute, function, graph, model, node, sparse, training};
 use crate::wire::{Encoded, Message};
 

@@ -7,6 +7,7 @@ use inseam_ir::{
     Attr, Bytes, DType, Def, Graph, GraphId, Location, Module, Name, Node, Origin, Tensor, TensorType, Value, ValueId,
 };
 
+use crate::domain::{is_standard, op_name};
 use crate::error::{Result, damaged};
 use crate::external::DataFiles;
 use crate::functions::{Functions, is_call};
@@ -48,15 +49,6 @@ pub fn read(bytes: Bytes, open: &mut dyn FnMut(&str) -> Result<Bytes>) -> Result
     module.extra.set(key::PROTO, bytes.clone());
     fingerprint::seal(&mut module);
     Ok(module)
-}
-
-pub fn is_standard(domain: &str) -> bool {
-    matches!(domain, "" | "ai.onnx")
-}
-
-pub fn op_name(message: &Message) -> Result<Name> {
-    let (domain, op) = (message.text(node::DOMAIN)?, message.text(node::OP_TYPE)?);
-    Ok(if is_standard(domain) { op.into() } else { format!("{domain}.{op}").into() })
 }
 
 /// The model's, or else that of its functions.

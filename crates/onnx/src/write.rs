@@ -6,13 +6,13 @@ use std::collections::{HashMap, HashSet};
 use inseam_ir::{Attrs, Def, EntitySet, Graph, GraphId, Module, Name, Node, NodeId, TensorType, Value, ValueId};
 use inseam_ops::{Undefined, lower_node};
 
+use crate::domain::{is_standard, op_name};
 use crate::error::{Error, Result};
 use crate::external::DataSink;
 use crate::functions::{is_call, write_after_inlining};
 use crate::names::Names;
 use crate::ops::OVERRIDABLE;
 use crate::opset::ir_version;
-use crate::read::{is_standard, op_name};
 use crate::repeats::repeated_constants;
 use crate::schema::{IR_VERSIONS, SEPARATE_INITIALIZERS, attribute, entry, graph, key, model, node, opset, value_info};
 use crate::tensor::{self, Storage};

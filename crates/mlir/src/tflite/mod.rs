@@ -11,6 +11,7 @@ mod stablehlo;
 mod subgraph;
 mod tensors;
 mod to_model;
+mod worklist;
 
 pub use from_model::from_model;
 pub use rewriting::{forget_results, forget_version, inherit_result, is_plain_constant};

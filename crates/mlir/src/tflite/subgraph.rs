@@ -7,7 +7,7 @@ use inseam_ir::{Attr, Attrs, Def, Graph, GraphId, Location, Name, Node, NodeId, 
 use super::from_model::IS_VARIABLE;
 use super::operators::{self, INTERMEDIATES, LSTM_INTERMEDIATES};
 use super::tensors::{self, COMPANIONS, LABEL, SAME_AS, STORED, TYPE};
-use super::to_model::{Job, Work, inlined, only_callee};
+use super::worklist::{Job, Work, inlined, only_callee};
 use super::{OPERATOR, SUBGRAPH, TENSOR_ORDER, TENSORS, UNUSED_TENSORS, interface, numbering, sparse};
 use crate::annotations::{Annotated, location_names};
 use crate::conventions::{self, dict_at, dicts, merged};

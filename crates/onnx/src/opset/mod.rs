@@ -71,9 +71,9 @@ pub fn raise_opset(module: &mut Module, wanted: i64) -> Result<()> {
 
 /// Takes a node from the opset before the dialect's.
 fn convert(graph: &mut Graph, id: NodeId, dialect: &'static Onnx) -> Outcome {
-    let mut site = Site { node: graph[id].clone(), graph, dialect };
-    steps::take(&mut site, dialect.opset())?;
-    let node = completed(dialect, site.node);
+    let mut cx = Conversion { node: graph[id].clone(), graph, dialect };
+    steps::take(&mut cx, dialect.opset())?;
+    let node = completed(dialect, cx.node);
     graph.edit_node(id, |old| *old = node);
     Ok(())
 }
@@ -96,13 +96,13 @@ fn completed(dialect: &Onnx, mut node: Node) -> Node {
 type Outcome<T = ()> = Result<T, String>;
 
 /// A node that is being converted, and its graph.
-struct Site<'a> {
+struct Conversion<'a> {
     graph: &'a mut Graph,
     dialect: &'static Onnx,
     node: Node,
 }
 
-impl Site<'_> {
+impl Conversion<'_> {
     fn operand(&self, position: usize) -> Outcome<ValueId> {
         self.node.input(position).ok_or_else(|| format!("it lacks operand {position}"))
     }

@@ -2,7 +2,7 @@
 
 use inseam_ir::{Attr, Attrs, DType, Tensor};
 
-use super::{Outcome, Site};
+use super::{Conversion, Outcome};
 
 /// Never part of the standard, and gone from runtimes after opset 9.
 #[rustfmt::skip]
@@ -13,54 +13,54 @@ const EXPERIMENTAL: [&str; 9] = [
 
 const COORDINATES: &str = "coordinate_transformation_mode";
 
-pub fn take(site: &mut Site<'_>, opset: i64) -> Outcome {
-    let op = site.node.op.clone();
-    let attrs = &mut site.node.attrs;
+pub fn take(cx: &mut Conversion<'_>, opset: i64) -> Outcome {
+    let op = cx.node.op.clone();
+    let attrs = &mut cx.node.attrs;
     match (opset, &*op) {
         (9, "BatchNormalization") if attrs.remove("spatial") == Some(Attr::Int(0)) => {
             return Err("it has statistics for each position".into());
         }
         (9, "Scan") => return Err("it scans a batch".into()),
-        (9, "Upsample") => site.move_list("scales", 1),
-        (10, "Dropout") => site.drop_other_results("mask of floats")?,
-        (10, "Slice") => (1..).zip(["starts", "ends", "axes"]).for_each(|(at, name)| site.move_list(name, at)),
-        (10, "TopK") => site.move_list("k", 1),
-        (10, "Upsample") => site.node.op = "Resize".into(),
+        (9, "Upsample") => cx.move_list("scales", 1),
+        (10, "Dropout") => cx.drop_other_results("mask of floats")?,
+        (10, "Slice") => (1..).zip(["starts", "ends", "axes"]).for_each(|(at, name)| cx.move_list(name, at)),
+        (10, "TopK") => cx.move_list("k", 1),
+        (10, "Upsample") => cx.node.op = "Resize".into(),
         (10, _) if EXPERIMENTAL.contains(&&*op) => return Err("it was an experimental op".into()),
-        (11, "Clip") => site.move_number("min", 1, f32::MIN).and_then(|()| site.move_number("max", 2, f32::MAX))?,
+        (11, "Clip") => cx.move_number("min", 1, f32::MIN).and_then(|()| cx.move_number("max", 2, f32::MAX))?,
         (11, "Pad") => {
-            site.move_list("pads", 1);
-            site.move_number("value", 2, 0.0)?;
+            cx.move_list("pads", 1);
+            cx.move_number("value", 2, 0.0)?;
         }
-        (11, "Resize") => resize(site)?,
-        (11, "Scatter") => site.node.op = "ScatterElements".into(),
+        (11, "Resize") => resize(cx)?,
+        (11, "Scatter") => cx.node.op = "ScatterElements".into(),
         (12, "Dropout") => _ = attrs.remove("ratio"),
-        (13, "Softmax" | "LogSoftmax" | "Hardmax") => softmax(site)?,
-        (13, "Squeeze" | "Unsqueeze" | "ReduceSum") => site.move_list("axes", 1),
-        (13, "Split") => site.move_list("split", 1),
-        (13, "Resize") => resize_without_placeholders(site)?,
-        (13, "Erf") | (28, "ReduceLogSum" | "ReduceLogSumExp") if site.ty(0)?.dtype().is_integer() => {
+        (13, "Softmax" | "LogSoftmax" | "Hardmax") => softmax(cx)?,
+        (13, "Squeeze" | "Unsqueeze" | "ReduceSum") => cx.move_list("axes", 1),
+        (13, "Split") => cx.move_list("split", 1),
+        (13, "Resize") => resize_without_placeholders(cx)?,
+        (13, "Erf") | (28, "ReduceLogSum" | "ReduceLogSumExp") if cx.ty(0)?.dtype().is_integer() => {
             return Err("it works on integers".into());
         }
-        (14, "BatchNormalization") if site.node.outputs.len() > 1 => return Err("it is in training mode".into()),
-        (16, "RoiAlign") => site.node.attrs.set(COORDINATES, "output_half_pixel"),
-        (18, "Split") if site.node.input(1).is_none() => {
-            site.node.attrs.set("num_outputs", site.node.outputs.len() as i64);
+        (14, "BatchNormalization") if cx.node.outputs.len() > 1 => return Err("it is in training mode".into()),
+        (16, "RoiAlign") => cx.node.attrs.set(COORDINATES, "output_half_pixel"),
+        (18, "Split") if cx.node.input(1).is_none() => {
+            cx.node.attrs.set("num_outputs", cx.node.outputs.len() as i64);
         }
-        (18, _) if op.starts_with("Reduce") => site.move_list("axes", 1),
+        (18, _) if op.starts_with("Reduce") => cx.move_list("axes", 1),
         (20, "DFT") => {
-            let axis = if let Some(Attr::Int(axis)) = site.node.attrs.remove("axis") { axis } else { 1 };
-            let axis = site.graph.add_constant(&Tensor::from_ints(DType::I64, Vec::new(), &[axis]));
-            site.set_operand(2, axis);
+            let axis = if let Some(Attr::Int(axis)) = cx.node.attrs.remove("axis") { axis } else { 1 };
+            let axis = cx.graph.add_constant(&Tensor::from_ints(DType::I64, Vec::new(), &[axis]));
+            cx.set_operand(2, axis);
         }
         (20, "GridSample") => {
-            let mode = site.node.attrs.str("mode").unwrap_or("linear").trim_start_matches("bi").to_string();
-            site.node.attrs.set("mode", mode);
+            let mode = cx.node.attrs.str("mode").unwrap_or("linear").trim_start_matches("bi").to_string();
+            cx.node.attrs.set("mode", mode);
         }
-        (21, "GroupNormalization") => group_normalization(site)?,
+        (21, "GroupNormalization") => group_normalization(cx)?,
         (29, "HammingWindow") => {
-            site.node.attrs.set("alpha", 25.0f32 / 46.0);
-            site.node.attrs.set("beta", 21.0f32 / 46.0);
+            cx.node.attrs.set("alpha", 25.0f32 / 46.0);
+            cx.node.attrs.set("beta", 21.0f32 / 46.0);
         }
         _ => {}
     }
@@ -68,32 +68,32 @@ pub fn take(site: &mut Site<'_>, opset: i64) -> Outcome {
 }
 
 /// In opset 10, the nearest element lies below on an axis that grows, and above on one that shrinks.
-fn resize(site: &mut Site<'_>) -> Outcome {
-    let (mut x, mut scales, roi) = (site.operand(0)?, site.operand(1)?, site.floats(&[]));
-    let known = site.graph[scales].tensor().and_then(|scales| scales.to_floats());
+fn resize(cx: &mut Conversion<'_>) -> Outcome {
+    let (mut x, mut scales, roi) = (cx.operand(0)?, cx.operand(1)?, cx.floats(&[]));
+    let known = cx.graph[scales].tensor().and_then(|scales| scales.to_floats());
     let has = |side: fn(&f64) -> bool| known.as_ref().is_none_or(|scales| scales.iter().any(side));
-    let was_upsample = site.node.location.origins().iter().all(|origin| &*origin.op == "Upsample");
-    let shrinks = has(|&scale| scale < 1.0) && !was_upsample && site.node.attrs.str("mode") == Some("nearest");
-    site.node.attrs.set(COORDINATES, "asymmetric");
-    site.node.attrs.set("nearest_mode", "floor");
+    let was_upsample = cx.node.location.origins().iter().all(|origin| &*origin.op == "Upsample");
+    let shrinks = has(|&scale| scale < 1.0) && !was_upsample && cx.node.attrs.str("mode") == Some("nearest");
+    cx.node.attrs.set(COORDINATES, "asymmetric");
+    cx.node.attrs.set("nearest_mode", "floor");
     if shrinks && has(|&scale| scale > 1.0) {
-        let one = site.floats(&[1.0]);
-        let growth = site.add("Max", &[scales, one], Attrs::new());
-        x = site.add("Resize", &[x, roi, growth], site.node.attrs.clone());
-        scales = site.add("Min", &[scales, one], Attrs::new());
+        let one = cx.floats(&[1.0]);
+        let growth = cx.add("Max", &[scales, one], Attrs::new());
+        x = cx.add("Resize", &[x, roi, growth], cx.node.attrs.clone());
+        scales = cx.add("Min", &[scales, one], Attrs::new());
     }
     if shrinks {
-        site.node.attrs.set("nearest_mode", "ceil");
+        cx.node.attrs.set("nearest_mode", "ceil");
     }
-    site.node.inputs = vec![Some(x), Some(roi), Some(scales)];
+    cx.node.inputs = vec![Some(x), Some(roi), Some(scales)];
     Ok(())
 }
 
-fn resize_without_placeholders(site: &mut Site<'_>) -> Outcome {
-    for operand in site.node.inputs.iter_mut().take(3).skip(1) {
-        *operand = operand.filter(|&value| site.graph[value].ty.element_count() != Some(0));
+fn resize_without_placeholders(cx: &mut Conversion<'_>) -> Outcome {
+    for operand in cx.node.inputs.iter_mut().take(3).skip(1) {
+        *operand = operand.filter(|&value| cx.graph[value].ty.element_count() != Some(0));
     }
-    let attrs = &mut site.node.attrs;
+    let attrs = &mut cx.node.attrs;
     if attrs.str(COORDINATES) == Some("tf_half_pixel_for_nn") {
         if (attrs.str("mode"), attrs.str("nearest_mode")) != (Some("nearest"), Some("floor")) {
             return Err("it uses `tf_half_pixel_for_nn`, and does not round down".into());
@@ -106,29 +106,29 @@ fn resize_without_placeholders(site: &mut Site<'_>) -> Outcome {
 }
 
 /// These took all the axes from the given one on together.
-fn softmax(site: &mut Site<'_>) -> Outcome {
-    let (x, ty, axis) = (site.operand(0)?, site.ty(0)?, site.node.attrs.int("axis").unwrap_or(1));
+fn softmax(cx: &mut Conversion<'_>) -> Outcome {
+    let (x, ty, axis) = (cx.operand(0)?, cx.ty(0)?, cx.node.attrs.int("axis").unwrap_or(1));
     let later = inseam_ops::normalize_axis(axis, ty.rank()).map(|axis| &ty.dims()[axis + 1..]);
     if axis == -1 || later.is_ok_and(|later| later.iter().all(|length| length.is(1))) {
         return Ok(());
     }
-    let (rows, op) = (site.add("Flatten", &[x], Attrs::new().with("axis", axis)), site.node.op.clone());
-    let (y, shape) = (site.add(&op, &[rows], Attrs::new()), site.add("Shape", &[x], Attrs::new()));
-    (site.node.op, site.node.inputs, site.node.attrs) = ("Reshape".into(), vec![Some(y), Some(shape)], Attrs::new());
+    let (rows, op) = (cx.add("Flatten", &[x], Attrs::new().with("axis", axis)), cx.node.op.clone());
+    let (y, shape) = (cx.add(&op, &[rows], Attrs::new()), cx.add("Shape", &[x], Attrs::new()));
+    (cx.node.op, cx.node.inputs, cx.node.attrs) = ("Reshape".into(), vec![Some(y), Some(shape)], Attrs::new());
     Ok(())
 }
 
 /// The scale and the bias had a number for each group, and now have one for each channel.
-fn group_normalization(site: &mut Site<'_>) -> Outcome {
-    let (x, groups) = (site.operand(0)?, site.node.attrs.int("num_groups").unwrap_or(1));
-    let (groups, column, flat) = (site.ints(&[groups]), site.ints(&[-1, 1]), site.ints(&[-1]));
-    let channels = site.add("Shape", &[x], Attrs::new().with("start", 1).with("end", 2));
-    let size = site.add("Div", &[channels, groups], Attrs::new());
+fn group_normalization(cx: &mut Conversion<'_>) -> Outcome {
+    let (x, groups) = (cx.operand(0)?, cx.node.attrs.int("num_groups").unwrap_or(1));
+    let (groups, column, flat) = (cx.ints(&[groups]), cx.ints(&[-1, 1]), cx.ints(&[-1]));
+    let channels = cx.add("Shape", &[x], Attrs::new().with("start", 1).with("end", 2));
+    let size = cx.add("Div", &[channels, groups], Attrs::new());
     for position in [1, 2] {
-        let by_group = site.add("Reshape", &[site.operand(position)?, column], Attrs::new());
-        let repeated = site.add("Expand", &[by_group, size], Attrs::new());
-        let by_channel = site.add("Reshape", &[repeated, flat], Attrs::new());
-        site.set_operand(position, by_channel);
+        let by_group = cx.add("Reshape", &[cx.operand(position)?, column], Attrs::new());
+        let repeated = cx.add("Expand", &[by_group, size], Attrs::new());
+        let by_channel = cx.add("Reshape", &[repeated, flat], Attrs::new());
+        cx.set_operand(position, by_channel);
     }
     Ok(())
 }
