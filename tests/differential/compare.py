@@ -5,6 +5,11 @@ import numpy as np
 Arrays = list[np.ndarray]
 
 
+def unsaturated(x: np.ndarray) -> np.ndarray:
+    """Some kernels give the largest float for infinity, and others of the same runtime do not."""
+    return np.where(np.abs(x) > 1e30, np.copysign(np.float32(np.inf), x), x) if x.dtype == np.float32 else x
+
+
 def distance(expected: np.ndarray, actual: np.ndarray) -> float:
     """The largest difference between two elements. One NaN equals another."""
     if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):

@@ -6,14 +6,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from ..differential.compare import Arrays
+from ..differential.compare import Arrays, unsaturated
 
 OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-
-
-def unsaturated(x: np.ndarray) -> np.ndarray:
-    """The builtin kernels of ops that can have an activation give the largest float for infinity. XNNPACK's do not."""
-    return np.where(np.abs(x) > 1e30, np.copysign(np.float32(np.inf), x), x) if x.dtype == np.float32 else x
 
 
 class Runner:

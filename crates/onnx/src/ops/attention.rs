@@ -108,7 +108,11 @@ fn bias(cx: &mut Lowering<'_>, scores: Val) -> Result<Val> {
     let mut ahead = diagonals(cx, &queries, &keys)?;
     let mut visible = Vec::new();
     if let Some(past) = cx.optional(4)? {
-        ahead = cx.sub(ahead, fixed(&cx.dims_of::<4>(past)?[2])? as f64)?;
+        let past = fixed(&cx.dims_of::<4>(past)?[2])?;
+        if cx.flag("is_causal") && queries.is(1) && !keys.is(past + 1) {
+            unsupported!("one causal query for several new keys, which ONNX Runtime lets it see");
+        }
+        ahead = cx.sub(ahead, past as f64)?;
     } else if let Some(lengths) = cx.optional(6)? {
         let (lengths, positions) = (cx.along(lengths, 0, 4)?, cx.positions(&keys, 3, 4)?);
         ahead = cx.sub(lengths, fixed(&queries)? as f64).and_then(|offset| cx.sub(ahead, offset))?;

@@ -125,7 +125,12 @@ fn window(cx: &Lowering<'_>, x: Val, sizes: &[i64]) -> Result<Vec<WindowAxis>> {
         window.iter_mut().zip(&cx.ty(x).dims()[2..]).filter(|_| cx.word("auto_pad").starts_with("SAME"))
     {
         let uncovered = if axis.stride == 1 { 1 } else { (fixed(length)? - 1).rem_euclid(axis.stride) + 1 };
-        share(cx, axis, (axis.extent() - uncovered).max(0));
+        let total = axis.extent() - uncovered;
+        // ONNX Runtime shares out a negative amount too, and starts the first window inside the data.
+        if total < if cx.word("auto_pad") == "SAME_UPPER" { -1 } else { -2 } {
+            unsupported!("SAME padding for a stride that is much longer than the window, on which runtimes differ");
+        }
+        share(cx, axis, total.max(0));
     }
     let overhangs = |(axis, length): (&WindowAxis, &Dim)| {
         length.fixed().is_some_and(|length| length > 0 && length + axis.before + axis.after < axis.extent())
@@ -138,6 +143,10 @@ fn window(cx: &Lowering<'_>, x: Val, sizes: &[i64]) -> Result<Vec<WindowAxis>> {
 
 /// Also returns how much of the padding after each axis is there only for `ceil_mode`.
 fn pool_window(cx: &Lowering<'_>, x: Val) -> Result<(Vec<WindowAxis>, Vec<i64>)> {
+    let mut dilated = cx.ints("kernel_shape").iter().zip(cx.ints("dilations"));
+    if cx.word("auto_pad").starts_with("SAME") && dilated.any(|(&size, &dilation)| size > 1 && dilation > 1) {
+        unsupported!("SAME padding for a dilated pool, which ONNX Runtime pads as if it were not dilated");
+    }
     let (mut window, mut extras) = (window(cx, x, cx.ints("kernel_shape"))?, Vec::new());
     for (axis, length) in window.iter_mut().zip(&cx.ty(x).dims()[2..]) {
         let mut extra = 0;
@@ -161,8 +170,8 @@ fn average(cx: &mut Lowering<'_>) -> Result<Val> {
 pub fn average_of(cx: &mut Lowering<'_>, mut x: Val) -> Result<Val> {
     let ((mut window, extras), mut count_padding) = (pool_window(cx, x)?, cx.flag("count_include_pad"));
     if count_padding && extras.iter().any(|&extra| extra > 0) {
-        if window.iter().any(|axis| axis.dilation > 1) {
-            unsupported!("a dilated average that counts padding and rounds up, on which runtimes differ");
+        if window.iter().any(|axis| axis.dilation > 1) || cx.operand_element(0)?.dtype.is_integer() {
+            unsupported!("a dilated or quantized average that counts padding and rounds up, on which runtimes differ");
         }
         // The stated padding counts, and what `ceil_mode` adds does not.
         let mut amounts = vec![(0, 0); 2];

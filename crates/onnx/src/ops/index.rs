@@ -231,6 +231,9 @@ fn reverse(cx: &mut Lowering<'_>) -> Result<Val> {
 fn top_k(cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
     let (k, x) = (generated(if cx.has(1) { cx.operand_int(1)? } else { cx.int("k") })? as usize, cx.operand(0)?);
     let (axis, last) = (cx.axis(x)?, cx.rank(x) - 1);
+    if k > 1 && cx.node.attrs.int("sorted") == Some(0) {
+        unsupported!("an unsorted TopK, whose order is up to the runtime");
+    }
     let reversal = if cx.dtype(x).is_float() { Unary::Neg } else { Unary::Not };
     let is_least = cx.node.attrs.int("largest") == Some(0);
     let order = |cx: &mut Lowering<'_>, x| if is_least { cx.unary(reversal, x) } else { Ok(x) };

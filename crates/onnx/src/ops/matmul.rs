@@ -54,6 +54,9 @@ pub fn general(cx: &mut Lowering<'_>) -> Result<Val> {
         factor => unsupported!("scaling integers by {factor}"),
     };
     let (a, b) = (side(cx, 0, "transA", "transBatchA")?, side(cx, 1, "transB", "transBatchB")?);
+    if cx.rank(b) == 1 && cx.flag("transA") && cx.rank(a) > 2 {
+        unsupported!("transposed matrices times a list, on which runtimes differ");
+    }
     let mut y = product(cx, a, b).and_then(|y| scale(cx, y, "alpha"))?;
     if cx.has(2) && cx.float("beta") != 0.0 {
         let sum = cx.wide(2).and_then(|c| scale(cx, c, "beta")).and_then(|c| cx.add(y, c))?;

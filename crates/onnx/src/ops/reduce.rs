@@ -9,7 +9,13 @@ type Reducer = fn(&mut Lowering<'_>, Val, Vec<usize>) -> Result<Val>;
 pub fn ops(opset: i64) -> Vec<OpDef> {
     let plain = |name, kind: Reduction| {
         let has_operand = opset >= if kind == Reduction::Sum { 13 } else { 18 };
-        reduction(name, has_operand, move |cx, x, axes| cx.reduce(kind, x, axes)).spells(move |r| {
+        let reducer = move |cx: &mut Lowering<'_>, x, axes: Vec<usize>| {
+            if kind == Reduction::Mean && axes.iter().any(|&axis| cx.dims(x)[axis].is(0)) {
+                unsupported!("the mean of nothing, on which runtimes differ");
+            }
+            cx.reduce(kind, x, axes)
+        };
+        reduction(name, has_operand, reducer).spells(move |r| {
             let Op::Reduce { kind: own, axes, keep_dims } = r.op else { return None };
             let given = r
                 .direct(r.op, if kind == Reduction::Mean { FLOATS } else { &[F16, F32, I32, I64] })

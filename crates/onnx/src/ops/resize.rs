@@ -78,6 +78,9 @@ fn stretches(cx: &Lowering<'_>, shape: &[usize]) -> Result<Vec<Stretch>> {
         "not_smaller" => f32::max,
         other => unsupported!("the policy `{other}`"),
     };
+    if cx.ints("axes").iter().any(|&axis| axis < 0) {
+        unsupported!("keeping the aspect ratio of negative axes, which ONNX Runtime does not resize");
+    }
     let scale = exact.clone().map(|stretch| stretch.scale).reduce(choose).unwrap_or(1.0);
     Ok(exact.map(|stretch| by_scale(stretch.axis, scale, 0.5)).collect())
 }
@@ -104,7 +107,11 @@ impl Stretch {
 
 fn resize(cx: &mut Lowering<'_>) -> Result<Val> {
     let mut x = cx.operand(0)?;
-    for stretch in stretches(cx, &cx.shape(x)?)?.into_iter().rev() {
+    let stretches = stretches(cx, &cx.shape(x)?)?;
+    if stretches.iter().all(|it| it.from == it.to) && stretches.iter().any(|it| it.scale != 1.0) {
+        unsupported!("scales that keep the size, for which ONNX Runtime only copies");
+    }
+    for stretch in stretches.into_iter().rev() {
         if stretch.from == 0 {
             unsupported!("resizing an empty axis");
         }

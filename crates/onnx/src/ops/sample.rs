@@ -123,6 +123,9 @@ fn affine_grid(cx: &mut Lowering<'_>) -> Result<Val> {
     let (matrices, size) = (cx.wide(0)?, cx.operand_ints(1)?);
     require!(size.len() > 2, "{size:?} is not the shape of images");
     let (lengths, margin) = (&size[2..], if cx.flag("align_corners") { 0.0 } else { 0.5 });
+    if cx.flag("align_corners") && lengths.contains(&1) {
+        unsupported!("aligning the corners of a single row, on which runtimes differ");
+    }
     generated(lengths.iter().fold(lengths.len() as i64 + 1, |count, &length| count.saturating_mul(length)))?;
     let coordinate =
         |(at, &n): (i64, &i64)| (at as f64 + margin) * 2.0 / (n as f64 - 1.0 + 2.0 * margin).max(1.0) - 1.0;

@@ -57,6 +57,11 @@ fn slice(cx: &mut Lowering<'_>) -> Result<Val> {
     for (at, &axis) in axes.iter().enumerate() {
         let step = steps.get(at).copied().unwrap_or(1).clamp(-i64::from(i32::MAX), i32::MAX.into());
         require!(step != 0, "a slice has step 0");
+        if step < 0 && [i32::MAX.into(), i64::MAX].iter().any(|&greatest| ends[at].is(greatest)) {
+            unsupported!(
+                "a backward slice up to the greatest integer, which ONNX Runtime takes for the start of the axis"
+            );
+        }
         ranges[axis] = range(&starts[at], &ends[at], step, &dims[axis]);
     }
     let keeps_all = axes.iter().all(|&axis| ranges[axis].is_whole(&dims[axis]));

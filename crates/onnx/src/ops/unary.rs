@@ -110,6 +110,7 @@ fn activations(opset: i64) -> Vec<OpDef> {
         .attr("alpha", 1.673_263_2f32)
         .attr("gamma", 1.050_701f32),
         function("Celu", 12, |cx, x| {
+            require!(cx.float("alpha") != 0.0, "alpha cannot be 0");
             let scaled = cx.div(x, cx.float("alpha"))?;
             let curve = cx.unary(Unary::Exp, scaled).and_then(|y| cx.sub(y, 1.0))?;
             let curve = cx.mul(curve, cx.float("alpha"))?;
@@ -198,6 +199,9 @@ fn clip(cx: &mut Lowering<'_>) -> Result<Val> {
         None if cx.has(position) => cx.operand_number(position).ok().filter(|_| cx.dtype(x) == F32),
         given => given.or(Some(open)),
     };
+    if [1, 2].iter().any(|&position| cx.operand_number(position).is_ok_and(f64::is_nan)) {
+        unsupported!("a bound that is not a number, on which runtimes differ");
+    }
     if let Some((low, high)) = bound(1, "min", f64::NEG_INFINITY).zip(bound(2, "max", f64::INFINITY))
         && low <= high
     {

@@ -101,6 +101,12 @@ fn cast(cx: &mut Lowering<'_>) -> Result<Val> {
             cx.emit_as(Op::Bitcast(dims), &[pairs], C64)
         }
         (C64, _) if to.is_numeric() => complex_part(cx, x, 0).and_then(|real| cx.cast(real, element)),
+        // The kernel saturates, where the core op wraps.
+        _ if from.is_float() && matches!(to, I8 | U8 | I16 | U16 | U32) => {
+            let (low, high) = to.bounds().unwrap_or_default();
+            let clamped = cx.unary(Unary::Clamp { low: low as f32, high: high as f32 }, x)?;
+            cx.cast(clamped, element)
+        }
         _ if from.is_numeric() && to.is_numeric() && to.bits() >= 8 => cx.cast(x, element),
         _ => unsupported!("a cast from {from} to {to}"),
     }

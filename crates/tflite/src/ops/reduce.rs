@@ -61,6 +61,9 @@ fn reduce(code: i64, name: &'static str, since: &'static str, kind: Reduction, t
             let mut axes = listed.iter().map(|&axis| normalize_axis(axis, cx.rank(x))).collect::<Result<Vec<_>>>()?;
             axes.sort_unstable();
             axes.dedup();
+            if cx.element(x).is_quantized() && axes.iter().any(|&axis| cx.dims(x)[axis].is(0)) {
+                unsupported!("a quantized reduction of nothing, whose kernels ignore the scale");
+            }
             cx.computed(Op::Reduce { kind, axes, keep_dims: cx.node.flag("keep_dims") })
         })
         .spells(move |r| match r.op {

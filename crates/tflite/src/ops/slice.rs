@@ -186,6 +186,9 @@ fn strided_slice(cx: &mut Lowering<'_>) -> Result<Val> {
         Strided { node: cx.node, begin: cx.operand_dims(1)?, end: cx.operand_dims(2)?, steps: cx.operand_ints(3)? };
     let entries = spec.steps.len();
     require!(spec.begin.len() == entries && spec.end.len() == entries && entries < 32, "its bounds differ in number");
+    if (cx.node.int("new_axis_mask") | cx.node.int("ellipsis_mask")) >> entries != 0 {
+        unsupported!("a strided slice whose masks add axes after its last entry");
+    }
     if cx.node.flag("offset") {
         resolve_offsets(&mut spec, &cx.dims(x))?;
     }

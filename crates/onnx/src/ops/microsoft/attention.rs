@@ -136,11 +136,20 @@ fn multi_head(cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
         }
         to_heads(cx, x, heads)
     });
-    let mut cache = [keys?, values?];
+    let (queries, mut cache) = (queries?, [keys?, values?]);
+    if cx.has(6) && cx.node.outputs.len() < 3 {
+        unsupported!("a past without a present, which ONNX Runtime does not read");
+    }
+    if cx.flag("unidirectional") {
+        let (rows, new) = (fixed(&cx.dims_of::<4>(queries)?[2])?, fixed(&cx.dims_of::<4>(cache[0])?[2])?);
+        if rows != new && rows != 1 {
+            unsupported!("causal attention of {rows} queries to {new} new keys, on which runtimes differ");
+        }
+    }
     for (position, new) in (6..).zip(&mut cache) {
         *new = optional_wide(cx, position)?.map_or(Ok(*new), |old| cx.concat(&[old, *new], 2))?;
     }
-    let y = optional_wide(cx, 5).and_then(|bias| attend(cx, queries?, cache, 4, bias))?;
+    let y = optional_wide(cx, 5).and_then(|bias| attend(cx, queries, cache, 4, bias))?;
     [y, cache[0], cache[1]].into_iter().map(|y| cx.narrow(y)).collect()
 }
 
@@ -220,6 +229,9 @@ fn grouped(cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
     let past = cx.apply(Binary::Max, past, 0.0)?;
     let places = cx.positions(&rows, 1, 2).and_then(|steps| cx.add(past, steps))?;
     if cx.flag("do_rotary") {
+        if is_first && cx.has(9) && !counts_on_from_first(cx, total) {
+            unsupported!("positions for a first prompt, of which ONNX Runtime reads only one");
+        }
         let positions = cx.optional(9)?.unwrap_or(places);
         let [cosine, sine] = [7, 8].map(|position| angles(cx, position, positions));
         let (tables, is_interleaved) = ([cosine?, sine?], cx.flag("rotary_interleaved"));
@@ -235,9 +247,19 @@ fn grouped(cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
         scores = cx.add(scores, bias)?;
     }
     let is_seen = in_window(cx, places, last, &columns)?;
-    let weights = cx.select(is_seen, scores, f64::from(f32::MIN)).and_then(|scores| with_sink(cx, scores))?;
+    let mut weights = cx.select(is_seen, scores, f64::from(f32::MIN)).and_then(|scores| with_sink(cx, scores))?;
+    if cx.int("local_window_size") > 0 {
+        // A query in the padding may see no key at all, and then gives zeros.
+        weights = cx.select(is_seen, weights, 0.0)?;
+    }
     let y = for_heads(cx, values, &heads).and_then(|values| cx.matmul(weights, values, false))?;
     [from_heads(cx, y)?, keys, values].into_iter().map(|y| cx.narrow(y)).collect()
+}
+
+/// Whether the given positions of every sequence of this length follow on from the very first.
+fn counts_on_from_first(cx: &Lowering<'_>, length: i64) -> bool {
+    let follow = |all: Vec<i64>| (0..).zip(&all).all(|(at, &own)| own.wrapping_sub(all[0]) == at % length.max(1));
+    cx.operand_type(9).is_ok_and(|ty| ty.element_count() == Some(1)) || cx.operand_ints(9).is_ok_and(follow)
 }
 
 /// The rows of a table of cosines or sines at `[batch, sequence]` positions, for all heads.
@@ -263,14 +285,18 @@ fn cached(cx: &mut Lowering<'_>, position: usize, new: Val, past: Val, total: i6
 
 /// Which keys the queries at `places` see, in sequences that end at `last`.
 fn in_window(cx: &mut Lowering<'_>, places: Val, last: Val, keys: &Dim) -> Result<Val> {
-    let newest = cx.binary(Binary::Min, places, last).and_then(|newest| cx.unsqueeze(newest, 1))?;
-    let (newest, keys) = (cx.unsqueeze(newest, 3)?, cx.positions(keys, 3, 4)?);
-    let (age, window) = (cx.sub(newest, keys)?, cx.int("local_window_size"));
-    let is_past = cx.apply(Binary::GreaterEqual, age, 0.0)?;
-    if window < 0 {
-        return Ok(is_past);
+    let newest = cx.binary(Binary::Min, places, last)?;
+    let [newest, places] = [newest, places].map(|at| cx.unsqueeze(at, 1).and_then(|at| cx.unsqueeze(at, 3)));
+    let keys = cx.positions(keys, 3, 4)?;
+    let is_past = cx.binary(Binary::LessEqual, keys, newest?)?;
+    match cx.int("local_window_size") {
+        ..0 => Ok(is_past),
+        0 => unsupported!("a window that holds no key"),
+        window => {
+            let is_recent = cx.sub(places?, keys).and_then(|age| cx.apply(Binary::Less, age, window as f64))?;
+            cx.binary(Binary::And, is_past, is_recent)
+        }
     }
-    cx.apply(Binary::Less, age, window as f64).and_then(|is_recent| cx.binary(Binary::And, is_past, is_recent))
 }
 
 /// A softmax that may have one more score for each head, whose share is thrown away.
@@ -298,9 +324,10 @@ fn rotary(cx: &mut Lowering<'_>) -> Result<Val> {
         let (first, steps) = (cx.reshape(positions, [1, 1])?, cx.positions(&cx.dims(x)[2], 1, 2)?);
         positions = cx.add(first, steps)?;
     }
-    let half = if cx.flag("rotary_embedding_dim") { cx.count("rotary_embedding_dim")? / 2 } else { half };
-    let [cosine, sine] = [2, 3]
-        .map(|table| angles(cx, table, positions).and_then(|rows| cx.slice_axis(rows, 3, SliceAxis::range(0, half))));
+    if cx.flag("rotary_embedding_dim") && cx.count("rotary_embedding_dim")? / 2 != half {
+        unsupported!("tables that are wider than the rotation, whose rows ONNX Runtime misreads");
+    }
+    let [cosine, sine] = [2, 3].map(|table| angles(cx, table, positions));
     let (cosine, sine, is_interleaved) = (cosine?, sine?, cx.flag("interleaved"));
     let dtype = cx.dtype(cosine);
     let y = cx.cast(x, dtype).and_then(|x| rotated(cx, x, [cosine, sine], is_interleaved))?;
