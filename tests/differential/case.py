@@ -160,6 +160,9 @@ class Case:
         found = guard(partial(dependable_graph, format, seed))
         return Case(format, desk, *found, seed % 2 == 0, guard) if isinstance(found, tuple) else None
 
+    def op_names(self) -> set[str]:
+        return {name for graph in self.frame(self.graph) for name in graph.op_names()}
+
     def arguments(self, command: str) -> list[str]:
         return command.split() + (ranges(self.graph) if self.states_ranges else [])
 

@@ -11,7 +11,6 @@ import itertools
 import re
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,41 +22,11 @@ from ..tool import Desk
 from .case import Case, Format
 from .graph import listing
 from .guards import isolated, restart_clock, unguarded
+from .journal import SKIPPED, SOUND, Journal
 
 FORMATS = {format.extension: format for format in (TFLITE, ONNX)}
 # A worker tries at most this many seeds, and progress is printed as often.
 BATCH = 250
-SOUND, SKIPPED = "sound", "skipped"
-
-
-class Journal:
-    """A line for each seed: what came of it, and the ops of its graph."""
-
-    def __init__(self, path: Path):
-        path.touch()
-        self.path, self.reader = path, path.open()
-        self.outcomes: dict[int, str] = {}
-        self.ops: set[str] = set()
-        self.catch_up()
-
-    def write(self, seed: int, outcome: str, case: Case | None) -> None:
-        ops = {name for graph in case.frame(case.graph) for name in graph.op_names()} if case else ()
-        with self.path.open("a") as file:
-            print(seed, outcome, *sorted(ops), file=file)
-
-    def catch_up(self) -> None:
-        for seed, outcome, *ops in map(str.split, self.reader.readlines()):
-            self.outcomes[int(seed)] = outcome
-            self.ops.update(ops)
-
-    def faults(self) -> Counter[str]:
-        return Counter(outcome for outcome in self.outcomes.values() if outcome not in (SOUND, SKIPPED))
-
-    def graphs(self) -> int:
-        return sum(outcome != SKIPPED for outcome in self.outcomes.values())
-
-    def __str__(self) -> str:
-        return f"{self.graphs()} graphs from {len(self.outcomes)} seeds; faults: {dict(self.faults())}"
 
 
 @dataclass
@@ -78,7 +47,7 @@ class Run:
             case = Case.of_seed(self.format, self.desk, seed, unguarded)
             if case and any(map(case.check, self.commands(seed))):
                 return
-            self.journal.write(seed, SOUND if case else SKIPPED, case)
+            self.journal.write(seed, SOUND if case else SKIPPED, case.op_names() if case else set())
 
     def examine(self, seed: int) -> None:
         """Tries a seed with a process for each use of the runtime, and prints its first fault."""
@@ -86,8 +55,8 @@ class Run:
         for command in self.commands(seed) if case else []:
             if case and (fault := case.check(command)):
                 self.report(case, seed, command, fault.kind)
-                return self.journal.write(seed, fault.kind, case)
-        self.journal.write(seed, SOUND if case else SKIPPED, case)
+                return self.journal.write(seed, fault.kind, case.op_names())
+        self.journal.write(seed, SOUND if case else SKIPPED, case.op_names() if case else set())
 
     def report(self, case: Case, seed: int, command: str, kind: str) -> None:
         quick = isolated(lambda: replace(case, guard=unguarded).shrunk(command, kind))

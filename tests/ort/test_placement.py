@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 from ..tool import Failed
+from .devices import qnn_session
 
 GELU = "d = Div(x, {}) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half)"
 NORM = """
@@ -72,20 +73,11 @@ def test_the_ops_after_the_optimiser_are_predicted(desk, case):
     assert predicted(desk, model, "none.toml") == ops
 
 
-@pytest.fixture(scope="module")
-def qnn():
-    plugin = pytest.importorskip("onnxruntime_qnn")
-    onnxruntime.register_execution_provider_library(plugin.EP_NAME, plugin.get_library_path())
-    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.EP_NAME]
-    return devices, {"backend_path": plugin.get_qnn_htp_path(), "enable_htp_fp16_precision": "1", "soc_model": "57"}
-
-
 @pytest.mark.parametrize("case", CASES)
-def test_what_qnn_leaves_on_the_cpu_is_predicted(desk, qnn, case):
-    model, options = model_of(*CASES[case]), quiet_options()
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    options.add_provider_for_devices(*qnn)
-    groups = onnxruntime.InferenceSession(model, options, enable_fallback=False).get_provider_graph_assignment_info()
+def test_what_qnn_leaves_on_the_cpu_is_predicted(desk, case):
+    pytest.importorskip("onnxruntime_qnn")
+    model = model_of(*CASES[case])
+    groups = qnn_session(model).get_provider_graph_assignment_info()
     left = [node.op_type for group in groups if group.ep_name == "CPUExecutionProvider" for node in group.get_nodes()]
     assert predicted(desk, model, "ort-qnn") == sorted(left)
 

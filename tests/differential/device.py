@@ -1,0 +1,155 @@
+"""Checks that a fitted graph is no worse on a real device, or in its real loader, than the original."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from random import Random
+from typing import Self
+
+import numpy as np
+
+from ..tool import Desk, Failed
+from .case import Case, Format, dependable_graph
+from .compare import Arrays, distance
+from .graph import Graph, listing
+from .guards import Fault, Worker, isolated, unguarded
+
+# The peaks of small signals, of normalized ones, of pixels and of PCM.
+LADDER = (1e-3, 1.0, 255.0, 32767.0)
+# Shares of an output's peak. Between the two, a result counts as neither right nor wrong.
+RIGHT, WRONG = 0.005, 0.05
+
+
+@dataclass(frozen=True)
+class Device:
+    """`run` loads a model and gives the outputs of each call, or none if only loading is checked."""
+
+    target: str
+    format: Format
+    run: Callable[[bytes, list[Arrays]], list[Arrays]]
+    # Raises an error unless the device is there.
+    require: Callable[[], None]
+    compares_outputs: bool = False
+
+    def command(self, seed: int) -> str:
+        objective = " --objective=placement" * (Random(f"objective {seed}").random() < 0.5)
+        return f"fit --target={self.target} --no-advice{objective}"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`fitted` is `None` if `fit` changed nothing. `zeros` has the zero point of each output that is quantized."""
+
+    original: bytes
+    fitted: bytes | Fault | None
+    calls: list[Arrays]
+    expected: list[Arrays]
+    zeros: list[int | None]
+    ops: set[str]
+    description: str
+
+
+def ladder(graph: Graph) -> list[Arrays]:
+    """The graph's first call, with its floats at each scale. Pixels are not negative."""
+
+    def scaled(x: np.ndarray, peak: float) -> np.ndarray:
+        if x.dtype != np.float32 or not x.any():
+            return x
+        return np.asarray((np.abs(x) if peak == 255 else x) * (peak / np.abs(x).max()), np.float32)
+
+    has_floats = any(x.dtype == np.float32 for x in graph.inputs)
+    return [[scaled(x, peak) for x in graph.calls()[0]] for peak in (LADDER if has_floats else LADDER[:1])]
+
+
+def trial_of(device: Device, desk: Desk, seed: int) -> Trial | None:
+    if not (found := dependable_graph(device.format, seed)):
+        return None
+    case = Case(device.format, desk, *found, states_ranges=seed % 2 == 0)
+    graph, (name, *flags) = case.graph, case.arguments(device.command(seed))
+    calls, expected = graph.calls()[:1], []
+    if device.compares_outputs:
+        # A scale at which the CPU itself fails is left out.
+        calls = [x for x in ladder(graph) if not isinstance(unguarded(partial(graph.load(case.original), x)), Fault)]
+        expected = list(map(graph.load(case.original), calls))
+    zeros = [x.quant.zero if x.quant else None for x in graph.outputs]
+    ops = case.op_names()
+    trial = Trial(case.original, None, calls, expected, zeros, ops, f"{name} {' '.join(flags)}\n{listing(graph)}")
+    try:
+        fitted, report = case.rewritten(name, flags)
+    except Failed as failure:
+        return replace(trial, fitted=Fault("error", str(failure)))
+    rewrites, is_dynamic = [each["name"] for each in report["rewrites"]], any(-1 in x.signature for x in graph.inputs)
+    return (
+        replace(trial, fitted=fitted, description=f"{rewrites} by {trial.description}")
+        if rewrites or is_dynamic
+        else trial
+    )
+
+
+def error(expected: np.ndarray, actual: np.ndarray, zero: int | None) -> float:
+    """As a share of the peak. One step of a quantized output is none, and nothing is known where the CPU overflows."""
+    if expected.dtype.kind == "c" or not np.isfinite(expected).all():
+        return np.nan
+    if actual.size != expected.size:
+        return np.inf
+    gap = max(distance(expected, actual.reshape(expected.shape)) - (zero is not None), 0)
+    return gap and gap / max(float(np.abs(expected.astype(float) - (zero or 0)).max()), 1e-30)
+
+
+def errors(trial: Trial, outputs: list[Arrays]) -> np.ndarray:
+    """For each call and output."""
+    calls = zip(trial.expected, outputs, strict=True)
+    return np.array([[error(*each) for each in zip(*call, trial.zeros, strict=True)] for call in calls], ndmin=2)
+
+
+class Bench:
+    """Graphs are made in one long-lived process, and meet the device in another."""
+
+    def __init__(self, device: Device, desk: Desk):
+        self.device, self.maker = device, Worker(partial(trial_of, device, desk))
+        self.runner = Worker(lambda job: device.run(*job), seconds=120)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.maker.stop()
+        self.runner.stop()
+
+    def absence(self) -> str | None:
+        """Why the device cannot be used on this machine."""
+        try:
+            fault = isolated(self.device.require)
+        except ImportError as error:
+            return str(error)
+        return fault.detail if fault else None
+
+    def trial(self, seed: int) -> Trial | None:
+        trial = self.maker(seed)
+        return trial if isinstance(trial, Trial) else None
+
+    def fault(self, trial: Trial) -> Fault | None:
+        """An earlier model may have spoilt the runtime, so a fault must show again in a new process."""
+        if not isinstance(trial.fitted, bytes):
+            return trial.fitted
+        if not self.compared(trial, trial.fitted):
+            return None
+        self.runner.stop()
+        return self.compared(trial, trial.fitted)
+
+    def compared(self, trial: Trial, fitted: bytes) -> Fault | None:
+        """The original meets the device only if the fitted model fails there."""
+        after = self.runner((fitted, trial.calls))
+        if not isinstance(after, Fault) and not (errors(trial, after) > WRONG).any():
+            return None
+        if isinstance(before := self.runner((trial.original, trial.calls)), Fault):
+            return None
+        if isinstance(after, Fault):
+            return after
+        was, now = errors(trial, before), errors(trial, after)
+        for call, position in np.argwhere((was <= RIGHT).all(axis=1, keepdims=True) & (now > WRONG))[:1]:
+            is_discrete = trial.expected[call][position].dtype.kind != "f" and trial.zeros[position] is None
+            peak = max((np.abs(x).max(initial=0) for x in trial.calls[call] if x.dtype.kind == "f"), default=0)
+            detail = f"output {position} is off by {now[call, position]:.2g} of its peak for inputs up to {peak:g}"
+            return Fault("discrete" if is_discrete else "wrong", f"{detail}, and was by {was[call, position]:.2g}")
+        return None

@@ -1,0 +1,71 @@
+"""LiteRT's GPU accelerator, and TensorFlow Lite Micro, which is the CPU beside an Ethos-U."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..differential.compare import Arrays
+from ..differential.device import Device
+from .builder import Graph
+from .trials import TFLITE
+
+ARENA_BYTES = 1 << 24
+
+
+def compiled(model: bytes, with_cpu: bool) -> Any:
+    from ai_edge_litert.compiled_model import CompiledModel
+    from ai_edge_litert.hardware_accelerator import HardwareAccelerator as Hardware
+    from ai_edge_litert.options import Options
+
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.tflite")).write_bytes(model)
+        hardware = Hardware.GPU | Hardware.CPU if with_cpu else Hardware.GPU
+        return CompiledModel.from_file(str(path), options=Options(hardware_accelerators=hardware))
+
+
+def on_gpu(model: bytes, calls: list[Arrays]) -> list[Arrays]:
+    """In the accelerator's default precision, float16. What it refuses runs on the CPU."""
+    loaded = compiled(model, with_cpu=True)
+    signature = loaded.get_signature_by_index(0)
+    # The signature lists its ports by name, and their names end in their positions.
+    sources, sinks = (
+        sorted(zip(signature[side], buffers, strict=True), key=lambda port: int(port[0].rpartition("_")[2]))
+        for side, buffers in [("inputs", loaded.create_input_buffers(0)), ("outputs", loaded.create_output_buffers(0))]
+    )
+    details, results = loaded.get_output_tensor_details(signature["key"]), []
+    for call in calls:
+        for (_, buffer), x in zip(sources, call, strict=True):
+            buffer.write(np.ascontiguousarray(x))
+        loaded.run_by_name(signature["key"], dict(sources), dict(sinks))
+        types = [(int(np.prod(details[name]["shape"])), np.dtype(details[name]["dtype"]).type) for name, _ in sinks]
+        results.append([buffer.read(*each) for (_, buffer), each in zip(sinks, types, strict=True)])
+    return results
+
+
+def in_micro(model: bytes, calls: list[Arrays]) -> list[Arrays]:
+    from tflite_micro import runtime
+
+    interpreter = runtime.Interpreter.from_bytes(model, arena_size=ARENA_BYTES)
+    for position, x in enumerate(calls[0]):
+        interpreter.set_input(x, position)
+    interpreter.invoke()
+    return []
+
+
+def plain_graph() -> Graph:
+    g = Graph()
+    return g.returning(g.op("TANH", g.input((1, 4))))
+
+
+def require_gpu() -> None:
+    compiled(plain_graph().serialized(), with_cpu=False)
+
+
+def require_micro() -> None:
+    in_micro(plain_graph().serialized(), plain_graph().calls())
+
+
+GPU = Device("litert-gpu", TFLITE, on_gpu, require_gpu, compares_outputs=True)
+MICRO = Device("ethos-u55", TFLITE, in_micro, require_micro)
