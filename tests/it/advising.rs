@@ -56,7 +56,7 @@ fn scaled_ids(name: &str, factor: f64) -> Model {
     let ids = s.input(name, I32, &[1, 4]);
     let operands = [s.op_as("CAST", &[ids], I64), s.constant(I64, &[], &[factor])];
     let scaled = s.op("MUL", &operands);
-    let y = s.op_as("CAST", &[scaled], F32);
+    let y = s.op_as("CAST", &[scaled], I32);
     s.into_model(&[y])
 }
 
@@ -97,8 +97,9 @@ fn a_shape_is_advised_where_it_lets_ops_fold() {
 #[test]
 fn explicit_state_is_advised_once() {
     let explicit = with(RewriteOptions::new().state(State::Explicit));
-    assert_cure(&recurrent(), on(GPU), "`inseam fit --explicit-state`", explicit);
-    assert_eq!(inseam::fit(&recurrent(), &on(GPU)).unwrap().to_string().matches("--explicit-state").count(), 1);
+    let in_variables = || with(RewriteOptions::new().state(State::Variables));
+    assert_cure(&recurrent(), in_variables(), "`inseam fit --explicit-state`", explicit);
+    assert_eq!(inseam::fit(&recurrent(), &in_variables()).unwrap().to_string().matches("--explicit-state").count(), 1);
 }
 
 #[test]

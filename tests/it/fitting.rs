@@ -123,8 +123,9 @@ fn state_survives_unless_a_flag_says_otherwise() {
     let explanation = inseam::explain(&recurrent(), &on(GPU)).unwrap();
     assert!(explanation.placement.load_failure.is_some() && explanation.suggestions[0].contains("--explicit-state"));
     let kept = fit(&recurrent(), GPU, RewriteOptions::new());
-    assert!(kept.after.load_failure.is_none() && ops(&kept.model).contains("ASSIGN_VARIABLE"), "{kept}");
-    assert!(kept.changes.notes.iter().any(|note| note.contains("reset")));
+    assert!(kept.after.load_failure.is_some() && ops(&kept.model) == "UNIDIRECTIONAL_SEQUENCE_RNN", "{kept}");
+    let moved = fit(&recurrent(), GPU, RewriteOptions::new().state(State::Variables));
+    assert!(moved.after.load_failure.is_none() && ops(&moved.model).contains("ASSIGN_VARIABLE"), "{moved}");
     let exact = fit(&recurrent(), GPU, RewriteOptions::new().class(RewriteClass::Exact));
     assert_eq!(ops(&exact.model), "UNIDIRECTIONAL_SEQUENCE_RNN");
     for state in [State::Explicit, State::Reset] {
@@ -134,14 +135,14 @@ fn state_survives_unless_a_flag_says_otherwise() {
 }
 
 #[test]
-fn values_past_half_precision_draw_a_warning() {
-    let warnings = |factor: f64, target: &str| {
+fn values_past_half_precision_are_a_hazard() {
+    let hazards = |factor: f64, target: &str| {
         let mut s = Sketch::default();
         let operands = [s.input("x", F32, &[1, 8]), s.constant(F32, &[], &[factor])];
         let y = s.op("MUL", &operands);
-        fit(&s.into_model(&[y]), target, RewriteOptions::new()).changes.warnings.len()
+        fit(&s.into_model(&[y]), target, RewriteOptions::new()).after.hazards.len()
     };
-    assert_eq!([warnings(1e6, GPU), warnings(2.0, GPU), warnings(1e6, "xnnpack")], [1, 0, 0]);
+    assert_eq!([hazards(1e6, GPU), hazards(2.0, GPU), hazards(1e6, "xnnpack")], [1, 0, 0]);
 }
 
 #[test]

@@ -1,8 +1,10 @@
 mod advising;
+mod coverage;
 mod drawing;
 #[path = "../../examples/make_example/model.rs"]
 mod example;
 mod fitting;
+mod float16;
 mod layers;
 mod listing;
 mod loading;

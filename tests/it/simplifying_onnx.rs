@@ -272,7 +272,10 @@ fn what_leads_to_a_nan_gets_exact_rewrites_only() {
     let result = inseam::simplify(&model(17, text), &SimplifyOptions::new()).unwrap();
     assert_eq!(ops(&reread(&result.model)), "Mul Mul Sub Div Add Mul");
     let check = result.changes.verification.as_ref().unwrap();
-    assert!(check.same && check.caveats.is_empty() && result.changes.notes[0].contains("Div #3 gives NaN"), "{result}");
+    assert!(
+        check.same && check.caveats.is_empty() && result.changes.warnings[0].contains("Div #3 gives NaN"),
+        "{result}"
+    );
 
     let sound = inseam::simplify(&model(17, &text.replace("Div", "Add")), &SimplifyOptions::new()).unwrap();
     assert_eq!(ops(&reread(&sound.model)), "Mul Sub Add Add Mul");

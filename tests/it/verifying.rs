@@ -140,12 +140,12 @@ fn a_fault_in_a_branch_that_no_call_takes_is_caught() {
 #[test]
 fn a_fault_on_inputs_that_only_the_model_gives_is_found_by_bisection() {
     let model = tflite(|s, a, _| {
-        let large = times(s, a, 200.0);
+        let large = times(s, a, 1e6);
         s.op("SIN", &[large])
     });
-    assert_caught(&model, "match SIN(x) into COS(SUB(MINIMUM(x, 100), 1.5707964))", "differs in call 1");
-    let rule = "match Sin(x) into Cos(Sub(Sub(x, Relu(Sub(x, 100))), 1.5707964))";
-    assert_caught(&onnx("m = Mul a 200.0; y = Sin m; return y"), rule, "differs in call 1");
+    assert_caught(&model, "match SIN(x) into COS(SUB(MINIMUM(x, 1e5), 1.5707964))", "differs in call 1");
+    let rule = "match Sin(x) into Cos(Sub(Sub(x, Relu(Sub(x, 1e5))), 1.5707964))";
+    assert_caught(&onnx("m = Mul a 1e6; y = Sin m; return y"), rule, "differs in call 1");
 }
 
 #[test]

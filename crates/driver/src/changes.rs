@@ -17,12 +17,26 @@ pub struct Changes {
     pub dropped: Vec<DroppedRewrite>,
     /// The comparison of the whole model, before and after. `None` if it was switched off or could not be made.
     pub verification: Option<Verification>,
+    /// The run in the arithmetic of the devices. `None` if that is the CPU's, or if the model was not compared.
+    pub device: Option<DeviceVerification>,
     /// How many rewrites also had both of their sides run on their own.
     pub checked_alone: usize,
     /// What the user should know.
     pub notes: Vec<String>,
-    /// What may go wrong on the device.
+    /// What may go wrong on the device, and what the check did not cover.
     pub warnings: Vec<String>,
+}
+
+/// How a model did in the arithmetic of its devices, such as float16, on inputs of several scales.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DeviceVerification {
+    /// How many calls were made.
+    pub calls: usize,
+    /// In how many of them the outputs were right.
+    pub right_calls: usize,
+    /// Among those, the greatest root-mean-square error of an output, as a share of its size.
+    pub largest_deviation: f64,
 }
 
 /// How often a rewrite was applied.
@@ -74,6 +88,7 @@ impl Changes {
         let mut notes = journal.notes.clone();
         notes.sort();
         notes.dedup();
+        let mut warnings = verification.as_ref().map_or_else(Vec::new, |whole| whole.caveats.clone());
         let unchecked: Vec<_> = journal
             .applied
             .iter()
@@ -82,7 +97,7 @@ impl Changes {
         if let Some((record, why)) =
             unchecked.first().filter(|_| verification.as_ref().is_none_or(|whole| !whole.caveats.is_empty()))
         {
-            notes.push(format!(
+            warnings.push(format!(
                 "{} rewrites could not be run on their own, such as {} at {}: {why}",
                 unchecked.len(),
                 record.key.name,
@@ -90,7 +105,7 @@ impl Changes {
             ));
         }
         let checked_alone = journal.applied.iter().filter(|record| record.check == Check::Passed).count();
-        Changes { rewrites, dropped: dropped.collect(), verification, checked_alone, notes, warnings: Vec::new() }
+        Changes { rewrites, dropped: dropped.collect(), verification, device: None, checked_alone, notes, warnings }
     }
 }
 
@@ -107,12 +122,19 @@ impl fmt::Display for Changes {
             writeln!(f, "Dropped {name} at {location}: {reason}")?;
         }
         match &self.verification {
-            Some(verification) => write!(f, "\n{verification}")?,
+            // Its caveats are among the warnings.
+            Some(verification) => write!(f, "\n{}", Verification { caveats: Vec::new(), ..verification.clone() })?,
             None => write!(
                 f,
                 "\nThe outputs of the whole model were not compared; {} rewrites were checked on their own",
                 self.checked_alone
             )?,
+        }
+        if let Some(DeviceVerification { calls, right_calls, largest_deviation }) = &self.device {
+            write!(f, "\nIn the device's arithmetic: right in {right_calls} of {calls} calls")?;
+            if *right_calls > 0 {
+                write!(f, ", to within {largest_deviation:.1e}")?;
+            }
         }
         self.notes.iter().try_for_each(|note| write!(f, "\nNote: {note}"))?;
         self.warnings.iter().try_for_each(|warning| write!(f, "\nWarning: {warning}"))

@@ -4,6 +4,7 @@ use inseam_ir::Module;
 use inseam_rewrite::Rewriter;
 use serde::Serialize;
 
+use crate::checked::Job;
 use crate::{FitOptions, Model, Placement, Result, advice, prepare};
 use inseam_model::table;
 use inseam_report::duration;
@@ -29,7 +30,14 @@ pub fn explain(model: &Model, options: &FitOptions) -> Result<Explanation> {
     let (mut placement, module, shapes) = place(model, options)?;
     let (bound, ()) =
         rayon::join(|| lower_bound(model, options, &module), || advice::before_fitting(model, options, &mut placement));
-    let suggestions = shapes.into_iter().chain(suggest_state_flags(&module, &placement)).collect();
+    // Whatever keeps the model from being run, `fit` will say.
+    let planner = options.planner(model)?;
+    let measures =
+        options.advises && planner.has_inexact_devices() && !placement.seating.ops.iter().all(|op| op.device.is_none());
+    let job = measures.then(|| Job::new(model, &options.rewrite, planner.targets).ok()).flatten();
+    let (hazards, scales) = job.map(|job| job.diagnose(&planner)).unwrap_or_default();
+    placement.hazards = hazards;
+    let suggestions = shapes.into_iter().chain(suggest_state_flags(&module, &placement)).chain(scales).collect();
     Ok(Explanation { placement, lower_bound_microseconds: bound?, suggestions })
 }
 

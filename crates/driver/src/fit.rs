@@ -1,7 +1,7 @@
 use inseam_plan::{Placer, Planner};
-use inseam_rewrite::{Settings, with_shape_guards};
+use inseam_rewrite::Settings;
 
-use crate::checked::Job;
+use crate::checked::{Job, Outcome};
 use crate::explain::{advises_on_state, suggest_state_flags};
 use crate::{Changes, Error, Model, Placement, Result, RewriteOptions, Target, advice};
 
@@ -91,14 +91,13 @@ pub struct Fitted {
 pub fn fit(model: &Model, options: &FitOptions) -> Result<Fitted> {
     let planner = options.planner(model)?;
     let job = Job::new(model, &options.rewrite, planner.targets)?;
-    let (fitted, mut changes) = job.run(|rewriter, module| {
-        with_shape_guards(rewriter, &model.module, module, |rewriter, module| planner.fit(rewriter, module));
-    })?;
+    let Outcome { model: fitted, mut changes, hazards, .. } = job.fit(&planner)?;
     let [before, mut after] = [&model.with_functions_inlined(&|_| true).0, &fitted].map(|model| {
         job.with_settings(|settings| {
             Placement::of(&planner, &Settings { dialect: model.dialect(), ..settings }, &model.module)
         })
     });
+    after.hazards = hazards;
     // The recorded calls can be large.
     drop(job);
     advice::after_fitting(model, options, &changes, &mut after);

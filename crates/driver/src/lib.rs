@@ -8,6 +8,7 @@ mod checked;
 mod drawing;
 mod explain;
 mod fit;
+mod hazard;
 mod in_runtime;
 mod interface;
 mod options;
@@ -25,10 +26,11 @@ mod verify;
 
 pub use advice::{Advice, Step};
 pub use calibrate::{Calibrated, Timings, calibrate};
-pub use changes::{Changes, DroppedRewrite, RewriteCount};
+pub use changes::{Changes, DeviceVerification, DroppedRewrite, RewriteCount};
 pub use drawing::{Document, report};
 pub use explain::{Explanation, explain};
 pub use fit::{FitOptions, Fitted, Objective, fit};
+pub use hazard::Hazard;
 use inseam_model::{
     Chain, Error, ExtractOptions, Inputs, Model, Result, Stage, check_destination, files, foreign, format, text,
 };

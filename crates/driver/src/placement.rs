@@ -9,7 +9,7 @@ use inseam_rewrite::Settings;
 use inseam_targets::{Target, Verdict};
 use serde::Serialize;
 
-use crate::Advice;
+use crate::{Advice, Hazard};
 use inseam_model::table;
 
 /// Where the ops of a model run. Its `Display` lists what stays on the CPU, why, and what to do. With `{:#}` each
@@ -37,6 +37,8 @@ pub struct Placement {
     pub miscomputed: Vec<OpFinding>,
     /// The ops in forms that were reported to fail on some devices.
     pub risky: Vec<OpFinding>,
+    /// The ops at which the outputs were measured to go wrong in a device's arithmetic, such as float16.
+    pub hazards: Vec<Hazard>,
     #[serde(skip)]
     pub(crate) seating: Arc<Seating>,
 }
@@ -169,13 +171,14 @@ impl Placement {
             on_cpu,
             miscomputed,
             risky,
+            hazards: Vec::new(),
             seating: Arc::new(Seating::new(module, targets, assessment.ops)),
         }
     }
 
-    /// The model loads, no op is on the CPU, and none is computed wrongly.
+    /// The model loads, no op is on the CPU, none is computed wrongly, and there is no hazard.
     pub fn is_whole(&self) -> bool {
-        self.cpu_ops == 0 && self.load_failure.is_none() && self.miscomputed.is_empty()
+        self.cpu_ops == 0 && self.load_failure.is_none() && self.miscomputed.is_empty() && self.hazards.is_empty()
     }
 
     /// Ops that are wrong or fatal, then those on the CPU. Lower is better.
@@ -280,6 +283,16 @@ impl fmt::Display for Placement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         list(f, "On the CPU", &self.on_cpu)?;
         list(f, "Warning: the device takes these and computes them wrongly", &self.miscomputed)?;
+        if let Some(first) = self.hazards.first() {
+            let room = if f.alternate() { usize::MAX } else { MAX_LISTED };
+            let rows =
+                self.hazards.iter().take(room).map(|hazard| [format!("  {}", hazard.location), hazard.reason.clone()]);
+            write!(f, "\n\nWarning: the device's arithmetic spoils these\n{}", table(rows))?;
+            if self.hazards.len() > room {
+                write!(f, "\n  and {} more; -v or --json lists each op", self.hazards.len() - room)?;
+            }
+            write!(f, "\n    → {}", first.advice)?;
+        }
         list(f, "Warning: these were reported to fail on some devices", &self.risky)?;
         self.missing_kernels.iter().try_for_each(|need| write!(f, "\n\nWarning: {need}"))?;
         self.load_failure

@@ -4,7 +4,7 @@ use inseam_ir::{GraphId, Module, Node, NodeId, did_you_mean};
 use inseam_plan::{Device, Placer, Planner};
 use inseam_verify::{Baseline, Settings, Unchecked};
 
-use crate::checked::Job;
+use crate::checked::{Job, Outcome};
 use crate::options::OpPattern;
 use crate::{Chain, Changes, Error, FitOptions, Model, Result, Verification};
 use inseam_model::Runner;
@@ -82,8 +82,12 @@ pub fn split(model: &Model, options: &SplitOptions) -> Result<Split> {
     let planner = Planner { placer: Placer::Planner(&pin_of), ..planner };
 
     let job = Job::new(&whole, &options.fit.rewrite, planner.targets)?;
-    let (whole, mut changes) = job.run(|rewriter, module| planner.fit(rewriter, module))?;
-    let devices = job.with_settings(|settings| assign_devices(&planner, &settings, &whole.module, pin_of))?;
+    let Outcome { model: whole, mut changes, hazards, kept_on_cpu: on_cpu } = job.fit(&planner)?;
+    changes.warnings.extend(hazards.iter().map(|hazard| format!("{}: {}", hazard.location, hazard.reason)));
+    let devices = job.with_settings(|settings| {
+        let hazardous = &|node: &Node| node.location.origins().iter().any(|op| on_cpu.contains(op));
+        assign_devices(&planner, &inseam_rewrite::Settings { hazardous, ..settings }, &whole.module, pin_of)
+    })?;
     let cpu_ops = devices.values().filter(|&&device| names[device] == HOST).count();
     let parts = inseam_edit::split(&whole.module, whole.dialect(), &devices).map_err(Error::unsupported)?;
     for warning in parts.parts.iter().flat_map(|part| model.format.warnings(&model.module, &part.module)) {

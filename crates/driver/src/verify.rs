@@ -168,6 +168,18 @@ impl Verification {
         let reachable = candidate.reachable_from(comparison.graphs_run.iter().copied());
         let not_run = reachable.difference(&comparison.graphs_run).filter(|_| comparison.is_same());
         caveats.extend(not_run.map(|graph| format!("no call reached subgraph {}", graph.position())));
+        if let [first, others @ ..] = &baseline.cuts()[..] {
+            let others = if others.is_empty() { String::new() } else { format!(", nor could {} more", others.len()) };
+            caveats.push(format!(
+                "{} could not be run (unsupported: {}){others}, so the model was cut there and the stretches between were compared",
+ first.location, first.reason
+            ));
+        }
+        caveats.extend(
+            comparison.replaced_cut.iter().map(|op| {
+                format!("a rule replaced {op}, which inseam cannot evaluate, so nothing after it was compared")
+            }),
+        );
         caveats.extend(baseline.weak_outputs().iter().map(|weak| format!("{weak}, so its check is weak")));
         Verification {
             same: comparison.is_same(),
@@ -194,6 +206,6 @@ impl fmt::Display for Verification {
         if let Some(FirstDifference { tensor, op, call, difference }) = &self.first_difference {
             write!(f, "\nThe first tensor that differs is `{tensor}`, from {op}, in call {call}: {difference}")?;
         }
-        self.caveats.iter().try_for_each(|caveat| write!(f, "\nNote: {caveat}"))
+        self.caveats.iter().try_for_each(|caveat| write!(f, "\nWarning: {caveat}"))
     }
 }

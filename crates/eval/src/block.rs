@@ -5,14 +5,15 @@
 
 use std::collections::BTreeMap;
 
-use inseam_ir::{Def, Graph, IdMap, IdTable, Node, NodeId, Tensor, TensorType, ValueId};
+use inseam_ir::{Def, Graph, GraphId, IdMap, IdTable, Node, NodeId, Tensor, TensorType, ValueId};
 use inseam_ops::{Dialect, Fact, Known, Lowered, Op, Undefined, lower};
 
+use crate::arithmetic::{Arithmetic, ArithmeticMap};
 use crate::error::{Result, fail};
 use crate::kernels::{Arg, same_tensor};
 use crate::memo::Recall;
-use crate::peak::Gauge;
 use crate::plan::{Builder, Plan, Slot};
+use crate::stand_in::CutLog;
 
 /// What is gathered for a longer block outgrows the caches.
 pub(crate) const MAX_NODES: usize = 4096;
@@ -43,8 +44,6 @@ pub struct Block {
     pub outputs: Vec<(ValueId, bool)>,
     /// The values that no later block reads.
     pub dead: Vec<ValueId>,
-    /// For the float results of its nodes, if those are measured.
-    pub gauges: Vec<(ValueId, Gauge)>,
     /// The type, or the very value, that the plan takes for granted.
     guards: Vec<(ValueId, Arg)>,
 }
@@ -76,17 +75,20 @@ impl Block {
     }
 }
 
-/// What plans do beside computing.
+/// How plans depart from computing each op anew and as declared.
 #[derive(Default)]
 pub struct Extras {
     pub recall: Option<Recall>,
-    /// Floats are measured, and those above this are noted.
-    pub peak_limit: Option<f64>,
+    pub arithmetic: ArithmeticMap,
+    /// Present if ops without a meaning get stand-ins.
+    pub cuts: Option<CutLog>,
 }
 
 pub struct Compiler<'a> {
     dialect: &'a dyn Dialect,
+    id: GraphId,
     graph: &'a Graph,
+    extras: &'a Extras,
     frame: &'a Frame,
     builder: Builder,
     slots: IdMap<ValueId, Slot>,
@@ -103,13 +105,18 @@ enum Appended {
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(dialect: &'a dyn Dialect, graph: &'a Graph, frame: &'a Frame) -> Compiler<'a> {
+    pub fn new(
+        dialect: &'a dyn Dialect,
+        (id, graph): (GraphId, &'a Graph),
+        extras: &'a Extras,
+        frame: &'a Frame,
+    ) -> Compiler<'a> {
         let (builder, slots, inputs, guards) = Default::default();
-        Compiler { dialect, graph, frame, builder, slots, inputs, guards }
+        Compiler { dialect, id, graph, extras, frame, builder, slots, inputs, guards }
     }
 
     /// Compiles nodes from position `start` on. A traced block has one node, and all its results are outputs.
-    pub fn compile(mut self, sequence: &Sequence, start: usize, traced: bool, extras: &Extras) -> Result<Block> {
+    pub fn compile(mut self, sequence: &Sequence, start: usize, traced: bool) -> Result<Block> {
         let (graph, mut end) = (self.graph, start);
         for &id in sequence.nodes[start..].iter().take(MAX_NODES) {
             let appended = self.append(id, end == start).map_err(|error| error.at(&graph[id]))?;
@@ -120,15 +127,13 @@ impl<'a> Compiler<'a> {
         }
         let nodes = || sequence.nodes[start..end].iter().map(|&id| &graph[id]);
         let results = nodes().flat_map(|node| node.outputs.iter().copied());
-        let measured = results.clone().filter(|&id| extras.peak_limit.is_some() && graph[id].ty.dtype().is_float());
-        let gauges = measured.map(|id| (id, self.builder.gauge(self.slots[&id]))).collect();
         let live: Vec<ValueId> = results.filter(|&id| traced || sequence.is_read_from(id, end)).collect();
         let held = nodes().flat_map(Node::reads).filter(|id| self.frame.contains_key(id)).chain(live.iter().copied());
         let dead = held.filter(|&id| !sequence.is_read_from(id, end)).collect();
         let outputs = live.iter().map(|id| (*id, self.builder.tensor(self.slots[id]).is_some())).collect();
         let computed = live.iter().filter_map(|id| Some((graph.producer(*id)?, self.slots[id])));
-        let plan = self.builder.finish(&computed.collect::<Vec<_>>(), graph, extras.recall.as_ref())?;
-        Ok(Block { plan, end, inputs: self.inputs, outputs, dead, gauges, guards: self.guards })
+        let plan = self.builder.finish(&computed.collect::<Vec<_>>(), graph, self.extras.recall.as_ref())?;
+        Ok(Block { plan, end, inputs: self.inputs, outputs, dead, guards: self.guards })
     }
 
     fn append(&mut self, id: NodeId, is_first: bool) -> Result<Appended> {
@@ -141,6 +146,15 @@ impl<'a> Compiler<'a> {
         }
         let Some((Lowered { program, operands }, is_specialized)) = self.lower(node, is_first)? else {
             return Ok(Appended::No);
+        };
+        let program = match self.arithmetic(id) {
+            Arithmetic::DECLARED => program,
+            arithmetic => {
+                let producer = |input: usize| self.graph.producer(node.input(operands[input])?);
+                let rounds = |producer: NodeId| self.arithmetic(producer).float16;
+                // An op that has no form on floats keeps its declared arithmetic.
+                arithmetic.apply(&program, |input| producer(input).is_some_and(rounds)).unwrap_or(program)
+            }
         };
         let arguments = operands.iter().map(|&position| self.slots.get(&node.input(position)?).copied());
         let Some(arguments) = arguments.collect::<Option<Vec<Slot>>>() else {
@@ -162,6 +176,9 @@ impl<'a> Compiler<'a> {
             let position = match lower(self.dialect, node, &facts, &declared) {
                 Err(Undefined::NeedsValue(_)) if !is_first => return Ok(None),
                 Err(Undefined::NeedsValue(position)) => position,
+                Err(Undefined::Unsupported(reason)) if let Some(cuts) = &self.extras.cuts => {
+                    return Ok(Some((cuts.stand_in(self.dialect, self.graph, node, &facts, reason)?, is_specialized)));
+                }
                 outcome => return Ok(Some((outcome?, is_specialized))),
             };
             let is_news = matches!(facts.get(position), Some(Some(Fact { known: Known::Nothing, .. })));
@@ -171,6 +188,10 @@ impl<'a> Compiler<'a> {
             self.guards.push((id, Arg::from(&held.tensor)));
             is_specialized = true;
         }
+    }
+
+    fn arithmetic(&self, node: NodeId) -> Arithmetic {
+        self.extras.arithmetic.get(&(self.id, node)).copied().unwrap_or_default()
     }
 
     /// Gives a slot to a value that comes from before the block.

@@ -3,15 +3,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use inseam_ir::{Bytes, DType, Def, Graph, GraphId, Module, Tensor, Value, ValueId};
+use inseam_ir::{Bytes, DType, Def, Graph, GraphId, Module, NodeId, Tensor, Value, ValueId};
 use inseam_ops::{Dialect, Op};
 
+use crate::arithmetic::ArithmeticMap;
 use crate::block::{Block, Compiler, Extras, Frame, Held, Sequence};
 use crate::buffer::Buffer;
 use crate::error::{Error, ErrorKind, Result, fail};
 use crate::memo::{Memo, Recall};
-use crate::peak::peak;
 use crate::plan::{Host, with_element};
+use crate::stand_in::{Cut, CutLog};
 
 const DEFAULT_LOOP_LIMIT: u64 = 1_000_000;
 /// The bytes that the loops of one call may work through: a fixed amount, and so many passes over weights and inputs.
@@ -26,7 +27,17 @@ const MAX_CALL_DEPTH: usize = 64;
 const MAX_VARIANTS: usize = 256;
 const MAX_VARIANT_BYTES: usize = 1 << 26;
 
-type Observer<'o> = dyn FnMut(GraphId, ValueId, &Tensor) + 'o;
+type Observer<'o> = dyn FnMut(Step<'_>) + 'o;
+
+/// A node that has just run.
+pub struct Step<'s> {
+    pub graph: GraphId,
+    pub node: NodeId,
+    /// By position. `None` is a constant, or absent.
+    pub operands: Vec<Option<Tensor>>,
+    /// Later nodes read what the observer leaves here, which must have the same types and shapes.
+    pub results: &'s mut [Tensor],
+}
 
 /// Runs the graphs of a module. Its variables and other state last from call to call.
 pub struct Interpreter<'a> {
@@ -37,7 +48,8 @@ pub struct Interpreter<'a> {
     variables: BTreeMap<Bytes, Tensor>,
     called_once: BTreeSet<GraphId>,
     extras: Extras,
-    peaks: BTreeMap<(GraphId, ValueId), f64>,
+    work: u64,
+    work_limit: u64,
 }
 
 /// What is kept of a graph that has run.
@@ -67,8 +79,9 @@ struct Call<'c, 'a, 'o> {
 
 impl<'a> Interpreter<'a> {
     pub fn new(module: &'a Module, dialect: &'a dyn Dialect) -> Interpreter<'a> {
-        let (graphs, variables, called_once, extras, peaks) = Default::default();
-        Interpreter { module, dialect, loop_limit: DEFAULT_LOOP_LIMIT, graphs, variables, called_once, extras, peaks }
+        let (graphs, variables, called_once, extras) = Default::default();
+        let (loop_limit, work, work_limit) = (DEFAULT_LOOP_LIMIT, 0, u64::MAX);
+        Interpreter { module, dialect, loop_limit, graphs, variables, called_once, extras, work, work_limit }
     }
 
     /// Sets how many loop iterations one call may take in all. The default is a million.
@@ -82,15 +95,31 @@ impl<'a> Interpreter<'a> {
         self
     }
 
-    /// Notes the floats that exceed `limit`, for [`Interpreter::peaks`]. Set it before the first call.
-    pub fn with_peak_limit(mut self, limit: f64) -> Interpreter<'a> {
-        self.extras.peak_limit = Some(limit);
+    /// Computes each node as the device that it is placed on would. Set it before the first call.
+    pub fn with_arithmetic(mut self, arithmetic: &ArithmeticMap) -> Interpreter<'a> {
+        self.extras.arithmetic = arithmetic.clone();
         self
     }
 
-    /// The greatest finite magnitude of each input of a graph, and result of a node, that has exceeded the limit.
-    pub fn peaks(&self) -> &BTreeMap<(GraphId, ValueId), f64> {
-        &self.peaks
+    /// Gives seeded results for each op that has no meaning, where it would fail. Set it before the first call.
+    pub fn with_stand_ins(mut self) -> Interpreter<'a> {
+        self.extras.cuts = Some(CutLog::default());
+        self
+    }
+
+    /// What the ops without a meaning were given in the last call.
+    pub fn take_cuts(&mut self) -> Vec<Cut> {
+        self.extras.cuts.as_ref().map(CutLog::take).unwrap_or_default()
+    }
+
+    /// The bytes that kernels have written in all calls so far, which is a rough measure of their time.
+    pub fn work(&self) -> u64 {
+        self.work
+    }
+
+    /// Makes a call fail before it takes [`Interpreter::work`] further than this from where it stands.
+    pub fn limit_work(&mut self, allowance: u64) {
+        self.work_limit = self.work.saturating_add(allowance);
     }
 
     /// The inputs may have any shapes that the ops can take. They are read with the graph's quantization.
@@ -98,12 +127,12 @@ impl<'a> Interpreter<'a> {
         self.call(graph, inputs, None)
     }
 
-    /// Like [`Interpreter::run`], and shows each result of each node that runs, in called graphs too.
+    /// Like [`Interpreter::run`], and shows each node once it has run, in called graphs too.
     pub fn trace(
         &mut self,
         graph: GraphId,
         inputs: &[Tensor],
-        observe: &mut dyn FnMut(GraphId, ValueId, &Tensor),
+        observe: &mut dyn FnMut(Step<'_>),
     ) -> Result<Vec<Tensor>> {
         self.call(graph, inputs, Some(observe))
     }
@@ -114,6 +143,7 @@ impl<'a> Interpreter<'a> {
     }
 
     fn call(&mut self, graph: GraphId, inputs: &[Tensor], observer: Option<&mut Observer<'_>>) -> Result<Vec<Tensor>> {
+        self.take_cuts();
         let input_bytes = inputs.iter().map(|input| input.bytes().len()).sum();
         let (iterations, loops, loop_bytes, allowed_loop_bytes, stack, stored) = Default::default();
         let mut call = Call {
@@ -128,14 +158,6 @@ impl<'a> Interpreter<'a> {
             stored,
         };
         call.run_graph(graph, inputs.to_vec())
-    }
-
-    fn note_peak(&mut self, graph: GraphId, value: ValueId, measure: impl FnOnce() -> f64) {
-        let Some(limit) = self.extras.peak_limit else { return };
-        let found = measure();
-        if found > limit {
-            self.peaks.entry((graph, value)).and_modify(|peak| *peak = peak.max(found)).or_insert(found);
-        }
     }
 
     fn state(&mut self, id: GraphId) -> Result<&mut GraphState> {
@@ -183,7 +205,6 @@ impl Call<'_, '_, '_> {
         for (&id, tensor) in &state.states {
             frame.entry(id).or_insert_with(|| Held { tensor: tensor.clone(), is_folded: false });
         }
-        frame.iter().for_each(|(&value, held)| self.interpreter.note_peak(id, value, || peak(&held.tensor)));
         self.stack.push(id);
         let mut position = 0;
         while position < sequence.nodes.len() {
@@ -201,23 +222,27 @@ impl Call<'_, '_, '_> {
         // The block is out of the cache while it runs, since it may call its own graph.
         let mut block = match variants.iter().rposition(|block| block.accepts(frame)) {
             Some(position) => variants.remove(position),
-            None => Compiler::new(dialect, graph, frame).compile(sequence, start, traced, &self.interpreter.extras)?,
+            None => {
+                Compiler::new(dialect, (id, graph), &self.interpreter.extras, frame).compile(sequence, start, traced)?
+            }
         };
+        if self.interpreter.work.saturating_add(block.plan.work) > self.interpreter.work_limit {
+            fail!(Limit, "it takes far more work than the size of its inputs suggests");
+        }
+        self.interpreter.work += block.plan.work;
         if self.loops > 0 {
             self.loop_bytes += (block.plan.footprint + BYTES_PER_OP * (block.end - start)) as u64;
         }
         let stored_before = self.stored.len();
-        let results = block.plan.run(block.inputs.iter().map(|input| frame[input].tensor.clone()), graph, self)?;
-        frame.extend(self.stored.drain(stored_before..).map(|(id, tensor)| (id, Held { tensor, is_folded: false })));
-        for (&(value, is_folded), tensor) in block.outputs.iter().zip(results) {
-            if let Some(observe) = &mut self.observer {
-                observe(id, value, &tensor);
-            }
-            // No gauge sees the results whose shapes only show at run time.
-            self.interpreter.note_peak(id, value, || peak(&tensor));
-            frame.insert(value, Held { tensor, is_folded });
+        let mut results = block.plan.run(block.inputs.iter().map(|input| frame[input].tensor.clone()), graph, self)?;
+        if let Some(observe) = &mut self.observer {
+            let node = sequence.nodes[start];
+            let operands = graph[node].inputs.iter().map(|input| Some(frame.get(&(*input)?)?.tensor.clone())).collect();
+            observe(Step { graph: id, node, operands, results: &mut results });
         }
-        block.gauges.iter().for_each(|(value, gauge)| self.interpreter.note_peak(id, *value, || gauge.get()));
+        frame.extend(self.stored.drain(stored_before..).map(|(id, tensor)| (id, Held { tensor, is_folded: false })));
+        let results = block.outputs.iter().zip(results);
+        frame.extend(results.map(|(&(value, is_folded), tensor)| (value, Held { tensor, is_folded })));
         for value in &block.dead {
             frame.remove(value);
         }

@@ -4,6 +4,7 @@
 //! keeps both its compiled plans and the model's state from call to call. Threads come from the current rayon pool,
 //! and results do not depend on how many there are.
 
+mod arithmetic;
 mod block;
 mod buffer;
 mod error;
@@ -14,12 +15,15 @@ mod kernels;
 mod memo;
 mod peak;
 mod plan;
+mod stand_in;
 #[cfg(test)]
 mod tests;
 
+pub use arithmetic::{Arithmetic, ArithmeticMap, FLOAT16_MAX, FLOAT16_MIN_NORMAL, real_values};
 pub use error::{Error, ErrorKind};
 pub use evaluate::{evaluate, evaluate_op};
 pub use fold::{FoldPolicy, NotFolded};
-pub use interpreter::Interpreter;
+pub use interpreter::{Interpreter, Step};
 pub use memo::Memo;
 pub use peak::peak;
+pub use stand_in::Cut;

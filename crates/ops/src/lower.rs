@@ -56,6 +56,17 @@ pub fn lower_node(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> Result<L
     lower(dialect, node, &facts, &declared)
 }
 
+/// Lowers a node only to learn which core ops it has. An operand of unknown rank is taken for a scalar.
+pub fn lower_for_ops(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> Option<Lowered> {
+    let fact = |value: &Value| match value.ty.is_ranked() {
+        true => Fact::from(value),
+        false => Fact { ty: TensorType::scalar(value.ty.element.clone()), known: Known::Nothing },
+    };
+    let facts: Vec<_> = node.inputs.iter().map(|input| input.map(|id| fact(&graph[id]))).collect();
+    let declared: Vec<_> = node.outputs.iter().map(|&id| graph[id].ty.clone()).collect();
+    lower(dialect, node, &facts, &declared).ok()
+}
+
 /// Lowers a node, given a fact for each input and the declared types of its results, if it has any yet.
 ///
 /// Result shapes are worked out anew, as runtimes do. Declared ones count only where nothing else tells.
@@ -111,7 +122,7 @@ impl<'a> Lowering<'a> {
         let val = match &self.fact(position)?.known {
             Known::Constant(_) => {
                 let tensor = self.operand_tensor(position)?;
-                self.constant(tensor)
+                self.constant_operand(tensor)
             }
             known => {
                 self.lowered.operands.push(position);

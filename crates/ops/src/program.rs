@@ -40,6 +40,8 @@ struct Slot {
     source: Source,
     /// The elements of a small integer tensor, where they are known in terms of lengths.
     contents: Option<Vec<Dim>>,
+    /// A constant that the native op is given, as against one that is part of its meaning.
+    is_constant_operand: bool,
 }
 
 impl Program {
@@ -112,13 +114,24 @@ impl Program {
     }
 
     pub(crate) fn input_holding(&mut self, ty: TensorType, contents: Option<Vec<Dim>>) -> Val {
-        let val = self.slots.push(Slot { ty, source: Source::Input(self.inputs.len()), contents });
+        let val = self.add(ty, Source::Input(self.inputs.len()), contents);
         self.inputs.push(val);
         val
     }
 
     pub fn constant(&mut self, tensor: Tensor) -> Val {
-        self.slots.push(Slot { ty: tensor.ty(), source: Source::Constant(tensor), contents: None })
+        self.add(tensor.ty(), Source::Constant(tensor), None)
+    }
+
+    pub(crate) fn constant_operand(&mut self, tensor: Tensor) -> Val {
+        let val = self.constant(tensor);
+        self.slots[val].is_constant_operand = true;
+        val
+    }
+
+    /// In the meaning of a node, whether this is a constant that the node reads.
+    pub fn is_constant_operand(&self, val: Val) -> bool {
+        self.slots[val].is_constant_operand
     }
 
     /// The real number `value` as a scalar of the same element type as `like`.
@@ -228,6 +241,10 @@ impl Program {
         if self.ty(x).element == element { Ok(x) } else { self.emit_as(Op::Cast, &[x], element) }
     }
 
+    fn add(&mut self, ty: TensorType, source: Source, contents: Option<Vec<Dim>>) -> Val {
+        self.slots.push(Slot { ty, source, contents, is_constant_operand: false })
+    }
+
     fn types(&self, vals: &[Val]) -> Vec<&TensorType> {
         vals.iter().map(|&val| self.ty(val)).collect()
     }
@@ -242,7 +259,7 @@ impl Program {
         let mut results = Vec::with_capacity(types.len());
         for ty in types {
             let contents = symbolic::of_result(self, &op, operands, &ty);
-            results.push(self.slots.push(Slot { ty, source: Source::Instr(self.instrs.len()), contents }));
+            results.push(self.add(ty, Source::Instr(self.instrs.len()), contents));
         }
         self.instrs.push(Instr { op, operands: operands.to_vec(), results: results.clone() });
         results

@@ -1,9 +1,9 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use inseam_ir::{Def, Graph, GraphId, Module, Name, Node, Patch, Value, ValueId};
+use inseam_ir::{Exactness, Graph, GraphId, Module, Name, Patch};
 use inseam_rewrite::{
-    Rewriter, Runs, alternatives_for_groups, expand_stateful, expected_runs, flatten_branches, inline_calls, simplify,
-    unroll_loops,
+    GATHER_EFFECTS, Rewriter, Runs, alternatives_for_groups, expected_runs, flatten_branches, inline_calls, simplify,
+    trace, unroll_loops,
 };
 
 use crate::Planner;
@@ -28,23 +28,17 @@ enum Restructuring {
     FlattenBranches,
     /// Runtimes keep effects in order, so accesses to state that are spread out cut a graph into pieces.
     GatherEffects,
-    /// It takes the state out of reach of the runtime's reset, so it is only for a model that would not load.
-    UnrollFusedState,
 }
 
 impl Restructuring {
-    const ALL: [Restructuring; 5] =
-        [Self::InlineCalls, Self::UnrollLoops, Self::FlattenBranches, Self::GatherEffects, Self::UnrollFusedState];
+    const ALL: [Restructuring; 4] = [Self::InlineCalls, Self::UnrollLoops, Self::FlattenBranches, Self::GatherEffects];
 
     /// Whether the model has anything of the kind that it changes.
     fn concerns(self, module: &Module) -> bool {
-        let mut graphs = module.graphs().map(|(_, graph)| graph);
+        let graphs = module.graphs().map(|(_, graph)| graph);
         match self {
             Self::InlineCalls | Self::UnrollLoops | Self::FlattenBranches => module.graph_count() > 1,
             Self::GatherEffects => graphs.flat_map(Graph::nodes).any(|(_, node)| node.has_effects),
-            Self::UnrollFusedState => {
-                graphs.any(|graph| graph.values().any(|(_, value)| matches!(value.def, Def::State)))
-            }
         }
     }
 
@@ -56,48 +50,44 @@ impl Restructuring {
             Restructuring::FlattenBranches => flatten_branches(rewriter, module),
             Restructuring::UnrollLoops => unroll_loops(rewriter, module),
             Restructuring::GatherEffects => {
-                module.graph_ids().filter(|&id| inseam_edit::gather_effects(&mut module[id], dialect)).count() > 0
+                let keep = rewriter.settings.keep;
+                rewriter.restructure(module, (GATHER_EFFECTS, Exactness::Exact), |module| {
+                    let nodes = module.graphs().flat_map(|(_, graph)| graph.nodes()).map(|(_, node)| node);
+                    let effects = Vec::from_iter(nodes.filter(|node| node.has_effects));
+                    let ops = (!effects.iter().any(|node| keep(node)))
+                        .then(|| effects.iter().map(|node| node.location.clone()).collect())?;
+                    let gathered =
+                        module.graph_ids().filter(|&id| inseam_edit::gather_effects(&mut module[id], dialect));
+                    (gathered.count() > 0).then_some(ops)
+                })
             }
-            Restructuring::UnrollFusedState => unroll_fused_state(rewriter, module).is_some(),
         }
     }
-}
-
-fn unroll_fused_state(rewriter: &mut Rewriter<'_>, module: &mut Module) -> Option<()> {
-    let settings = rewriter.settings;
-    let states = module.graphs().flat_map(|(_, graph)| graph.values().map(move |(id, value)| (graph, id, value)));
-    let states: Vec<_> = states.filter(|(_, _, value)| matches!(value.def, Def::State)).collect();
-    // A fused integer op rounds in ways of its own, which no other ops have.
-    let must_stay = |node: &Node| (settings.keep)(node) || settings.is_fragile(node);
-    let can_move = |&(graph, id, value): &(&Graph, ValueId, &Value)| {
-        value.ty.dtype().is_float() && !graph.users(id).any(|node| must_stay(&graph[node]))
-    };
-    (!states.is_empty() && states.iter().all(can_move) && settings.fuel != Some(0)).then_some(())?;
-    inseam_edit::move_state_to_variables(module, settings.dialect, &|graph, node| {
-        expand_stateful(&settings, graph, node)
-    })
-    .ok()?;
-    rewriter.forget_ranges();
-    rewriter.journal.notes.push(
-        "fused recurrent ops were unrolled, and their state moved to resource variables: it lasts from call to call as before, but the runtime's call to reset variable tensors no longer clears it".into(),
-    );
-    Some(())
 }
 
 impl Planner<'_> {
     /// Simplifies the model, and applies the rewrites that lower its cost.
     pub fn fit(&self, rewriter: &mut Rewriter<'_>, module: &mut Module) {
         simplify(rewriter, module);
+        rewriter.end_stage("simplify", module);
+        self.legalize(rewriter, module);
+        rewriter.end_stage("legalize", module);
+    }
+
+    /// Fits a model again after some of its ops were changed, without changing its structure.
+    pub fn settle(&self, rewriter: &mut Rewriter<'_>, module: &mut Module) {
+        simplify(rewriter, module);
+        self.refine(rewriter, module);
+    }
+
+    fn legalize(&self, rewriter: &mut Rewriter<'_>, module: &mut Module) {
         if !Restructuring::ALL.iter().any(|restructuring| restructuring.concerns(module)) {
             return self.refine(rewriter, module);
         }
         let mut start = Draft { rewriter: rewriter.clone(), module: module.clone() };
         self.refine(rewriter, module);
         for restructuring in Restructuring::ALL {
-            let needs_fault = restructuring == Restructuring::UnrollFusedState;
-            if !restructuring.concerns(&start.module)
-                || (needs_fault && self.score_module(rewriter, module).faults == 0)
-            {
+            if !restructuring.concerns(&start.module) {
                 continue;
             }
             let mut restructured = start.clone();
@@ -112,7 +102,7 @@ impl Planner<'_> {
             let [before, after] = [(&*module, &start), (&fitted.module, &restructured)].map(|(module, source)| {
                 self.score_runs(rewriter, module, &expected_runs(rewriter.settings.dialect, &source.module))
             });
-            if if needs_fault { after.faults < before.faults } else { after.beats(before) } {
+            if after.beats(before) {
                 (*rewriter, *module, start) = (fitted.rewriter, fitted.module, restructured);
             }
         }
@@ -153,7 +143,14 @@ impl Planner<'_> {
     /// Applies one rule to all the refused groups that it fits: the rule that gains most so, if any does.
     fn apply_to_groups(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, id: GraphId) -> bool {
         let mut by_rule: BTreeMap<Name, Vec<Patch>> = BTreeMap::new();
-        for patch in alternatives_for_groups(rewriter, &module[id], &self.targets[0]).into_iter().rev() {
+        let offered = |target| alternatives_for_groups(rewriter, &module[id], target).into_iter().rev();
+        let mut seen = HashSet::new();
+        for patch in self
+            .targets
+            .iter()
+            .flat_map(offered)
+            .filter(|patch| seen.insert((patch.name.clone(), patch.region.nodes.clone())))
+        {
             by_rule.entry(patch.name.clone()).or_default().push(patch);
         }
         let score_with = |patches: &[Patch]| {
@@ -169,7 +166,13 @@ impl Planner<'_> {
 
     fn apply_best(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, id: GraphId) -> bool {
         let outline = self.outline(rewriter, module, id);
-        let mut chosen: Vec<_> = self.choose(&outline).into_iter().map(|index| &outline.alternatives[index]).collect();
+        let indices = self.choose(&outline);
+        let passed_over = outline.alternatives.iter().enumerate().filter(|(index, _)| !indices.contains(index));
+        if tracing::enabled!(target: trace::ATTEMPTS, tracing::Level::DEBUG) {
+            passed_over
+                .for_each(|(_, other)| trace::outcome(&module[id], &other.patch, "the plan is no better with it"));
+        }
+        let mut chosen: Vec<_> = indices.iter().map(|&index| &outline.alternatives[index]).collect();
         if chosen.is_empty() {
             return false;
         }
@@ -186,7 +189,7 @@ impl Planner<'_> {
         if !paid {
             module[id] = before;
             rewriter.journal.applied.truncate(applied);
-            rewriter.forget_ranges();
+            rewriter.forget_analyses();
         }
         paid || rewriter.journal.dropped.len() > dropped
     }

@@ -3,6 +3,7 @@
 //! The legalizers offer alternatives for each graph. The [`solver`] proposes a set of them with a device for every op.
 //! Where a stock runtime partitions for itself, its policy is simulated to score that set and those near it.
 
+mod arithmetic;
 mod assess;
 mod choose;
 mod fit;
@@ -18,6 +19,7 @@ use inseam_ir::Node;
 pub use inseam_targets::Objective;
 use inseam_targets::Target;
 
+pub use arithmetic::Execution;
 pub use assess::{Assessment, PlacedOp};
 pub use outline::work_of;
 pub use placement::{Candidate, Overheads, place};

@@ -5,14 +5,15 @@ use inseam_ops::{Dialect, Work, lower_node};
 use inseam_rewrite::Settings;
 use inseam_targets::{Refusal, RefusalKind, Target, Traits, Verdict};
 
+use crate::arithmetic::is_inexact;
 use crate::{Device, Placer, Planner};
 
 #[derive(Debug)]
 pub(crate) struct Op {
     /// Positions among the outline's tensors. Constants are left out.
     pub reads: Few<usize>,
-    /// Those of `reads` that the first target's kernel reads in the CPU's memory.
-    host_reads: Few<usize>,
+    /// Those of `reads` that a target's kernel reads in the CPU's memory, each with that target.
+    host_reads: Few<(usize, usize)>,
     pub writes: Few<usize>,
     pub has_effects: bool,
     /// Nothing read its results to begin with, and a runtime runs it all the same.
@@ -79,12 +80,14 @@ pub(crate) struct Flow<'a> {
     pub tensor: &'a Tensor,
     pub producer: Option<usize>,
     pub readers: Few<usize>,
-    /// Those of `readers` that want it in the CPU's memory wherever they run.
-    pub host_readers: Few<usize>,
+    /// Those of `readers` that want it in the CPU's memory, each with a target on which it does.
+    pub host_readers: Few<(usize, usize)>,
     pub is_output: bool,
 }
 
 const IN_BODY: &str = "it is inside a branch or a loop, which the device does not enter";
+
+const HAZARDOUS: &str = "the outputs go wrong in the device's arithmetic";
 
 type Numbering = IdTable<ValueId, usize>;
 
@@ -134,7 +137,9 @@ impl Outline {
         placed.set_outputs(ports(body.outputs(), &region.outputs, &|value| graph.is_output(value)));
         for (&own, &outer) in body.inputs().iter().zip(&region.inputs) {
             let stored = graph.producer(outer).and_then(|node| graph[graph[node].input(0)?].constant());
-            if let Some(stored) = stored.filter(|_| planner.targets[0].is_constant(settings.dialect, graph, outer)) {
+            if let Some(stored) = stored
+                .filter(|_| planner.targets.iter().any(|target| target.is_constant(settings.dialect, graph, outer)))
+            {
                 placed.value_mut(own).def = inseam_ir::Def::Constant(stored.clone());
             }
         }
@@ -179,6 +184,9 @@ impl Outline {
         let work = work_of(dialect, graph, id);
         let costs: Vec<_> = planner.targets.iter().map(|target| target.op_cost(dialect, graph, id, work)).collect();
         let verdict = |target: &Target| match target.check(dialect, graph, id) {
+            Verdict::Accepted if is_inexact(target) && (settings.hazardous)(node) => {
+                Verdict::Miscomputed(Refusal { kind: RefusalKind::Other, message: HAZARDOUS.into() })
+            }
             verdict if !is_body || target.takes_bodies() || target.is_unloadable(dialect, graph, id) => verdict,
             _ => Verdict::Refused(Refusal { kind: RefusalKind::Other, message: IN_BODY.into() }),
         };
@@ -189,8 +197,11 @@ impl Outline {
         let is_fatal = |target: &usize| matches!(verdicts[*target], Verdict::Fatal(_));
         Op {
             reads: node.reads().filter_map(&mut number).collect(),
-            host_reads: (planner.targets[0].host_operands(&node.op).iter())
-                .filter_map(|&position| number(node.input(position)?))
+            host_reads: (planner.targets.iter().enumerate())
+                .flat_map(|(index, target)| {
+                    target.host_operands(&node.op).iter().map(move |&position| (position, index))
+                })
+                .filter_map(|(position, target)| Some((number(node.input(position)?)?, target)))
                 .collect(),
             writes: node.outputs.iter().copied().filter_map(&mut number).collect(),
             has_effects: node.has_effects,
@@ -271,8 +282,8 @@ impl Outline {
                 .for_each(|tensor| flows[tensor].readers.push(position));
             op.host_reads
                 .iter()
-                .filter_map(|&tensor| resolve(tensor))
-                .for_each(|tensor| flows[tensor].host_readers.push(position));
+                .filter_map(|&(tensor, target)| Some((resolve(tensor)?, target)))
+                .for_each(|(tensor, target)| flows[tensor].host_readers.push((position, target)));
             op.writes.iter().for_each(|&tensor| flows[tensor].producer = Some(position));
         }
         flows.retain(|flow| flow.is_output || !flow.readers.is_empty());

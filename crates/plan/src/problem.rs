@@ -6,9 +6,37 @@ use crate::outline::{Op, Outline, Variant};
 use crate::solver::{Choice, Link, Problem, Site};
 use crate::{Device, Objective, Planner};
 
-/// Dearer than any real model, so that the solver counts these before it counts time.
-const CPU_OP_PENALTY: f64 = 1e7;
-const FAULT_PENALTY: f64 = 1e12;
+/// The solver adds up single numbers. These weights make it compare faults, then CPU ops, then time, as a score does:
+/// each exceeds all that can be gained on what comes after it.
+#[derive(Clone, Copy)]
+struct Weights {
+    cpu_op: f64,
+    fault: f64,
+}
+
+impl Weights {
+    const TIME_ONLY: Weights = Weights { cpu_op: 0.0, fault: 0.0 };
+
+    fn new<'a>(planner: &Planner<'_>, variant: &Variant<'a>, others: impl IntoIterator<Item = &'a Op>) -> Weights {
+        let launch = planner.targets.iter().map(|target| target.launch_cost()).fold(0.0, f64::max);
+        let dearest = |op: &Op| op.device_costs.iter().copied().fold(op.host_cost, f64::max) + launch;
+        let (count, compute) = variant
+            .ops
+            .iter()
+            .copied()
+            .chain(others)
+            .fold((0.0, 0.0), |(count, sum), op| (count + 1.0, sum + dearest(op)));
+        let transfers: f64 = variant.flows.iter().flat_map(|flow| &flow.tensor.crossings).sum();
+        let any_time = 1.0 + compute + 2.0 * transfers;
+        let cpu_op = if planner.objective == Objective::Placement { any_time } else { 0.0 };
+        Weights { cpu_op, fault: any_time + count * cpu_op }
+    }
+
+    fn cost(self, op: &Op, device: Device) -> f64 {
+        let is_fault = op.is_unloadable || op.pin.is_some_and(|pin| pin != device);
+        op.cost_on(device) + f64::from(device.is_none()) * self.cpu_op + f64::from(is_fault) * self.fault
+    }
+}
 
 fn devices(planner: &Planner<'_>) -> impl Iterator<Item = (usize, Device)> + use<> {
     (0..planner.targets.len()).map(Some).chain([None]).enumerate()
@@ -20,19 +48,17 @@ fn can_run(op: &Op, device: Device) -> bool {
     accepts(device) && op.pin.filter(|&pin| accepts(pin)).is_none_or(|pin| pin == device)
 }
 
-fn cost(planner: &Planner<'_>, op: &Op, device: Device) -> f64 {
-    let is_counted = planner.objective == Objective::Placement && device.is_none();
-    let is_fault = op.is_unloadable || op.pin.is_some_and(|pin| pin != device);
-    op.cost_on(device) + f64::from(is_counted) * CPU_OP_PENALTY + f64::from(is_fault) * FAULT_PENALTY
-}
-
 /// The choice of devices alone.
 pub(crate) fn of_variant(planner: &Planner<'_>, variant: &Variant<'_>) -> Problem {
+    weighted(planner, variant, Weights::new(planner, variant, []))
+}
+
+fn weighted(planner: &Planner<'_>, variant: &Variant<'_>, weights: Weights) -> Problem {
     let site = |op: &&Op| {
         let possible = devices(planner).filter(|&(_, device)| can_run(op, device));
         Site {
             choices: possible
-                .map(|(index, device)| Choice { device: index, cost: cost(planner, op, device), covers: Vec::new() })
+                .map(|(index, device)| Choice { device: index, cost: weights.cost(op, device), covers: Vec::new() })
                 .collect(),
         }
     };
@@ -59,9 +85,10 @@ pub(crate) fn of_variant(planner: &Planner<'_>, variant: &Variant<'_>) -> Proble
 fn with_alternatives(
     planner: &Planner<'_>,
     outline: &Outline,
+    weights: Weights,
     price: impl Fn(&[Op], Device) -> Option<f64>,
 ) -> (Problem, Vec<Vec<Option<usize>>>) {
-    let mut problem = of_variant(planner, &outline.variant(&[]));
+    let mut problem = weighted(planner, &outline.variant(&[]), weights);
     let mut meanings: Vec<Vec<Option<usize>>> =
         problem.sites.iter().map(|site| vec![None; site.choices.len()]).collect();
     for (index, alternative) in outline.alternatives.iter().enumerate() {
@@ -78,8 +105,10 @@ fn with_alternatives(
 
 /// The alternatives in the best plan that keeps each of them on one device.
 pub(crate) fn proposal(planner: &Planner<'_>, outline: &Outline) -> Vec<usize> {
-    let whole = |ops: &[Op], device| ops.iter().map(|op| can_run(op, device).then(|| cost(planner, op, device))).sum();
-    let (problem, meanings) = with_alternatives(planner, outline, whole);
+    let offered = outline.alternatives.iter().flat_map(|alternative| &alternative.ops);
+    let weights = Weights::new(planner, &outline.variant(&[]), offered);
+    let whole = |ops: &[Op], device| ops.iter().map(|op| can_run(op, device).then(|| weights.cost(op, device))).sum();
+    let (problem, meanings) = with_alternatives(planner, outline, weights, whole);
     let choices = crate::solver::solve(&problem).map_or_else(Vec::new, |solution| solution.choices);
     choices.into_iter().zip(meanings).filter_map(|(choice, meanings)| meanings[choice?]).collect()
 }
@@ -87,17 +116,14 @@ pub(crate) fn proposal(planner: &Planner<'_>, outline: &Outline) -> Vec<usize> {
 /// No choice of these alternatives, op order and placement takes less time. Launches are free in it, and so are
 /// crossings within an alternative.
 pub(crate) fn lower_bound(planner: &Planner<'_>, outline: &Outline) -> f64 {
-    let planner = Planner { objective: Objective::Latency, ..*planner };
     let cheapest = |op: &Op| {
-        devices(&planner)
+        devices(planner)
             .filter(|&(_, device)| can_run(op, device))
             .map(|(_, device)| op.cost_on(device))
             .fold(f64::INFINITY, f64::min)
     };
-    let (mut problem, _) = with_alternatives(&planner, outline, |ops, _| Some(ops.iter().map(cheapest).sum()));
+    let (mut problem, _) =
+        with_alternatives(planner, outline, Weights::TIME_ONLY, |ops, _| Some(ops.iter().map(cheapest).sum()));
     problem.launch.fill(0.0);
-    for choice in problem.sites.iter_mut().flat_map(|site| &mut site.choices) {
-        choice.cost %= FAULT_PENALTY;
-    }
     crate::solver::solve(&problem).map_or(0.0, |solution| solution.lower_bound)
 }

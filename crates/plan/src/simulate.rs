@@ -48,8 +48,11 @@ impl Flow<'_> {
     /// In whose memory each reader wants it.
     fn destinations(&self, seats: &[Seat]) -> impl Iterator<Item = Device> {
         // Both lists are in the order of the ops.
-        let is_on_host = |reader: &usize| self.host_readers.binary_search(reader).is_ok();
-        self.readers.iter().map(move |reader| seats[*reader].map(|(target, _)| target).filter(|_| !is_on_host(reader)))
+        let is_on_host = |reader: usize, target: usize| self.host_readers.binary_search(&(reader, target)).is_ok();
+        let device = move |&reader: &usize| {
+            seats[reader].map(|(target, _)| target).filter(|&target| !is_on_host(reader, target))
+        };
+        self.readers.iter().map(device)
     }
 
     pub(crate) fn is_copied(&self, variant: &Variant<'_>, seats: &[Seat]) -> bool {

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::collections::HashSet;
 
 use inseam_ir::{Contents, Exactness, Graph};
+use inseam_rewrite::trace;
 use inseam_targets::Verdict;
 
 use crate::outline::{Alternative, Op, Outline};
@@ -21,7 +22,9 @@ pub(crate) fn drop_wasteful(outline: &mut Outline, graph: &Graph) {
     let growth = |Alternative { patch, .. }: &Alternative| {
         stored_bytes(&patch.body).saturating_sub(stored_bytes(&patch.region.to_graph(graph)))
     };
-    outline.alternatives.retain(|alternative| fits(growth(alternative)));
+    retain(&mut outline.alternatives, graph, "it would more than double the weights", |alternative| {
+        fits(growth(alternative))
+    });
 
     // Each layer of a quantized model could compute in floats, but together that is no longer a quantized model.
     let ops = &outline.ops;
@@ -33,15 +36,21 @@ pub(crate) fn drop_wasteful(outline: &mut Outline, graph: &Graph) {
         is_new
     });
     if !fits(distinct.map(growth).sum()) {
-        outline.alternatives.retain(|alternative| !widens_weights(alternative, ops, graph));
+        let reason = "with those like it, it would turn the quantized model into a float one";
+        retain(&mut outline.alternatives, graph, reason, |alternative| !widens_weights(alternative, ops, graph));
     }
 
     let work = |ops: &mut dyn Iterator<Item = &Op>| ops.map(|op| op.work).sum::<f64>();
     let allowance = work(&mut ops.iter()).max(NEGLIGIBLE_WORK);
-    outline.alternatives.retain(|alternative| {
+    retain(&mut outline.alternatives, graph, "it would more than double the work", |alternative| {
         work(&mut alternative.ops.iter()) - work(&mut alternative.replaces.iter().map(|&position| &ops[position]))
             <= allowance
     });
+}
+
+fn retain(alternatives: &mut Vec<Alternative>, graph: &Graph, reason: &str, keeps: impl Fn(&Alternative) -> bool) {
+    let dropped = alternatives.extract_if(.., |alternative| !keeps(alternative));
+    dropped.for_each(|alternative| trace::outcome(graph, &alternative.patch, reason));
 }
 
 /// Equal constants are stored once.

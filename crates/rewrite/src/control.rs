@@ -214,5 +214,5 @@ pub(crate) fn dropping_unused_bodies<'a>(
         // Whatever uses such a graph knows it by its number, so the others are emptied where they stand.
         module.graph_ids().filter(|id| !needed.contains(id)).for_each(|id| module[id] = Default::default());
     }
-    rewriter.forget_ranges();
+    rewriter.forget_analyses();
 }

@@ -6,26 +6,39 @@ mod constraints;
 mod control;
 mod core;
 mod cse;
+mod decisive;
+mod harm;
 mod inline;
+mod journal;
 mod kernels;
 mod legalize;
 mod memo;
 mod ranges;
+pub mod repair;
 mod resizing;
 mod rewriter;
+mod settings;
 mod shapes;
 mod simplify;
+pub mod trace;
 
 pub use control::{Runs, expected_runs, flatten_branches, inline_calls, unroll_loops};
 pub use cse::{CsePolicy, equal_constants, replace_value, stored_alike};
 pub use inline::inline_in_place;
+pub use journal::{Check, Dropped, Journal, Record, RewriteKey};
 pub use kernels::rounds_floats;
 pub use legalize::{alternatives, alternatives_for_groups, can_dequantize, expand_stateful, restated_versions};
 pub use ranges::Interval;
 pub use resizing::with_shape_guards;
-pub use rewriter::{Check, Dropped, Journal, Record, RewriteKey, Rewriter, Settings};
+pub use rewriter::Rewriter;
+pub use settings::Settings;
 pub use shapes::{ShapeError, infer_shapes};
 pub use simplify::simplify;
+
+/// The planner makes this edit.
+pub const GATHER_EFFECTS: &str = "gather-effects";
+
+const FEEDS_A_CHOICE: &str = "it rounds differently, and a discrete choice depends on its result";
 
 /// The rewrites that are written in Rust, with what each does. Like rules, they can be skipped by name.
 pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
@@ -45,6 +58,7 @@ pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
     (control::FLATTEN_BRANCH, "Computes both sides of a branch, and selects between their results"),
     (control::INLINE_CALL, "Replaces a composite op that no target knows with its decomposition"),
     (control::UNROLL_LOOP, "Replaces a loop of known count with copies of its body"),
+    (GATHER_EFFECTS, "Moves reads of state to the start and assignments to the end"),
     (legalize::RESTATE_VERSION, "Gives an op the lowest version that expresses it"),
     (legalize::RESPELL, "Uses another op of the same meaning"),
     (legalize::MOVE_DATA, "Moves data with the ops that the target has"),
@@ -55,4 +69,9 @@ pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
     (legalize::CLOSE_ISLAND, "Computes a float stretch of a quantized graph in integers"),
     (legalize::FLOAT_STRETCH, "Computes a whole stretch of a quantized type that the target lacks in floats"),
     (legalize::DEQUANTIZE, "Computes a quantized op in floats"),
+    (repair::SCALE_NORM, "Scales the operands of a norm before they are squared, and a tiny epsilon with them"),
+    (repair::SHIFT_EXPONENTS, "Takes the maximum out of a sum of exponentials"),
+    (repair::SUM_AS_MEAN, "Takes a sum that would overflow float16 as a mean"),
+    (repair::BOUND_MASK, "Brings a mask's constant into the range of float16"),
+    (repair::CARRY_SCALE, "Carries a power of two through a stretch whose values float16 does not hold"),
 ];

@@ -1,91 +1,17 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use inseam_ir::{Applied, Exactness, Graph, GraphId, Location, Module, Name, Node, NodeId, Origin, Patch};
-use inseam_ops::Dialect;
-use inseam_rules::RuleSet;
-use inseam_targets::{Target, Verdict};
-use inseam_verify::{PatchCheck, check_patch};
+use inseam_ir::{Applied, Exactness, Graph, GraphId, Location, Module, NodeId, Patch};
+use inseam_ops::is_quantized;
+use inseam_verify::{PatchCheck, check_patch, check_patch_in_float16};
 
-use crate::kernels;
+use crate::decisive::Decisive;
+use crate::journal::{Census, Edit};
 use crate::memo::Memo;
-use crate::ranges::{Interval, Ranges};
+use crate::ranges::Ranges;
+use crate::{Check, Dropped, Journal, Record, RewriteKey, Settings, harm, kernels, trace};
 
-/// What may be rewritten, and how.
-#[derive(Clone, Copy)]
-pub struct Settings<'a> {
-    pub dialect: &'a dyn Dialect,
-    pub rules: &'a RuleSet,
-    /// No simplification makes an op less acceptable to these.
-    pub targets: &'a [Target],
-    /// The loosest class of rewrite that is allowed.
-    pub exactness: Exactness,
-    /// Rules and built-in rewrites that are switched off.
-    pub skipped: &'a [Name],
-    /// Rewrites that are allowed only where they are exact.
-    pub exact_only: &'a [Name],
-    /// Single rewrites that an earlier attempt found guilty.
-    pub banned: &'a [RewriteKey],
-    /// Ops that must stay as they are.
-    pub keep: &'a dyn Fn(&Node) -> bool,
-    /// Ops whose results must keep every bit, in a runtime too.
-    pub fragile: &'a dyn Fn(&Node) -> bool,
-    /// What the user declared of the inputs with these names.
-    pub ranges: &'a [(Name, Interval)],
-    /// No new op may need a later release of the runtime.
-    pub newest_runtime: Option<[u32; 3]>,
-    /// No rewrite may make a larger constant, except from constants that are as large.
-    pub max_constant_bytes: Option<usize>,
-    /// Run both sides of each patch before applying it.
-    pub check_each: bool,
-    /// Stop after this many rewrites, in order to find a guilty one by bisection.
-    pub fuel: Option<usize>,
-}
-
-/// Tells one rewrite from the others, from one attempt to the next.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RewriteKey {
-    pub name: Name,
-    origins: Vec<Origin>,
-}
-
-/// What was done to a model.
-#[derive(Clone, Debug, Default)]
-pub struct Journal {
-    pub applied: Vec<Record>,
-    pub dropped: Vec<Dropped>,
-    /// Budgets that ran out.
-    pub notes: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Record {
-    pub key: RewriteKey,
-    pub exactness: Exactness,
-    /// It is inexact, and computes quantized values.
-    pub rounds_steps: bool,
-    /// The ops that a runtime will compute with other kernels, although the check saw no difference in any bit.
-    pub unseen_kernels: Vec<Origin>,
-    pub location: Location,
-    pub check: Check,
-}
-
-/// Whether both sides of a rewrite were run on their own.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Check {
-    Passed,
-    NotAsked,
-    Impossible(String),
-}
-
-/// A rewrite that was not applied because it changed a result.
-#[derive(Clone, Debug)]
-pub struct Dropped {
-    pub name: Name,
-    pub location: Location,
-    pub reason: String,
-}
-
-/// The one gate through which patches reach a model.
+/// The one gate through which edits reach a model.
 #[derive(Clone)]
 pub struct Rewriter<'a> {
     pub settings: Settings<'a>,
@@ -93,51 +19,13 @@ pub struct Rewriter<'a> {
     refuted: BTreeSet<RewriteKey>,
     /// Of the graph that was patched last. Patches keep what values hold, so the entries stay true.
     ranges: Option<(GraphId, Ranges)>,
+    decisive: Option<BTreeMap<GraphId, Decisive>>,
+    /// The module may have been changed in a way that no record shows.
+    needs_checkpoint: bool,
     /// How many bytes folding has added to the model's constants, or has saved if negative.
     pub(crate) growth: isize,
     /// The cheaper form of each chain of data movement met so far, if it has one.
     pub(crate) compositions: Memo<Option<Graph>>,
-}
-
-impl<'a> Settings<'a> {
-    /// Every rewrite short of the approximate ones, checked, for no target in particular.
-    pub fn new(dialect: &'a dyn Dialect, rules: &'a RuleSet) -> Settings<'a> {
-        Settings {
-            dialect,
-            rules,
-            targets: &[],
-            exactness: Exactness::Rounding,
-            skipped: &[],
-            exact_only: &[],
-            banned: &[],
-            keep: &|_| false,
-            fragile: &|_| false,
-            ranges: &[],
-            newest_runtime: None,
-            max_constant_bytes: None,
-            check_each: true,
-            fuel: None,
-        }
-    }
-
-    pub(crate) fn allows(&self, name: &str, exactness: Exactness) -> bool {
-        let is_among = |names: &[Name]| names.iter().any(|other| &**other == name);
-        let loosest = if is_among(self.exact_only) { Exactness::Exact } else { self.exactness };
-        exactness <= loosest && !is_among(self.skipped)
-    }
-
-    /// Whether the node must keep its kernel and get exact rewrites only.
-    pub fn is_fragile(&self, node: &Node) -> bool {
-        self.exactness == Exactness::Exact || (self.fragile)(node)
-    }
-
-    /// Whether the oldest runtime that must load the model has the node's op in the version that it is written with.
-    pub fn runtime_has(&self, graph: &Graph, node: &Node) -> bool {
-        self.newest_runtime.is_none_or(|newest| {
-            let release = self.dialect.first_release(&node.op, self.dialect.version(graph, node));
-            release.map_or(node.version.is_some(), |release| release <= newest)
-        })
-    }
 }
 
 impl<'a> Rewriter<'a> {
@@ -147,6 +35,8 @@ impl<'a> Rewriter<'a> {
             journal: Journal::default(),
             refuted: settings.banned.iter().cloned().collect(),
             ranges: None,
+            decisive: None,
+            needs_checkpoint: true,
             growth: 0,
             compositions: Memo::default(),
         }
@@ -154,56 +44,71 @@ impl<'a> Rewriter<'a> {
 
     /// For work on the body of a patch, which is checked as a whole when it is applied.
     pub(crate) fn for_drafts(&self) -> Rewriter<'a> {
-        let settings = Settings { check_each: false, fuel: None, banned: &[], ranges: &[], ..self.settings };
+        let settings = Settings { check_each: false, records_edits: false, banned: &[], ranges: &[], ..self.settings };
         Rewriter { compositions: self.compositions.clone(), ..Rewriter::new(settings) }
     }
 
     /// Whether the settings let the patch in, and it fits the graph.
     pub fn admits(&self, graph: &Graph, patch: &Patch) -> bool {
+        self.objection(graph, patch).inspect(|reason| trace::outcome(graph, patch, reason)).is_none()
+    }
+
+    fn objection(&self, graph: &Graph, patch: &Patch) -> Option<&'static str> {
         let (settings, body) = (&self.settings, &patch.body);
-        settings.allows(&patch.name, patch.exactness)
-            && patch.check(graph).is_ok()
-            && !patch.region.nodes.iter().any(|&node| (settings.keep)(&graph[node]))
-            && !disturbs_fragile_ops(settings, graph, patch)
-            && body.nodes().all(|(_, node)| node.version.is_some() || settings.runtime_has(body, node))
-            && settings.max_constant_bytes.is_none_or(|limit| !makes_large_constant(graph, patch, limit))
-            && (self.refuted.is_empty() || !self.refuted.contains(&describe(graph, patch).0))
+        Some(match () {
+            _ if !settings.allows(&patch.name, patch.exactness) => "the options rule out this rewrite or its class",
+            _ if patch.check(graph).is_err() => "its result does not fit the graph",
+            _ if patch.region.nodes.iter().any(|&node| (settings.keep)(&graph[node])) => "an op must stay as it is",
+            _ if disturbs_fragile_ops(settings, graph, patch) => "an op must keep every bit, and its kernel",
+            _ if !body.nodes().all(|(_, node)| node.version.is_some() || settings.runtime_has(body, node)) => {
+                "it needs a later runtime than the one that was named"
+            }
+            _ if settings.max_constant_bytes.is_some_and(|limit| makes_large_constant(graph, patch, limit)) => {
+                "it makes a constant over the limit"
+            }
+            _ if !self.refuted.is_empty() && self.refuted.contains(&describe(graph, patch).0) => {
+                "it was found to change a result"
+            }
+            _ => return None,
+        })
     }
 
     /// Applies the patch if it is admitted and passes its check.
     pub fn commit(&mut self, module: &mut Module, id: GraphId, patch: &Patch) -> Option<Applied> {
-        if self.settings.fuel.is_some_and(|fuel| self.journal.applied.len() >= fuel) || !self.admits(&module[id], patch)
-        {
+        if !self.admits(&module[id], patch) {
             return None;
         }
-        let (key, location) = describe(&module[id], patch);
-        let outcome = self.settings.check_each.then(|| self.check(module, id, patch));
-        let may_hide_rounding =
-            self.settings.check_each && !matches!(&outcome, Some(PatchCheck::Same(seen)) if seen.share > 0.0);
-        let check = match outcome {
-            None => Check::NotAsked,
-            Some(PatchCheck::Same(_)) => Check::Passed,
-            Some(PatchCheck::Unchecked(why)) => Check::Impossible(why),
-            Some(PatchCheck::Differs(difference)) => {
-                let reason = format!("on its own it changes a result: {difference}");
+        let (dialect, graph) = (self.settings.dialect, &module[id]);
+        if patch.exactness != Exactness::Exact && self.feeds_a_choice(module, id, patch) {
+            trace::outcome(graph, patch, crate::FEEDS_A_CHOICE);
+            return None;
+        }
+        let (key, location) = describe(graph, patch);
+        let (check, shows_rounding) = match self.settings.check_each.then(|| self.check(module, id, patch)) {
+            None => (Check::NotAsked, true),
+            Some(Ok(outcome)) => outcome,
+            Some(Err(reason)) => {
+                trace::outcome(graph, patch, &reason);
                 self.journal.dropped.push(Dropped { name: patch.name.clone(), location, reason });
                 self.refuted.insert(key);
                 return None;
             }
         };
-        let graph = &module[id];
-        let rounds_steps = patch.exactness > Exactness::Exact
-            && patch
-                .region
-                .nodes
-                .iter()
-                .flat_map(|&node| &graph[node].outputs)
-                .any(|&value| graph[value].ty.element.is_quantized());
-        let replaced =
-            may_hide_rounding.then(|| kernels::replaced(self.settings.dialect, graph, &patch.region, &patch.body));
+        let mut results = patch.region.nodes.iter().flat_map(|&node| &graph[node].outputs);
+        let rounds_steps =
+            patch.exactness > Exactness::Exact && results.any(|&value| is_quantized(dialect, graph, value));
+        let replaced = (!shows_rounding).then(|| kernels::replaced(dialect, graph, &patch.region, &patch.body));
         let unseen_kernels =
             replaced.into_iter().flatten().flat_map(|node| graph[node].location.origins()).cloned().collect();
+        trace::outcome(graph, patch, "applied");
+
+        let is_current = || !self.needs_checkpoint && self.journal.last_result() == Some(Census::of(module));
+        let checkpoint = (self.settings.records_edits && !is_current()).then(|| module.clone());
         let applied = module[id].apply(patch).ok()?;
+        if let Some(decisive) = self.decisive.as_mut().and_then(|graphs| graphs.get_mut(&id)) {
+            decisive.inherit(&module[id], &patch.region.outputs, &applied.added);
+        }
+        let edit = self.edit(module, || (checkpoint, Some((id, patch.clone()))));
         self.journal.applied.push(Record {
             key,
             exactness: patch.exactness,
@@ -211,18 +116,9 @@ impl<'a> Rewriter<'a> {
             unseen_kernels,
             location,
             check,
+            edit,
         });
         Some(applied)
-    }
-
-    /// Whether a simplification costs the model no ops on a target, and leaves whole what a target runs as one.
-    pub(crate) fn is_harmless(&self, graph: &Graph, patch: &Patch) -> bool {
-        let Settings { targets, dialect, .. } = self.settings;
-        if targets.iter().any(|target| target.breaks_group(dialect, graph, &patch.region.nodes)) {
-            return false;
-        }
-        let before = self.unwelcome(graph, patch.region.nodes.iter().copied());
-        self.unwelcome(&patch.body, patch.body.nodes().map(|(node, _)| node)) <= before
     }
 
     /// Commits a patch whose sides agree only in their context.
@@ -233,24 +129,86 @@ impl<'a> Rewriter<'a> {
         applied
     }
 
-    /// Call after renumbering graphs or adding many nodes.
-    pub fn forget_ranges(&mut self) {
-        self.ranges = None;
+    /// Makes an edit that is no patch, since it spans a graph. `edit` returns the ops that it is about, if it did anything.
+    ///
+    /// Only a comparison of the whole model can check it.
+    pub fn restructure(
+        &mut self,
+        module: &mut Module,
+        (name, exactness): (&str, Exactness),
+        edit: impl FnOnce(&mut Module) -> Option<Vec<Location>>,
+    ) -> bool {
+        let key = RewriteKey { name: name.into(), origins: Vec::new() };
+        let is_allowed = self.settings.allows(name, exactness) && !self.refuted.contains(&key);
+        let Some(ops) = is_allowed.then(|| edit(module)).flatten() else { return false };
+        self.forget_analyses();
+        let (location, edit) =
+            (Location::derived(name.into(), &ops), self.edit(module, || (Some(module.clone()), None)));
+        let (check, unseen_kernels) = (Check::NotAsked, Vec::new());
+        self.journal.applied.push(Record {
+            key,
+            exactness,
+            rounds_steps: false,
+            unseen_kernels,
+            location,
+            check,
+            edit,
+        });
+        true
     }
 
-    /// How many of the nodes no target runs correctly.
-    fn unwelcome(&self, graph: &Graph, nodes: impl Iterator<Item = NodeId>) -> usize {
-        let Settings { targets, dialect, .. } = self.settings;
-        let runs =
-            |target: &Target, node| matches!(target.check(dialect, graph, node), Verdict::Accepted | Verdict::Absorbed);
-        nodes.filter(|&node| !targets.is_empty() && !targets.iter().any(|target| runs(target, node))).count()
+    /// Notes that a stage of the work is over, for those who want to see its result.
+    pub fn end_stage(&mut self, stage: &'static str, module: &Module) {
+        self.journal.stages.retain(|(earlier, _)| *earlier != stage);
+        self.journal.stages.extend(self.settings.records_edits.then(|| (stage, module.clone())));
     }
 
-    fn check(&mut self, module: &Module, id: GraphId, patch: &Patch) -> PatchCheck {
+    /// Whether a simplification leaves the model as well off on a device as it is.
+    pub(crate) fn is_harmless(&self, graph: &Graph, patch: &Patch) -> bool {
+        harm::of_patch(&self.settings, graph, patch).inspect(|reason| trace::outcome(graph, patch, reason)).is_none()
+    }
+
+    /// Call after changing the module in any other way than through this rewriter.
+    pub fn forget_analyses(&mut self) {
+        (self.ranges, self.decisive, self.needs_checkpoint) = (None, None, true);
+    }
+
+    fn edit(
+        &mut self,
+        result: &Module,
+        parts: impl FnOnce() -> (Option<Module>, Option<(GraphId, Patch)>),
+    ) -> Option<Arc<Edit>> {
+        self.needs_checkpoint = false;
+        let (checkpoint, patch) = self.settings.records_edits.then(parts)?;
+        Some(Arc::new(Edit { checkpoint, patch, result: Census::of(result) }))
+    }
+
+    /// Constants are exempt, since a runtime folds them in its own way too, and so is an approximation that was asked for.
+    fn feeds_a_choice(&mut self, module: &Module, id: GraphId, patch: &Patch) -> bool {
+        let dialect = self.settings.dialect;
+        if patch.exactness == Exactness::Approximate || patch.region.inputs.is_empty() {
+            return false;
+        }
+        self.decisive.take_if(|graphs| !graphs.contains_key(&id));
+        let graphs = self.decisive.get_or_insert_with(|| Decisive::of_module(dialect, module));
+        graphs[&id].binds(dialect, &module[id], &patch.region.nodes)
+    }
+
+    /// Also says whether the two sides were seen to round differently. Fails with what the patch changes.
+    fn check(&mut self, module: &Module, id: GraphId, patch: &Patch) -> Result<(Check, bool), String> {
         self.ranges.take_if(|(cached, _)| *cached != id);
         let (_, ranges) = self.ranges.get_or_insert_with(|| (id, Ranges::of_graph(module, id, &self.settings)));
         let bounds: Vec<_> = patch.region.inputs.iter().map(|&input| ranges.for_sampling(&module[id], input)).collect();
-        check_patch(module, id, patch, self.settings.dialect, &bounds)
+        match check_patch(module, id, patch, self.settings.dialect, &bounds) {
+            PatchCheck::Unchecked(why) => Ok((Check::Impossible(why), false)),
+            PatchCheck::Differs(difference) => Err(format!("on its own it changes a result: {difference}")),
+            PatchCheck::Same(seen) => {
+                if self.settings.targets_float16() {
+                    check_patch_in_float16(module, id, patch, self.settings.dialect, &bounds)?;
+                }
+                Ok((Check::Passed, seen.share > 0.0))
+            }
+        }
     }
 }
 

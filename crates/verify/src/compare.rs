@@ -3,16 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use inseam_eval::{Interpreter, peak};
-use inseam_ir::{GraphId, Module, Name, Tensor, TensorType};
+use inseam_eval::{ArithmeticMap, Cut, Interpreter, peak};
+use inseam_ir::{GraphId, Location, Module, Name, Tensor, TensorType};
 use inseam_ops::Dialect;
 
 use crate::baseline::Call;
 use crate::difference::Tolerance;
-use crate::inspect::{F16_MAX, overflows};
 use crate::interface::Binding;
 use crate::sample::check_size;
-use crate::{Baseline, Difference, Overflow, Unchecked};
+use crate::{Baseline, Difference, Unchecked};
 
 /// An output with fewer elements may be near zero by chance, so its peak is taken over all calls.
 const FEW_ELEMENTS: usize = 16;
@@ -28,8 +27,8 @@ pub struct Comparison {
     pub output: Option<String>,
     /// The candidate's graphs that ran.
     pub graphs_run: BTreeSet<GraphId>,
-    /// The candidate's constants, inputs and results that exceeded 65504, if the settings ask for them and it passed.
-    pub overflows: Vec<Overflow>,
+    /// An op without a meaning that the candidate no longer has. Nothing after it was compared.
+    pub replaced_cut: Option<Location>,
 }
 
 impl Comparison {
@@ -88,7 +87,7 @@ impl Baseline {
         &self,
         mut candidate: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>, inseam_eval::Error>,
     ) -> Comparison {
-        self.judge_calls(|call| Ok(candidate(&call.inputs)?))
+        self.judge_calls(|call| Ok((candidate(&call.inputs)?, Vec::new())))
     }
 
     /// Like [`Baseline::compare`], but `run` calls the candidate's graphs in place of the interpreter.
@@ -100,8 +99,9 @@ impl Baseline {
         mut run: impl FnMut(GraphId, &[Tensor]) -> Result<Vec<Tensor>, String>,
     ) -> Comparison {
         match Replay::new(self, candidate, dialect, has_explicit_state.then(BTreeMap::new)) {
-            Ok(mut replay) => self
-                .judge_calls(|call| replay.run(call, |_, graph, inputs| run(graph, inputs).map_err(Unchecked::Fails))),
+            Ok(mut replay) => self.judge_calls(|call| {
+                Ok((replay.run(call, |_, graph, inputs| run(graph, inputs).map_err(Unchecked::Fails))?, Vec::new()))
+            }),
             unbound => self.judge(unbound),
         }
     }
@@ -111,18 +111,17 @@ impl Baseline {
             Ok(replay) => replay,
             Err(change) => return Comparison { mismatch: Some(Mismatch::Interface(change)), ..Comparison::default() },
         };
-        let comparison =
-            self.judge_calls(|call| replay.run(call, |interpreter, graph, inputs| interpreter.run(graph, inputs)));
-        let is_wanted = self.finds_overflows && comparison.is_same();
-        let overflows = if is_wanted { overflows(replay.module, replay.interpreter.peaks()) } else { Vec::new() };
-        Comparison { graphs_run: replay.interpreter.graphs_run(), overflows, ..comparison }
+        let comparison = self.judge_calls(|call| {
+            Ok((replay.run(call, |interpreter, graph, inputs| interpreter.run(graph, inputs))?, replay.take_cuts()))
+        });
+        Comparison { graphs_run: replay.interpreter.graphs_run(), ..comparison }
     }
 
-    fn judge_calls(&self, mut run: impl FnMut(&Call) -> Result<Vec<Tensor>, Unchecked>) -> Comparison {
+    fn judge_calls(&self, mut run: impl FnMut(&Call) -> Result<(Vec<Tensor>, Vec<Cut>), Unchecked>) -> Comparison {
         let mut comparison = Comparison::default();
         for (number, call) in (1..).zip(&self.calls).take(self.call_limit) {
             match run(call) {
-                Ok(outputs) => self.judge_call(number, call, &outputs, &mut comparison),
+                Ok((outputs, cuts)) => self.judge_call(number, call, &outputs, cuts, &mut comparison),
                 Err(reason) => comparison.mismatch = Some(Mismatch::Fails { call: number, reason }),
             }
             if !comparison.is_same() {
@@ -132,22 +131,47 @@ impl Baseline {
         comparison
     }
 
-    fn judge_call(&self, number: usize, call: &Call, outputs: &[Tensor], comparison: &mut Comparison) {
-        let labels = &self.entries[call.entry].output_labels;
-        for (position, (expected, found)) in call.outputs.iter().zip(outputs).enumerate() {
-            let difference = Difference::between(expected, found, self.least_peak(call, position), &[]);
-            let before = comparison.difference.clone();
+    fn judge_call(
+        &self,
+        number: usize,
+        call: &Call,
+        outputs: &[Tensor],
+        mut cuts: Vec<Cut>,
+        comparison: &mut Comparison,
+    ) {
+        let mut judge = |output: &dyn Fn() -> String, expected: &Tensor, found: &Tensor, least_peak, is_quantized| {
+            let (difference, before) =
+                (Difference::between(expected, found, least_peak, &[]), comparison.difference.clone());
             comparison.difference.include(&difference);
             if !comparison.is_same() {
-                continue;
+                return;
             }
-            let output = &labels[position];
-            if !self.tolerance.allows(&difference, expected) {
-                comparison.mismatch = Some(Mismatch::Output { call: number, output: output.clone(), difference });
+            if !self.tolerance.allows(&difference, expected.dtype(), is_quantized) {
+                comparison.mismatch = Some(Mismatch::Output { call: number, output: output(), difference });
             }
             if !comparison.is_same() || comparison.difference != before {
-                comparison.output = Some(output.clone());
+                comparison.output = Some(output());
             }
+        };
+        for cut in &call.cuts {
+            let Some(position) = cuts.iter().position(|other| other.key == cut.key) else {
+                comparison.replaced_cut = Some(cut.location.clone());
+                return;
+            };
+            for (expected, found) in cut.operands.iter().zip(&cuts.remove(position).operands) {
+                judge(
+                    &|| format!("operand of {}", cut.location),
+                    expected,
+                    found,
+                    0.0,
+                    expected.element().is_quantized(),
+                );
+            }
+        }
+        let entry = &self.entries[call.entry];
+        for (position, (expected, found)) in call.outputs.iter().zip(outputs).enumerate() {
+            let label = || entry.output_labels[position].clone();
+            judge(&label, expected, found, self.least_peak(call, position), entry.is_quantized_output(position));
         }
     }
 
@@ -162,7 +186,6 @@ impl Baseline {
 
 /// A model that is taking a baseline's calls.
 pub(crate) struct Replay<'a> {
-    module: &'a Module,
     interpreter: Interpreter<'a>,
     bindings: Vec<Binding>,
     state: BTreeMap<Name, Tensor>,
@@ -176,15 +199,18 @@ impl<'a> Replay<'a> {
         dialect: &'a dyn Dialect,
         explicit_state: Option<BTreeMap<Name, Tensor>>,
     ) -> Result<Replay<'a>, String> {
-        let bindings = baseline.entries.iter().map(|entry| entry.bind(module, explicit_state.is_some()));
+        let bindings = baseline.entries.iter().map(|entry| entry.bind(module, dialect, explicit_state.is_some()));
         let bindings = bindings.collect::<Result<_, _>>()?;
-        let interpreter = Interpreter::new(module, dialect).with_memo(&baseline.memo, false);
-        Ok(Replay {
-            module,
-            interpreter: if baseline.finds_overflows { interpreter.with_peak_limit(F16_MAX) } else { interpreter },
-            bindings,
-            state: explicit_state.unwrap_or_default(),
-        })
+        let interpreter = baseline.interpreter(module, dialect).with_memo(&baseline.memo, false);
+        Ok(Replay { interpreter, bindings, state: explicit_state.unwrap_or_default() })
+    }
+
+    pub fn with_arithmetic(self, arithmetic: &ArithmeticMap) -> Replay<'a> {
+        Replay { interpreter: self.interpreter.with_arithmetic(arithmetic), ..self }
+    }
+
+    pub fn take_cuts(&mut self) -> Vec<Cut> {
+        self.interpreter.take_cuts()
     }
 
     /// Returns the outputs that the original has too.

@@ -106,15 +106,15 @@ pub(crate) enum Tolerance {
 }
 
 impl Tolerance {
-    pub fn allows(self, difference: &Difference, expected: &Tensor) -> bool {
-        let span = expected.dtype().bounds().map_or(0.0, |(low, high)| high as f64 - low as f64);
+    pub fn allows(self, difference: &Difference, dtype: DType, is_quantized: bool) -> bool {
+        let span = dtype.bounds().map_or(0.0, |(low, high)| high as f64 - low as f64);
         let (share, steps) = match self {
             Tolerance::Unlimited => return difference.fault.is_none(),
             Tolerance::Exact => (0.0, 0),
-            Tolerance::Rounding => (DEFAULT_TOLERANCE.max(2.0 * epsilon(expected.dtype())), 1),
+            Tolerance::Rounding => (DEFAULT_TOLERANCE.max(2.0 * epsilon(dtype)), 1),
             Tolerance::Share(share) => (share, ((share * span.min(f64::from(u16::MAX))) as u64).max(1)),
         };
-        let steps = if expected.element().is_quantized() { steps } else { 0 };
+        let steps = if is_quantized { steps } else { 0 };
         difference.fault.is_none() && difference.share <= share && difference.steps <= steps
     }
 }
@@ -140,7 +140,7 @@ mod tests {
     fn passes(tolerance: Tolerance, element: impl Into<Element>, expected: &[f64], found: &[f64]) -> bool {
         let element = element.into();
         let [expected, found] = [expected, found].map(|v| Tensor::from_floats(element.clone(), vec![v.len()], v));
-        tolerance.allows(&Difference::between(&expected, &found, 0.0, &[]), &expected)
+        tolerance.allows(&Difference::between(&expected, &found, 0.0, &[]), element.dtype, element.is_quantized())
     }
 
     #[test]

@@ -5,11 +5,20 @@ use inseam_ir::{Dim, GraphId, Module, Tensor, TensorType};
 use inseam_ops::Dialect;
 
 use crate::hints::{Hints, input_hints};
-use crate::sample::{Domain, Narrowing, Spread, check_size, check_total};
+use crate::sample::{Domain, MAX_CONTROL_ELEMENTS, Narrowing, Spread, check_size, check_total};
 use crate::{Input, Settings, entry_inputs};
 
 /// The length of a dynamic axis other than the batch, where the file suggests none.
 pub(crate) type Length = usize;
+
+/// One for each input.
+pub(crate) type Shapes = Vec<Vec<usize>>;
+
+/// An input and one of its axes.
+type Axis = (usize, usize);
+
+/// How many ways of varying the lengths are on offer, of each kind.
+const MAX_VARIATIONS: usize = 8;
 
 enum Source {
     Given(Tensor),
@@ -27,12 +36,13 @@ impl Feed {
             if let Some(tensor) = given(&input, settings) {
                 return Ok(Source::Given(tensor));
             }
-            let mask = (hints.is_mask && input.ty.dtype().is_integer() && !input.ty.element.is_quantized())
-                .then_some((0.0, 1.0));
-            let range = input.setting(&settings.ranges).copied().or(mask);
-            let domain = Domain::new(&input.ty.element, range, &hints)
-                .map_err(|reason| format!("input `{}`: {reason}", input.label()))?;
             let ty = input.pinned_shape(settings).map_or(input.ty.clone(), |shape| input.ty.with_dims(shape.clone()));
+            let mask = (hints.is_mask && ty.dtype().is_integer() && !ty.element.is_quantized()).then_some((0.0, 1.0));
+            // A speed near zero would make the work boundless.
+            let speed = (hints.is_size && is_control(&ty)).then_some((1.0, 2.0));
+            let range = input.setting(&settings.ranges).copied().or(mask).or(speed);
+            let domain = Domain::new(&ty.element, range, &hints)
+                .map_err(|reason| format!("input `{}`: {reason}", input.label()))?;
             Ok(Source::Seeded { domain, ty, default_shape: module[graph][input.value].default_shape.clone() })
         };
         let hints = input_hints(module, &module[graph], dialect);
@@ -41,18 +51,25 @@ impl Feed {
     }
 
     pub fn domains(&self) -> impl Iterator<Item = &Domain> {
-        self.sources.iter().filter_map(|source| match source {
-            Source::Seeded { domain, .. } => Some(domain),
+        self.seeded().map(|(_, domain, _)| domain)
+    }
+
+    /// Each seeded input, with its position.
+    pub fn seeded(&self) -> impl Iterator<Item = (usize, &Domain, &TensorType)> {
+        self.sources.iter().enumerate().filter_map(|(position, source)| match source {
+            Source::Seeded { domain, ty, .. } => Some((position, domain, ty)),
             Source::Given(_) => None,
         })
     }
 
-    pub fn shapes(&self, length: Length) -> Vec<Vec<usize>> {
-        // Axes of one name have one length, so all follow the one that is a batch.
-        let batches = self.sources.iter().filter_map(|source| match source {
-            Source::Seeded { ty, .. } if ty.rank() > 1 => ty.dims().first(),
-            _ => None,
-        });
+    /// Whether [`Narrowing::NearOne`] makes a difference.
+    pub fn has_controls(&self) -> bool {
+        self.seeded().any(|(_, _, ty)| is_control(ty))
+    }
+
+    pub fn shapes(&self, length: Length) -> Shapes {
+        // Axes of one name usually have one length, so all follow the one that is a batch.
+        let batches = self.seeded().filter(|(_, _, ty)| ty.rank() > 1).map(|(_, _, ty)| &ty.dims()[0]);
         let batches = Vec::from_iter(batches);
         let shape = |source: &Source| match source {
             Source::Given(tensor) => tensor.shape().to_vec(),
@@ -61,21 +78,67 @@ impl Feed {
         self.sources.iter().map(shape).collect()
     }
 
-    pub fn draw(&mut self, length: Length, spread: Spread, narrowing: Narrowing) -> Result<Vec<Tensor>, String> {
-        let shapes = self.shapes(length);
-        let seeded = self.sources.iter().zip(&shapes).filter_map(|(source, shape)| match source {
-            Source::Seeded { ty, .. } => Some(ty.with_dims(shape.iter().copied())),
-            Source::Given(_) => None,
-        });
-        check_total(seeded)?;
-        let tensor = |(source, shape): (&Source, Vec<usize>)| match source {
+    /// The axes of one name twice as long, for each name. A decoder's mask is as long as its cache and its tokens together.
+    pub fn with_a_sum(&self, shapes: &Shapes) -> Vec<Shapes> {
+        let mut names = self.axes_by_name();
+        names.retain(|axes| axes.iter().any(|&(input, axis)| axis > 0 || shapes[input].len() == 1));
+        names.sort_by_key(Vec::len);
+        let names = names.iter().filter(|_| names.len() > 2).take(MAX_VARIATIONS);
+        names.map(|axes| resized(shapes, axes, |length| 2 * length)).collect()
+    }
+
+    /// One axis alone twice as long. No runtime holds axes of one name to one length.
+    pub fn with_one_axis_apart(&self, shapes: &Shapes) -> Vec<Shapes> {
+        let names = self.axes_by_name();
+        if names.iter().flatten().count() < 2 {
+            return Vec::new();
+        }
+        // The batch, which is the first name, is the least likely to differ.
+        let last = names.iter().rev().filter_map(|axes| axes.last());
+        let first = names.iter().rev().filter(|axes| axes.len() > 1).map(|axes| &axes[0]);
+        last.chain(first).take(MAX_VARIATIONS).map(|&axis| resized(shapes, &[axis], |length| 2 * length)).collect()
+    }
+
+    /// The axes of one name empty, for each name.
+    pub fn with_empty_axes(&self, shapes: &Shapes) -> Vec<Shapes> {
+        self.axes_by_name().iter().take(MAX_VARIATIONS).map(|axes| resized(shapes, axes, |_| 0)).collect()
+    }
+
+    pub fn draw(&mut self, shapes: &Shapes, spread: Spread, narrowing: Narrowing) -> Result<Vec<Tensor>, String> {
+        check_total(self.seeded().map(|(position, _, ty)| ty.with_dims(shapes[position].iter().copied())))?;
+        let tensor = |(source, shape): (&Source, &Vec<usize>)| match source {
             Source::Given(tensor) => Ok(tensor.clone()),
             Source::Seeded { domain, ty, .. } => {
-                check_size(ty, &shape).map(|()| domain.sample(&mut self.rng, &shape, spread, narrowing))
+                check_size(ty, shape).map(|()| domain.sample(&mut self.rng, shape, spread, narrowing))
             }
         };
         self.sources.iter().zip(shapes).map(tensor).collect()
     }
+
+    /// The dynamic axes of the seeded inputs. One without a name is alone.
+    fn axes_by_name(&self) -> Vec<Vec<Axis>> {
+        let mut names: Vec<(&Dim, Vec<Axis>)> = Vec::new();
+        for (input, _, ty) in self.seeded() {
+            for (axis, dim) in ty.dims().iter().enumerate().filter(|(_, dim)| dim.fixed().is_none()) {
+                match names.iter_mut().find(|(name, _)| name.provably_equals(dim)) {
+                    Some((_, axes)) => axes.push((input, axis)),
+                    None => names.push((dim, vec![(input, axis)])),
+                }
+            }
+        }
+        names.into_iter().map(|(_, axes)| axes).collect()
+    }
+}
+
+/// A few floats are more likely a setting, such as a speed or a temperature, than data.
+fn is_control(ty: &TensorType) -> bool {
+    ty.dtype().is_float() && ty.element_count().is_some_and(|count| count <= MAX_CONTROL_ELEMENTS)
+}
+
+fn resized(shapes: &Shapes, axes: &[Axis], resize: impl Fn(usize) -> usize) -> Shapes {
+    let mut shapes = shapes.clone();
+    axes.iter().for_each(|&(input, axis)| shapes[input][axis] = resize(shapes[input][axis]));
+    shapes
 }
 
 /// The user's data, if it fits. It holds stored numbers, so it takes the input's quantization.

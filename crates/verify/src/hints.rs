@@ -8,6 +8,8 @@ use inseam_ops::{Binary, Dialect, Instr, Op, Program, Unary, Undefined, Val, low
 const MAX_LANDMARKS: usize = 8;
 /// Greater thresholds stand for infinity.
 const MAX_LANDMARK: f64 = 1e6;
+/// Scores are pushed this far down, or further, to hide them from a softmax.
+const MASK_FACTOR: f64 = 1e4;
 const MAX_NESTING: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,8 +18,10 @@ pub(crate) struct Hints {
     pub index_limit: Option<i64>,
     /// The values decide shapes or trip counts, so large ones would take for ever.
     pub is_size: bool,
-    /// The values are subtracted from 1, as those of a mask are.
+    /// The values are subtracted from 1, or 1 from them, as those of a mask are.
     pub is_mask: bool,
+    /// They are multiplied by a factor that only a mask would have.
+    pub is_amplified: bool,
     /// Thresholds that the values are compared with or clamped to.
     pub landmarks: Vec<f64>,
 }
@@ -35,6 +39,7 @@ impl Hints {
         self.index_limit = self.index_limit.into_iter().chain(other.index_limit).min();
         self.is_size |= other.is_size;
         self.is_mask |= other.is_mask;
+        self.is_amplified |= other.is_amplified;
         for landmark in &other.landmarks {
             if self.landmarks.len() < MAX_LANDMARKS && !self.landmarks.contains(landmark) {
                 self.landmarks.push(*landmark);
@@ -88,6 +93,9 @@ impl Analysis<'_> {
             Err(Undefined::NeedsValue(first)) => {
                 return (first..node.inputs.len()).map(|position| (position, Hints::size())).collect();
             }
+            Err(_) if results.iter().any(|result| result.is_size) => {
+                return (0..node.inputs.len()).map(|position| (position, Hints::size())).collect();
+            }
             Err(_) => return Vec::new(),
         };
         let program = &lowered.program;
@@ -128,10 +136,25 @@ impl Analysis<'_> {
                 index(&dims(0)[..depth.min(dims(0).len())])
             }
             (Op::Gather { .. } | Op::GatherNd, 0) | (Op::Select, 1 | 2) | (Op::Cast, _) => result.clone(),
+            (Op::Unary(Unary::Floor | Unary::Round), _) if result.index_limit.is_some() => result.clone(),
             (op, _) if op.is_movement() => result.clone(),
             (Op::Reduce { .. } | Op::Unary(Unary::Abs), _) => Hints::near(result.landmarks.clone()),
             (Op::Unary(Unary::Clamp { low, high }), _) => Hints::near([*low, *high].map(f64::from)),
             (Op::Binary(Binary::Min | Binary::Max), _) => with_result(Hints::near(other_constant())),
+            (Op::Binary(Binary::Mul), _) => {
+                Hints { is_amplified: other_constant().is_some_and(|c| c.abs() >= MASK_FACTOR), ..Hints::default() }
+            }
+            (Op::Binary(Binary::Sub), 0) => {
+                Hints { is_mask: result.is_amplified && other_constant() == Some(1.0), ..Hints::default() }
+            }
+            (Op::Binary(Binary::Add), _)
+                if let (Some(limit), Some(offset)) = (result.index_limit, other_constant()) =>
+            {
+                Hints {
+                    index_limit: Some(limit.saturating_sub(offset as i64).clamp(1, limit.max(1))),
+                    ..Hints::default()
+                }
+            }
             (Op::Binary(Binary::Sub), 1) => Hints { is_mask: other_constant() == Some(1.0), ..Hints::default() },
             (Op::Binary(op), _) if op.is_comparison() => Hints::near(other_constant()),
             (Op::If { then_branch, else_branch }, 1..) => passed_to(&[*then_branch, *else_branch], position - 1),

@@ -1,16 +1,15 @@
 //! Looks at the tensors inside a model while it takes a baseline's calls.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
-use inseam_eval::peak;
+use inseam_eval::Step;
 use inseam_ir::{DType, GraphId, Location, Module, Name, NodeId, Tensor, ValueId};
-use inseam_ops::Dialect;
+use inseam_ops::{Dialect, is_quantized};
 
 use crate::baseline::Call;
 use crate::compare::Replay;
 use crate::{Baseline, Difference};
 
-pub(crate) const F16_MAX: f64 = 65504.0;
 /// How much of the original's tensors is held for one call. A difference past that is not located.
 const MAX_HELD_BYTES: usize = 1 << 31;
 
@@ -23,15 +22,6 @@ pub struct Divergence {
     /// Counts from 1.
     pub call: usize,
     pub difference: Difference,
-}
-
-/// A tensor with finite values that float16 cannot hold.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Overflow {
-    pub graph: GraphId,
-    pub value: ValueId,
-    pub tensor: Name,
-    pub peak: f64,
 }
 
 impl Baseline {
@@ -50,7 +40,7 @@ impl Baseline {
             }
             // A tensor in a loop has a value for each pass.
             let (mut held, mut bytes) = (HashMap::<&str, VecDeque<Tensor>>::new(), 0);
-            watch(&mut before, call, |graph, value, tensor| {
+            watch(&mut before, original, call, |graph, value, tensor| {
                 let name = &*original[graph][value].name;
                 if ours.contains(name) && theirs.contains(name) && bytes < MAX_HELD_BYTES {
                     bytes += tensor.bytes().len();
@@ -58,14 +48,15 @@ impl Baseline {
                 }
             });
             let mut first = None;
-            watch(&mut after, call, |graph, value, found| {
+            watch(&mut after, candidate, call, |graph, value, found| {
                 let (graph, name) = (&candidate[graph], &candidate[graph][value].name);
                 let expected = held.get_mut(&**name).and_then(VecDeque::pop_front);
                 let Some(expected) = expected.filter(|tensor| first.is_none() && tensor.ty() == found.ty()) else {
                     return;
                 };
                 let difference = Difference::between(&expected, found, 0.0, &[]);
-                if !self.tolerance.allows(&difference, &expected) {
+                if !self.tolerance.allows(&difference, expected.dtype(), is_quantized(candidate_dialect, graph, value))
+                {
                     let location = graph.producer(value).map(|node| graph[node].location.clone()).unwrap_or_default();
                     first = Some(Divergence { tensor: name.clone(), location, call: number, difference });
                 }
@@ -80,7 +71,7 @@ impl Baseline {
         let Ok(mut replay) = Replay::new(self, module, dialect, None) else { return Vec::new() };
         for call in &self.calls {
             let mut spoilt = HashSet::new();
-            watch(&mut replay, call, |id, value, tensor| {
+            watch(&mut replay, module, call, |id, value, tensor| {
                 spoilt.extend((id == GraphId::MAIN && has_nan(tensor)).then_some(value));
             });
             let producers = spoilt.iter().filter_map(|&value| graph.producer(value));
@@ -90,23 +81,13 @@ impl Baseline {
     }
 }
 
-/// The constants of `module` that exceed 65504, and the values whose peaks an interpreter has noted.
-pub(crate) fn overflows(module: &Module, noted: &BTreeMap<(GraphId, ValueId), f64>) -> Vec<Overflow> {
-    let mut peaks = noted.clone();
-    for (id, graph) in module.graphs() {
-        let is_wide = |dtype: DType| dtype.is_float() && dtype != DType::F16;
-        let in_use = graph.values().filter(|&(value, own)| is_wide(own.ty.dtype()) && graph.use_count(value) > 0);
-        let measured = in_use.filter_map(|(value, own)| Some(((id, value), peak(&own.tensor()?))));
-        peaks.extend(measured.filter(|&(_, peak)| peak > F16_MAX));
-    }
-    let overflow =
-        |((graph, value), peak)| Overflow { graph, value, tensor: Name::clone(&module[graph][value].name), peak };
-    peaks.into_iter().map(overflow).collect()
-}
-
-/// What was observed before a failure still counts.
-fn watch(replay: &mut Replay<'_>, call: &Call, mut observe: impl FnMut(GraphId, ValueId, &Tensor)) {
-    replay.run(call, |interpreter, graph, inputs| interpreter.trace(graph, inputs, &mut observe)).ok();
+/// Shows each result of each node of `module`. What was observed before a failure still counts.
+fn watch(replay: &mut Replay<'_>, module: &Module, call: &Call, mut observe: impl FnMut(GraphId, ValueId, &Tensor)) {
+    let mut each_result = |step: Step<'_>| {
+        let results = module[step.graph][step.node].outputs.iter().zip(&*step.results);
+        results.for_each(|(&value, tensor)| observe(step.graph, value, tensor));
+    };
+    replay.run(call, |interpreter, graph, inputs| interpreter.trace(graph, inputs, &mut each_result)).ok();
 }
 
 pub(crate) fn has_nan(tensor: &Tensor) -> bool {

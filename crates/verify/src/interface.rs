@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use inseam_ir::{Dim, Graph, GraphId, Module, Name, Port, Signature, TensorType, ValueId};
 
+use inseam_ops::{Dialect, is_quantized};
+
 use crate::Settings;
 
 /// An input of a graph that an application can call.
@@ -87,6 +89,7 @@ struct End {
     may_be_pinned: bool,
     is_output: bool,
     may_be_dropped: bool,
+    is_quantized: bool,
 }
 
 /// The interface of one entry graph.
@@ -109,7 +112,7 @@ pub(crate) struct Binding {
 }
 
 impl Entry {
-    pub fn of(module: &Module, graph: GraphId, settings: &Settings) -> Entry {
+    pub fn of(module: &Module, graph: GraphId, dialect: &dyn Dialect, settings: &Settings) -> Entry {
         let signatures = || module.signatures.iter().filter(|signature| signature.graph == graph);
         let ends = |values: &[ValueId], ports: fn(&Signature) -> &Vec<Port>| -> Vec<End> {
             let mut aliases = BTreeMap::<ValueId, Vec<(Name, Name)>>::new();
@@ -123,6 +126,7 @@ impl Entry {
                 is_output: false,
                 may_be_pinned: false,
                 may_be_dropped: false,
+                is_quantized: is_quantized(dialect, &module[graph], id),
             };
             values.iter().map(end).collect()
         };
@@ -138,18 +142,22 @@ impl Entry {
         Entry { graph, keys, inputs, outputs, output_labels: output_labels(&module[graph]) }
     }
 
+    pub fn is_quantized_output(&self, position: usize) -> bool {
+        self.outputs[position].is_quantized
+    }
+
     /// The key of its signature, unless it is the main graph.
     pub fn key(&self) -> Option<&Name> {
         self.keys.first().filter(|_| self.graph != GraphId::MAIN)
     }
 
     /// Finds the same entry point in `candidate`, or says how the interface has changed.
-    pub fn bind(&self, candidate: &Module, explicit_state: bool) -> Result<Binding, String> {
+    pub fn bind(&self, candidate: &Module, dialect: &dyn Dialect, explicit_state: bool) -> Result<Binding, String> {
         let graph = match self.key() {
             Some(key) => candidate.signatures.iter().find(|s| s.key == *key).map(|signature| signature.graph),
             None => Some(GraphId::MAIN),
         };
-        let other = graph.map(|graph| Entry::of(candidate, graph, &Settings::default()));
+        let other = graph.map(|graph| Entry::of(candidate, graph, dialect, &Settings::default()));
         if let Some(key) = self.keys.iter().find(|key| other.as_ref().is_none_or(|other| !other.keys.contains(key))) {
             return Err(format!("signature `{key}` is missing"));
         }

@@ -2,26 +2,37 @@
 //!
 //! A [`Baseline`] holds what the original model gave on seeded inputs, and compares candidates with that.
 //! [`check_patch`] runs one rewritten region beside the ops that it replaces, which works even where the model as a
-//! whole cannot be evaluated.
+//! whole cannot be evaluated. A [`Simulation`] runs a model in the arithmetic of its devices, on the [`Rung`]s of a
+//! ladder of input scales.
 
 mod baseline;
 mod compare;
+mod deviation;
 mod difference;
 mod feed;
 mod hints;
 mod inspect;
 mod interface;
+mod ladder;
 mod noise;
 mod non_finite;
 mod patch;
+mod patch_in_float16;
+mod record;
 mod sample;
 mod settings;
+mod simulation;
 mod trials;
 
-pub use baseline::{Baseline, Unchecked, WeakOutput, Weakness, first_inputs};
+pub use baseline::{Baseline, Unchecked, WeakOutput, Weakness};
 pub use compare::{Comparison, Mismatch};
+pub use deviation::WRONG;
 pub use difference::{DEFAULT_TOLERANCE, Difference};
-pub use inspect::{Divergence, Overflow};
+pub use inspect::Divergence;
 pub use interface::{Input, entry_inputs, input_labels, output_labels};
+pub use ladder::Rung;
 pub use patch::{PatchCheck, check_patch};
+pub use patch_in_float16::check_patch_in_float16;
+pub use record::first_inputs;
 pub use settings::Settings;
+pub use simulation::{Peaks, Place, Simulation, Suspect};

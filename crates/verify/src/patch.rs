@@ -2,20 +2,20 @@
 
 use inseam_eval::{ErrorKind, Interpreter, peak};
 use inseam_ir::{Def, Exactness, Graph, GraphId, Module, Patch, Tensor, Value};
-use inseam_ops::{Dialect, Op, lower_node};
+use inseam_ops::{Dialect, Op, is_quantized, lower_node};
 
 use crate::baseline::{first_success, non_finite_count};
 use crate::difference::Tolerance;
 use crate::hints::input_hints;
 use crate::inspect::has_nan;
 use crate::noise::rounding_noise;
-use crate::sample::{Domain, Narrowing};
-use crate::trials::{Trial, Trials};
+use crate::sample::{Domain, Narrowing, Spread};
+use crate::trials::{SCALES, Trial, Trials};
 use crate::{Difference, Unchecked, non_finite};
 
 const APPROXIMATE_TOLERANCE: f64 = 0.05;
 /// Seeded values may keep a loop from ending.
-const LOOP_LIMIT: u64 = 20_000;
+pub(crate) const LOOP_LIMIT: u64 = 20_000;
 /// Lengths for dynamic axes, of which the first two that the region takes are used.
 const LENGTHS: [usize; 5] = [3, 2, 1, 8, 32];
 
@@ -41,7 +41,7 @@ pub fn check_patch(
     let inputs: Vec<&Value> = patch.region.inputs.iter().map(|&input| &module[graph][input]).collect();
     let [original, replacement] =
         [patch.region.to_graph(&module[graph]), patch.body.clone()].map(|body| Side::new(module, body, &inputs));
-    let mut contest = Contest {
+    let mut trial = PatchTrial {
         original: &original,
         replacement: &replacement,
         dialect,
@@ -49,17 +49,38 @@ pub fn check_patch(
         interpreters: None,
         largest: Difference::default(),
         peaks: vec![0.0; original.graph().outputs().len()],
+        quantized: (patch.region.outputs.iter().map(|&output| is_quantized(dialect, &module[graph], output)))
+            .chain(
+                inputs
+                    .iter()
+                    .filter(|input| matches!(input.def, Def::State))
+                    .map(|state| state.ty.element.is_quantized()),
+            )
+            .collect(),
         saw_numbers: false,
     };
-    match contest.hold(&inputs, ranges) {
+    match trial.run(&inputs, ranges) {
         Ok(Some(difference)) => PatchCheck::Differs(difference),
-        Ok(None) if !contest.saw_numbers => PatchCheck::Unchecked("it gives no finite result to compare".into()),
+        Ok(None) if !trial.saw_numbers => PatchCheck::Unchecked("it gives no finite result to compare".into()),
         Ok(None) if original.writes_variables(dialect) => {
             PatchCheck::Unchecked("it writes variables that other ops read".into())
         }
-        Ok(None) => PatchCheck::Same(contest.largest),
+        Ok(None) => PatchCheck::Same(trial.largest),
         Err(reason) => PatchCheck::Unchecked(reason.to_string()),
     }
+}
+
+pub(crate) fn domains(
+    original: &Side,
+    dialect: &dyn Dialect,
+    inputs: &[&Value],
+    ranges: &[Option<(f64, f64)>],
+) -> Result<Vec<Domain>, String> {
+    let hints = input_hints(&original.module, original.graph(), dialect);
+    let domain = |(position, input): (usize, &&Value)| {
+        Domain::new(&input.ty.element, ranges.get(position).copied().flatten(), &hints[position])
+    };
+    inputs.iter().enumerate().map(domain).collect()
 }
 
 fn with_nans_of(expected: &Tensor, found: &Tensor) -> Tensor {
@@ -70,14 +91,14 @@ fn with_nans_of(expected: &Tensor, found: &Tensor) -> Tensor {
 }
 
 /// A graph, in a module with whatever it runs.
-struct Side {
-    module: Module,
-    id: GraphId,
+pub(crate) struct Side {
+    pub module: Module,
+    pub id: GraphId,
 }
 
 impl Side {
     /// What the graph leaves in its state becomes further outputs.
-    fn new(module: &Module, mut graph: Graph, inputs: &[&Value]) -> Side {
+    pub fn new(module: &Module, mut graph: Graph, inputs: &[&Value]) -> Side {
         let state = graph.inputs().iter().zip(inputs).filter(|(_, input)| matches!(input.def, Def::State));
         graph.set_outputs(graph.outputs().iter().chain(state.map(|(id, _)| id)).copied().collect());
         let has_regions = graph.nodes().any(|(_, node)| !node.regions.is_empty());
@@ -86,7 +107,7 @@ impl Side {
         Side { module, id }
     }
 
-    fn graph(&self) -> &Graph {
+    pub fn graph(&self) -> &Graph {
         &self.module[self.id]
     }
 
@@ -99,7 +120,7 @@ impl Side {
     }
 }
 
-struct Contest<'a> {
+struct PatchTrial<'a> {
     original: &'a Side,
     replacement: &'a Side,
     dialect: &'a dyn Dialect,
@@ -109,29 +130,26 @@ struct Contest<'a> {
     largest: Difference,
     /// What is usual for each output.
     peaks: Vec<f64>,
+    /// For each output, whether it may move by a step.
+    quantized: Vec<bool>,
     saw_numbers: bool,
 }
 
-impl Contest<'_> {
+impl PatchTrial<'_> {
     /// Returns the first difference that is too large.
-    fn hold(&mut self, inputs: &[&Value], ranges: &[Option<(f64, f64)>]) -> Result<Option<Difference>, Unchecked> {
+    fn run(&mut self, inputs: &[&Value], ranges: &[Option<(f64, f64)>]) -> Result<Option<Difference>, Unchecked> {
         if self.original.graph().outputs().len() != self.replacement.graph().outputs().len() {
             return Ok(Some(Difference::fault("another number of outputs")));
         }
-        let hints = input_hints(&self.original.module, self.original.graph(), self.dialect);
-        let domain = |(position, input): (usize, &&Value)| {
-            Domain::new(&input.ty.element, ranges.get(position).copied().flatten(), &hints[position])
-        };
-        let domains = inputs.iter().enumerate().map(domain).collect::<Result<Vec<_>, _>>();
-        let domains = domains.map_err(Unchecked::Unsupported)?;
+        let domains = domains(self.original, self.dialect, inputs, ranges).map_err(Unchecked::Unsupported)?;
         let is_static = inputs.iter().all(|input| input.ty.is_static());
         let mut lengths = LENGTHS[..if is_static { 1 } else { LENGTHS.len() }].iter();
-        let first = first_success(&mut lengths, |&length| self.hold_at(inputs, &domains, length))?;
-        Ok(first.or_else(|| first_success(lengths, |&length| self.hold_at(inputs, &domains, length)).ok()?))
+        let first = first_success(&mut lengths, |&length| self.run_at(inputs, &domains, length))?;
+        Ok(first.or_else(|| first_success(lengths, |&length| self.run_at(inputs, &domains, length)).ok()?))
     }
 
     /// Fails if the original takes none of the trials.
-    fn hold_at(
+    fn run_at(
         &mut self,
         inputs: &[&Value],
         domains: &[Domain],
@@ -139,8 +157,10 @@ impl Contest<'_> {
     ) -> Result<Option<Difference>, Unchecked> {
         let mut trials = Trials::new(inputs, domains, length).map_err(Unchecked::Fails)?;
         let (mut ran, mut failure) = (false, None);
-        for trial in trials.list(non_finite::spreads(self.original.graph(), self.dialect, self.exactness)) {
-            let attempt = |&narrowing: &Narrowing| self.try_inputs(&trials.draw(trial, narrowing));
+        // An approximation is for the usual scale, and an exact rewrite shows a fault at any.
+        let scales: &[f64] = if self.exactness == Exactness::Rounding { &SCALES } else { &[] };
+        for trial in trials.list(non_finite::spreads(self.original.graph(), self.dialect, self.exactness), scales) {
+            let attempt = |&narrowing: &Narrowing| self.try_inputs(&trials.draw(trial, narrowing), trial);
             let narrowings = Narrowing::ladder(domains);
             // The seeded trials have already made up for what a sweep cannot cover.
             let narrowings = if matches!(trial, Trial::Sweep(_)) { &narrowings[..1] } else { narrowings };
@@ -153,7 +173,7 @@ impl Contest<'_> {
         failure.filter(|_| !ran).map_or(Ok(None), Err)
     }
 
-    fn try_inputs(&mut self, inputs: &[Tensor]) -> Result<Option<Difference>, Unchecked> {
+    fn try_inputs(&mut self, inputs: &[Tensor], trial: Trial) -> Result<Option<Difference>, Unchecked> {
         let start = || {
             [self.original, self.replacement]
                 .map(|side| Interpreter::new(&side.module, self.dialect).with_loop_limit(LOOP_LIMIT))
@@ -172,6 +192,10 @@ impl Contest<'_> {
             found => found?,
         };
         self.interpreters = Some([original, replacement]);
+        // Where float32 itself overflows, a more stable form is no fault.
+        if matches!(trial, Trial::Seeded(Spread::Between(..))) && non_finite_count(&expected) > 0 {
+            return Ok(None);
+        }
         self.saw_numbers = self.saw_numbers
             || expected.iter().any(|tensor| non_finite_count([tensor]) < tensor.element_count().max(1));
         Ok(self.judge(inputs, &expected, &found))
@@ -189,15 +213,16 @@ impl Contest<'_> {
             tolerance != Tolerance::Exact && !inputs.iter().all(Tensor::is_finite) && !inputs.iter().any(has_nan);
         for (position, (ours, theirs)) in expected.iter().zip(found).enumerate() {
             let least_peak = self.least_peak(position, ours);
+            let allows = |difference: &Difference| tolerance.allows(difference, ours.dtype(), self.quantized[position]);
             let theirs = &if forgives_nan { with_nans_of(ours, theirs) } else { theirs.clone() };
             let mut difference = Difference::between(ours, theirs, least_peak, &[]);
-            if !tolerance.allows(&difference, ours) && tolerance != Tolerance::Exact {
+            if !allows(&difference) && tolerance != Tolerance::Exact {
                 let measure = || rounding_noise(self.original.graph(), self.dialect, inputs, expected);
                 if let Some(noise) = noise.get_or_insert_with(measure) {
                     difference = Difference::between(ours, theirs, least_peak, &noise[position]);
                 }
             }
-            if !tolerance.allows(&difference, ours) {
+            if !allows(&difference) {
                 return Some(difference);
             }
             self.largest.include(&difference);

@@ -14,6 +14,8 @@ const COMPACT_SPAN: f64 = 131_072.0;
 /// A float bound past this says nothing, and would only overflow.
 const UNBOUNDED: f64 = 1e30;
 const LARGEST_SIZE: f64 = 9.0;
+/// More floats than this are data, and not a setting.
+pub(crate) const MAX_CONTROL_ELEMENTS: usize = 8;
 
 /// Where in an input's domain the values lie.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,14 +36,18 @@ pub(crate) enum Spread {
     NotANumber,
     /// Every element is the threshold, or the value beside one, with this number.
     Landmark(usize),
+    /// For floats that are no indices. Other inputs get their usual values.
+    Between(f64, f64),
 }
 
-/// A retreat from integers that made the original fail.
+/// A retreat from values that made the original fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Narrowing {
     None,
     Nonzero,
     Within(f64, f64),
+    /// Inputs of a few floats lie between 1 and 2.
+    NearOne,
 }
 
 impl Narrowing {
@@ -61,13 +67,22 @@ impl Narrowing {
     }
 }
 
+/// What an input is for, as far as its readers tell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Data,
+    /// Positions in a table. They are whole numbers, even as floats.
+    Index,
+    Mask,
+}
+
 /// The stored values that an input may hold.
 #[derive(Clone, Debug)]
 pub(crate) struct Domain {
     pub element: Element,
     pub low: f64,
     pub high: f64,
-    is_index: bool,
+    pub role: Role,
     /// Thresholds, each with a value above and one below.
     pub landmarks: Vec<f64>,
 }
@@ -96,7 +111,12 @@ impl Domain {
         };
         let usable = |value: &f64| !element.is_quantized() && (bounds.0..=bounds.1).contains(value);
         let landmarks = hints.landmarks.iter().flat_map(beside).filter(usable).collect();
-        Ok(Domain { element: element.clone(), low: bounds.0, high: bounds.1, is_index: limit.is_some(), landmarks })
+        let role = match () {
+            _ if limit.is_some() => Role::Index,
+            _ if hints.is_mask => Role::Mask,
+            _ => Role::Data,
+        };
+        Ok(Domain { element: element.clone(), low: bounds.0, high: bounds.1, role, landmarks })
     }
 
     pub fn sample(&self, rng: &mut Rng, shape: &[usize], spread: Spread, narrowing: Narrowing) -> Tensor {
@@ -104,6 +124,9 @@ impl Domain {
         let (window, marks, avoided) = match narrowing {
             Narrowing::Within(low, high) if is_integer && !self.element.is_quantized() => {
                 (self.fitted((low, high)), Vec::new(), None)
+            }
+            Narrowing::NearOne if is_float && shape.iter().product::<usize>() <= MAX_CONTROL_ELEMENTS => {
+                (self.fitted((1.0, 2.0)), Vec::new(), None)
             }
             _ => {
                 let avoids_zero = narrowing != Narrowing::None && is_integer && self.zero() < self.high;
@@ -114,7 +137,7 @@ impl Domain {
         let draw = |rng: &mut Rng| {
             let value = match () {
                 _ if !marks.is_empty() && rng.u8(..4) == 0 => marks[rng.usize(..marks.len())],
-                _ if is_float => window.0 + rng.f64() * (window.1 - window.0),
+                _ if is_float && self.role != Role::Index => window.0 + rng.f64() * (window.1 - window.0),
                 _ => rng.i64(whole.clone()) as f64,
             };
             if Some(value) == avoided { value + 1.0 } else { value }
@@ -130,6 +153,11 @@ impl Domain {
         }
     }
 
+    /// The greatest magnitude in the domain.
+    pub fn reach(&self) -> f64 {
+        self.low.abs().max(self.high.abs())
+    }
+
     pub fn is_unbounded(&self) -> bool {
         self.low.is_infinite() && self.high.is_infinite()
     }
@@ -141,14 +169,15 @@ impl Domain {
     fn window(&self, spread: Spread) -> (f64, f64) {
         let (low, high, dtype) = (self.low, self.high, self.element.dtype);
         let (span, zero) = (high - low, self.zero());
-        let is_compact = self.is_index || (span <= COMPACT_SPAN && (dtype != DType::F16 || span < 65504.0));
+        let is_compact = self.role == Role::Index || (span <= COMPACT_SPAN && (dtype != DType::F16 || span < 65504.0));
         let middle = if low < zero && zero < high { zero } else { low + span / 2.0 };
         let around_zero = |reach: f64| (zero - reach.max(2.0), zero + reach.max(2.0));
         let window = match (spread, dtype.is_float()) {
             (Spread::Landmark(number), _) => {
                 self.landmarks.get(number).map_or_else(|| self.window(Spread::Usual), |&mark| (mark, mark))
             }
-            (Spread::Infinite | Spread::NotANumber, _) => self.window(Spread::Usual),
+            (Spread::Between(low, high), true) if self.role != Role::Index => (low, high),
+            (Spread::Infinite | Spread::NotANumber | Spread::Between(..), _) => self.window(Spread::Usual),
             (Spread::Wide, true) => (-4.0, 4.0),
             (Spread::Small, true) => (-0.03, 0.03),
             (Spread::Positive, _) if is_compact => (middle, high),

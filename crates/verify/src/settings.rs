@@ -12,12 +12,12 @@ pub struct Settings {
     pub exact: bool,
     /// Each call of the original starts from the initial state, as a candidate without state does.
     pub stateless: bool,
-    /// Make no more calls if the first leaves an output without any finite number.
-    pub stops_if_blind: bool,
+    /// An op without a meaning gives seeded results, and its operands are compared as outputs are.
+    pub cuts_at_unknown_ops: bool,
+    /// Make no calls in which an axis is empty, or is alone in its length.
+    pub usual_lengths_only: bool,
     /// How many calls to make of each entry graph beyond the usual ones.
     pub extra_calls: usize,
-    /// Has each comparison list the candidate's tensors that float16 cannot hold.
-    pub finds_overflows: bool,
     /// What the original computes, so that candidates need not. Clones of the settings share it.
     pub memo: Memo,
     /// The user's own data, in place of seeded data.

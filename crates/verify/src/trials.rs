@@ -16,6 +16,9 @@ const MAX_SWEEP_TRIALS: usize = 256;
 /// A sweep of more than one trial may not fill more elements than this.
 const MAX_SWEEP_ELEMENTS: usize = 1 << 17;
 
+/// The sizes of a quiet signal, of pixels and of PCM samples.
+pub(crate) const SCALES: [f64; 3] = [1e-3, 255.0, 32768.0];
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Trial {
     Seeded(Spread),
@@ -44,8 +47,8 @@ impl<'a> Trials<'a> {
         Ok(trials)
     }
 
-    /// `non_finite` are the further spreads for floats without bounds.
-    pub fn list(&self, non_finite: &[Spread]) -> Vec<Trial> {
+    /// `non_finite` are the further spreads for floats without bounds. `scales` are for all floats.
+    pub fn list(&self, non_finite: &[Spread], scales: &[f64]) -> Vec<Trial> {
         use Spread::*;
         if self.domains.is_empty() {
             return vec![Trial::Seeded(Usual)];
@@ -58,7 +61,16 @@ impl<'a> Trials<'a> {
         let repeats = (VALUES_PER_SPREAD / self.counts().max().unwrap_or(0).max(1)).clamp(1, MAX_REPEATS);
         let missed = self.domains.iter().zip(self.counts()).filter(|&(_, count)| count < MEETS_LANDMARKS);
         let landmarks = (0..missed.map(|(domain, _)| domain.landmarks.len()).max().unwrap_or(0)).map(Landmark);
-        let seeded = spreads.iter().copied().cycle().take(spreads.len() * repeats).chain(landmarks).map(Trial::Seeded);
+        let has_floats = self.domains.iter().any(|domain| domain.element.dtype.is_float());
+        let scaled = scales.iter().filter(|_| has_floats).map(|&scale| Between(-scale, scale));
+        let seeded = spreads
+            .iter()
+            .copied()
+            .cycle()
+            .take(spreads.len() * repeats)
+            .chain(landmarks)
+            .chain(scaled)
+            .map(Trial::Seeded);
         let odd = non_finite.iter().filter(|_| self.domains.iter().any(Domain::is_unbounded));
         let odd = odd.cycle().take(non_finite.len() * repeats).copied().map(Trial::Seeded);
         seeded.chain((0..self.sweep_trials(self.cases.len())).map(Trial::Sweep)).chain(odd).collect()

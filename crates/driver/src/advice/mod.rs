@@ -8,7 +8,6 @@ mod cause;
 mod problem_ops;
 mod remedy;
 
-use inseam_ops::{Undefined, lower_node};
 use inseam_targets::Precision;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -53,7 +52,7 @@ impl Advice {
 
 /// Advises on a model that has not been fitted.
 pub(crate) fn before_fitting(model: &Model, options: &FitOptions, placement: &mut Placement) {
-    let Some(adviser) = Adviser::new(model, options, placement, can_be_checked(model, options)) else { return };
+    let Some(adviser) = Adviser::new(model, options, placement, !options.rewrite.unverified) else { return };
     let Some((adviser, mut fitted)) = adviser.first_rehearsal(placement) else {
         return advise_each(placement, |placement, finding| cause::advice(model, placement, finding));
     };
@@ -174,13 +173,4 @@ fn lacks_integers(model: &Model, options: &FitOptions) -> bool {
     options.targets.iter().all(|target| target.precision() == Precision::Integer)
         && computed.iter().any(|ty| ty.dtype().is_float())
         && !computed.iter().any(|ty| ty.dtype().is_integer() && ty.dtype().bits() <= 16)
-}
-
-/// Whether `fit` will be able to run the model, as far as that shows without running it.
-fn can_be_checked(model: &Model, options: &FitOptions) -> bool {
-    let is_unknown = |graph, node: &inseam_ir::Node| {
-        node.regions.is_empty() && matches!(lower_node(model.dialect(), graph, node), Err(Undefined::Unsupported(_)))
-    };
-    let mut graphs = model.module.graphs().map(|(_, graph)| graph);
-    !options.rewrite.unverified && !graphs.any(|graph| graph.nodes().any(|(_, node)| is_unknown(graph, node)))
 }

@@ -4,7 +4,7 @@
 //! depend on the last bit of all that leads there. Those ops are fragile. For the comparison, the NaNs are
 //! replaced by a number in both models, so that the outputs vouch for the rest again.
 
-use inseam_ir::{DType, Def, Graph, GraphId, Location, Node, NodeId, Tensor, Value, ValueId};
+use inseam_ir::{DType, Def, Graph, GraphId, Location, Module, Node, NodeId, Tensor, Value, ValueId};
 use inseam_ops::{Binary, Dialect, Op, add_spelled};
 use inseam_rewrite::infer_shapes;
 use inseam_verify::{Baseline, Weakness};
@@ -37,8 +37,8 @@ impl BlindSpot {
     }
 
     /// The model with a number for each NaN that a source gives.
-    pub fn covered(&self, model: &Model) -> Model {
-        let (mut module, dialect) = (model.module.clone(), model.dialect());
+    pub fn covered(&self, original: &Module, dialect: &dyn Dialect) -> Module {
+        let mut module = original.clone();
         let graph = &mut module[GraphId::MAIN];
         // Spelling needs ranks. What an op makes of them is for the interpreter to say.
         _ = infer_shapes(dialect, graph, false);
@@ -46,13 +46,13 @@ impl BlindSpot {
         for source in Vec::from_iter(sources) {
             // Where the format cannot spell this, both models keep their NaNs.
             if (0..graph[source].outputs.len()).any(|at| cover(dialect, graph, source, at).is_none()) {
-                return model.clone();
+                return original.clone();
             }
         }
-        model.with_module(module)
+        module
     }
 
-    pub fn note(&self) -> String {
+    pub fn warning(&self) -> String {
         match self.sources.first() {
             Some(source) => format!(
                 "{source} gives NaN on the inputs tried, and on a real runtime may amplify any rounding. So all that \

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use inseam_ir::{DType, Dim, Graph, Module, Node, NodeId, Origin, TensorType};
+use inseam_ir::{DType, Dim, Graph, GraphId, Module, Node, NodeId, Origin, TensorType};
 use inseam_ops::{Binary, Dialect, Lowering, Op, OpSchema, Operand, Result, Spelling, Val};
 use inseam_rewrite::rounds_floats;
 
@@ -39,6 +39,20 @@ impl Fragile {
         }
     }
 
+    pub fn include(&mut self, other: &Fragile) {
+        match (&mut *self, other) {
+            (Fragile::These(own), Fragile::These(others)) => own.extend(others.iter().cloned()),
+            _ => *self = Fragile::All,
+        }
+    }
+
+    /// Adds the nodes of these graphs, and of those that they run.
+    pub fn add_graphs(&mut self, module: &Module, graphs: impl IntoIterator<Item = GraphId>) {
+        let graphs = module.reachable_from(graphs.into_iter().filter(|id| id.position() < module.graph_count()));
+        let nodes = graphs.into_iter().flat_map(|id| module[id].nodes());
+        self.include(&Fragile::These(nodes.flat_map(|(_, node)| node.location.origins()).cloned().collect()));
+    }
+
     /// Adds these nodes of the main graph, all that they depend on, and the other graphs, which may be among that.
     pub fn add_with_sources(&mut self, module: &Module, mut pending: Vec<NodeId>) {
         let (Fragile::These(origins), graph, mut reached) = (self, module.main(), BTreeSet::new()) else { return };
@@ -64,22 +78,22 @@ impl Fragile {
 }
 
 /// A format whose ops at some places give floats that are a few units in the last place off.
-pub(super) struct Shaken<'a> {
+pub(super) struct Perturbed<'a> {
     pub dialect: &'a dyn Dialect,
     /// Sorted.
     pub places: &'a [Origin],
 }
 
 /// 9x − 8x keeps the rounding error of 9x. It leaves small whole numbers alone, as any kernel would.
-fn shake(cx: &mut Lowering<'_>, x: Val) -> Result<Val> {
+fn perturb(cx: &mut Lowering<'_>, x: Val) -> Result<Val> {
     let mut times = |factor| cx.scalar_like(x, factor).and_then(|factor| cx.binary(Binary::Mul, x, factor));
     let (nine, eight) = (times(9.0)?, times(8.0)?);
-    let shaken = cx.binary(Binary::Sub, nine, eight)?;
-    let is_number = cx.binary(Binary::Equal, shaken, shaken)?;
-    cx.emit(Op::Select, &[is_number, shaken, x])
+    let perturbed = cx.binary(Binary::Sub, nine, eight)?;
+    let is_number = cx.binary(Binary::Equal, perturbed, perturbed)?;
+    cx.emit(Op::Select, &[is_number, perturbed, x])
 }
 
-impl Dialect for Shaken<'_> {
+impl Dialect for Perturbed<'_> {
     fn define(&self, cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
         let results = self.dialect.define(cx)?;
         let is_named = cx.node.location.origins().iter().any(|origin| self.places.binary_search(origin).is_ok());
@@ -87,8 +101,8 @@ impl Dialect for Shaken<'_> {
             return Ok(results);
         }
         // Kernels for narrower floats compute in float32, and so round alike.
-        let shaken = |x| if matches!(cx.ty(x).dtype(), DType::F32 | DType::F64) { shake(cx, x) } else { Ok(x) };
-        results.into_iter().map(shaken).collect()
+        let perturbed = |x| if matches!(cx.ty(x).dtype(), DType::F32 | DType::F64) { perturb(cx, x) } else { Ok(x) };
+        results.into_iter().map(perturbed).collect()
     }
 
     fn name(&self) -> &'static str {

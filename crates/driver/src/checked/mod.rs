@@ -2,21 +2,27 @@
 
 mod bisect;
 mod blind_spot;
+mod constraints;
+mod device;
+mod diagnosis;
 mod fragile;
-mod lessons;
 mod reference;
+mod repair;
 
 use std::collections::BTreeSet;
 
 use inseam_ir::{Exactness, Module, Name, Origin, Tensor};
-use inseam_rewrite::{Journal, Record, Rewriter, Settings};
-use inseam_targets::{Precision, Target};
-use inseam_verify::{Baseline, Comparison};
+use inseam_plan::{Placer, Planner};
+use inseam_rewrite::{Journal, Record, Rewriter, Settings, with_shape_guards};
+use inseam_targets::Target;
+use inseam_verify::{Baseline, Comparison, Unchecked, entry_inputs};
 
 use self::bisect::first_true;
-use self::fragile::Shaken;
-use self::lessons::Lessons;
+use self::constraints::Constraints;
+use self::device::{DeviceCheck, Measurement};
+use self::fragile::{Fragile, Perturbed};
 use self::reference::Reference;
+use crate::hazard::Hazard;
 use crate::options::{Resolved, UNROLLED_INTEGER_TOLERANCE, unrolls_integer_state};
 use crate::{Changes, Error, Model, Result, RewriteOptions, Stage, State, Verification, prepare};
 
@@ -31,23 +37,45 @@ pub(crate) struct Job<'a> {
     /// `None` if the whole model is not compared.
     reference: Option<Reference<'a>>,
     /// What is known before the first attempt.
-    lessons: Lessons,
+    constraints: Constraints,
     notes: Vec<String>,
-    /// Whether a mismatch starts a search for the guilty rewrite, or is an error at once.
-    pub searches: bool,
+    warnings: Vec<String>,
+    pub on_mismatch: OnMismatch,
 }
 
-/// Rewrites a model. It must be deterministic.
-trait Rewrite: Fn(&mut Rewriter<'_>, &mut Module) {}
+/// What follows when the outputs of the whole model differ.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OnMismatch {
+    /// The journal is replayed to find the first rewrite with which they do.
+    Bisect,
+    /// The loosest rewrite is dropped. This is for rewrites of something other than the model, which cannot be run.
+    DropLoosest,
+    Fail,
+}
 
-impl<F: Fn(&mut Rewriter<'_>, &mut Module)> Rewrite for F {}
+/// A model that has passed.
+pub(crate) struct Outcome {
+    pub model: Model,
+    pub changes: Changes,
+    /// Where it is still wrong in its devices' arithmetic.
+    pub hazards: Vec<Hazard>,
+    /// The ops that would go wrong on a device.
+    pub kept_on_cpu: BTreeSet<Origin>,
+}
+
+/// Rewrites a model. With a device check, it gives the measurement of its result.
+trait Rewrite: Fn(&mut Rewriter<'_>, &mut Module) -> Option<Measurement> {}
+
+impl<F: Fn(&mut Rewriter<'_>, &mut Module) -> Option<Measurement>> Rewrite for F {}
 
 impl<'a> Job<'a> {
     pub fn new(original: &'a Model, options: &RewriteOptions, targets: &'a [Target]) -> Result<Job<'a>> {
         crate::foreign::check_uncompiled(&original.module)?;
         let (restated, mut notes) = crate::restated(original, options, !targets.is_empty())?;
         let mut resolved = options.resolve(&original.module, restated.dialect())?;
+        let given = given_inputs(&resolved.checking);
         prepare::adopt_default_shapes(&original.module, &mut resolved, targets)?;
+        let mut warnings = std::mem::take(&mut resolved.warnings);
         let mut start = restated.module;
         prepare::pin_inputs(&mut start, &resolved)?;
         for (label, shape) in options.test_shapes(&original.module)? {
@@ -56,121 +84,193 @@ impl<'a> Job<'a> {
         let initial_state =
             resolved.with_settings(targets, |settings| prepare::convert_state(&mut start, &settings, options.state))?;
         notes.extend(initial_state.iter().map(|(name, first)| state_note(name, first)));
-        reference::bound_controls(&original.module, &mut resolved.checking);
-        resolved.checking.finds_overflows = targets.iter().any(|target| target.precision() == Precision::Fp16);
 
-        let explicit_state = (options.state == State::Explicit).then_some(initial_state);
-        let reference = (!options.unverified).then(|| Reference::record(original, &resolved.checking, explicit_state));
-        let reference = reference.transpose().unwrap_or_else(|reason| {
-            notes.push(format!(
-                "the whole model could not be run ({reason}), so each rewrite was only checked on its own"
+        let (mut constraints, explicit_state) =
+            (Constraints::default(), (options.state == State::Explicit).then_some(initial_state));
+        let recorded = (!options.unverified).then(|| Reference::record(original, &resolved.checking, explicit_state));
+        let failures = match &recorded {
+            Some(Ok(reference)) => reference.usual.skipped_entries().to_vec(),
+            Some(Err(reason)) => original.module.entries().into_iter().map(|graph| (graph, reason.clone())).collect(),
+            None => Vec::new(),
+        };
+        for (graph, reason) in &failures {
+            if let Unchecked::Fails(reason) = reason
+                && entry_inputs(&original.module, *graph).iter().any(|input| given.contains(input.label()))
+            {
+                return Err(Error::argument(format!("the model fails on the given inputs or shapes: {reason}")));
+            }
+        }
+        constraints.fragile.add_graphs(&start, failures.iter().map(|(graph, _)| *graph));
+        let reference = recorded.transpose().unwrap_or_else(|reason| {
+            warnings.push(format!(
+                "the model could not be run ({reason}), so it got only exact rewrites that keep their kernels, each \
+                 checked on its own. --inputs with a real sample may let it run"
             ));
+            constraints.fragile = Fragile::All;
             None
         });
-        let mut lessons = Lessons::default();
         if let Some(spot) = reference.as_ref().and_then(|reference| reference.blind_spot.as_ref()) {
-            notes.push(spot.note());
-            lessons.fragile = spot.fragile.clone();
+            warnings.push(spot.warning());
+            constraints.fragile.include(&spot.fragile);
         }
-        Ok(Job { original, resolved, targets, state: options.state, start, reference, lessons, notes, searches: true })
+        let (state, on_mismatch) = (options.state, OnMismatch::Bisect);
+        Ok(Job { original, resolved, targets, state, start, reference, constraints, notes, warnings, on_mismatch })
     }
 
     pub fn with_settings<T>(&self, work: impl FnOnce(Settings<'_>) -> T) -> T {
-        self.with_lessons(&self.lessons, work)
+        self.with_constraints(&self.constraints, work)
     }
 
-    /// Runs `rewrite` on the model until its result passes.
+    /// Runs `rewrite` on the model until its result passes. It must be deterministic.
     pub fn run(&self, rewrite: impl Fn(&mut Rewriter<'_>, &mut Module)) -> Result<(Model, Changes)> {
-        let mut lessons = self.lessons.clone();
-        loop {
-            Stage::Rewriting.begin();
-            let (model, journal) = self.attempt(&rewrite, &lessons, self.reference.is_some(), None);
-            model.module.validate().map_err(|invalid| {
-                Error::unsupported(format!("the rewritten model is malformed, so nothing was written: {invalid}"))
-            })?;
-            let Some(reference) = &self.reference else { return self.finish(model, journal, lessons, None) };
-            let calls = reference.calls_for(&journal);
-            let comparison = reference.compare(calls, &reference.as_written(&model)?.module, self.resolved.dialect);
-            if self.searches && self.finds_fragile_ops(reference, &journal, comparison.is_same(), &mut lessons) {
-                continue;
-            }
-            let Some(mismatch) = &comparison.mismatch else {
-                return self.finish(model, journal, lessons, Some((calls, comparison)));
+        let unmeasured = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
+            rewrite(rewriter, module);
+            None
+        };
+        self.run_until_right(&unmeasured, None).map(|outcome| (outcome.model, outcome.changes))
+    }
+
+    /// Fits the model, repairs what the devices' arithmetic would spoil, and undoes what is still worse there than the original.
+    pub fn fit(&self, planner: &Planner<'_>) -> Result<Outcome> {
+        let execute = |settings: &Settings<'_>, module: &Module| planner.execution(settings, module);
+        let check = self.device_check(planner, &execute);
+        let rewrite = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
+            let mut measurement = None;
+            let mut fit = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
+                planner.fit(rewriter, module);
+                let settle = |rewriter: &mut Rewriter<'_>, module: &mut Module| planner.settle(rewriter, module);
+                measurement = check.as_ref().map(|check| check.repair(rewriter, module, &settle));
             };
-            if !self.searches {
-                return Err(Error::unsupported(format!("the outputs would change: {mismatch}")));
+            match planner.placer {
+                Placer::Runtime => with_shape_guards(rewriter, &self.original.module, module, fit),
+                // The parts of a split model have the shapes that its manifest lists.
+                Placer::Planner(_) => fit(rewriter, module),
             }
-            let Some(guilty) = self.first_guilty(&rewrite, &lessons, reference, &journal) else {
-                return Err(Error::unsupported(format!(
-                    "the outputs would change even without any rewrite, so nothing was written: {mismatch}"
-                )));
-            };
-            lessons.convict(guilty, mismatch);
-        }
+            measurement
+        };
+        self.run_until_right(&rewrite, check.as_ref())
+    }
+
+    /// Where the model as it stands is wrong in its devices' arithmetic, and whether it is on inputs that it may not be for.
+    pub fn diagnose(&self, planner: &Planner<'_>) -> (Vec<Hazard>, Option<String>) {
+        let execute = |settings: &Settings<'_>, module: &Module| planner.execution(settings, module);
+        let Some(check) = self.device_check(planner, &execute) else { return Default::default() };
+        check.diagnose(&self.with_settings(|settings| check.measure(&settings, &self.start)), false)
     }
 
     /// What [`Job::run`] would give if every rewrite passed, with or without a comparison of the whole model.
     pub fn rehearse(&self, is_compared: bool, rewrite: impl Fn(&mut Rewriter<'_>, &mut Module)) -> Result<Module> {
-        let module = self.attempt(&rewrite, &self.lessons, is_compared, None).0.module;
+        let unmeasured = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
+            rewrite(rewriter, module);
+            None
+        };
+        let module = self.attempt(&unmeasured, &self.constraints, is_compared).0;
         self.require_runtime_has(&module).map(|()| module)
     }
 
-    fn with_lessons<T>(&self, lessons: &Lessons, work: impl FnOnce(Settings<'_>) -> T) -> T {
+    fn device_check<'c>(&'c self, planner: &Planner<'_>, execute: device::Executor<'c>) -> Option<DeviceCheck<'c>> {
+        let reference = self.reference.as_ref().filter(|_| planner.has_inexact_devices())?;
+        let before = self.with_settings(|settings| execute(&settings, &self.start));
+        Some(DeviceCheck::new(reference, self.resolved.dialect, &self.start, before, execute))
+    }
+
+    fn run_until_right(&self, rewrite: &impl Rewrite, check: Option<&DeviceCheck<'_>>) -> Result<Outcome> {
+        let mut constraints = self.constraints.clone();
+        loop {
+            Stage::Rewriting.begin();
+            let (module, journal, measurement) = self.attempt(rewrite, &constraints, self.reference.is_some());
+            module.validate().map_err(|invalid| {
+                Error::unsupported(format!("the rewritten model is malformed, so nothing was written: {invalid}"))
+            })?;
+            let Some(reference) = &self.reference else { return self.finish(module, journal, constraints, None) };
+            // The model is compared as it comes back from its bytes, so that the writer is checked too.
+            let written = self.original.with_module(reference.covered(&module, self.resolved.dialect)).reread()?;
+            let calls = reference.calls_for(&journal);
+            let comparison = reference.compare(calls, &written.module, self.resolved.dialect);
+            let searches = self.on_mismatch != OnMismatch::Fail;
+            if searches && self.finds_fragile_ops(reference, &journal, comparison.is_same(), &mut constraints) {
+                continue;
+            }
+            if let Some(mismatch) = &comparison.mismatch {
+                let faulty = self.first_faulty(reference, &journal).ok_or_else(|| match searches {
+                    true => {
+                        format!("the outputs would change even without any rewrite, so nothing was written: {mismatch}")
+                    }
+                    false => format!("the outputs would change: {mismatch}"),
+                });
+                constraints.ban(faulty.map_err(Error::unsupported)?, mismatch);
+                continue;
+            }
+            let measured = check.zip(measurement.as_ref());
+            if measured.is_some_and(|(check, after)| check.constrain(after, &journal, &mut constraints)) {
+                continue;
+            }
+            let mut outcome = self.finish(module, journal, constraints, Some((calls, comparison)))?;
+            if let Some((check, after)) = measured {
+                let (hazards, note) = check.diagnose(after, true);
+                outcome.changes.notes.extend(note);
+                outcome.changes.device = check.summary(after);
+                outcome.hazards = hazards;
+            }
+            return Ok(outcome);
+        }
+    }
+
+    fn with_constraints<T>(&self, constraints: &Constraints, work: impl FnOnce(Settings<'_>) -> T) -> T {
         let spot = self.reference.as_ref().and_then(|reference| reference.blind_spot.as_ref());
+        let stated_runtime = self.original.format.stated_runtime(&self.original.module);
         self.resolved.with_settings(self.targets, |settings| {
             let keep = &|node: &_| (settings.keep)(node) || spot.is_some_and(|spot| spot.is_source(node));
-            lessons.applied_to(Settings { keep, ..settings }, work)
+            constraints.applied_to(Settings { keep, stated_runtime, ..settings }, work)
         })
     }
 
-    /// With `fuel`, it stops after so many rewrites.
     fn attempt(
         &self,
         rewrite: &impl Rewrite,
-        lessons: &Lessons,
+        constraints: &Constraints,
         is_compared: bool,
-        fuel: Option<usize>,
-    ) -> (Model, Journal) {
-        self.with_lessons(lessons, |settings| {
+    ) -> (Module, Journal, Option<Measurement>) {
+        self.with_constraints(constraints, |settings| {
             let exactness = match settings.exactness {
                 Exactness::Accumulating if !is_compared => Exactness::Rounding,
                 exactness => exactness,
             };
-            let mut rewriter = Rewriter::new(Settings { exactness, fuel: fuel.or(settings.fuel), ..settings });
+            let mut rewriter =
+                Rewriter::new(Settings { exactness, records_edits: self.reference.is_some(), ..settings });
             let mut module = self.start.clone();
-            rewrite(&mut rewriter, &mut module);
+            let measurement = rewrite(&mut rewriter, &mut module);
             if !rewriter.journal.applied.is_empty() {
                 self.original.finish(&mut module);
             }
             restore_declared_outputs(&self.original.module, &mut module);
-            (self.original.with_module(module), rewriter.journal)
+            (module, rewriter.journal, measurement)
         })
     }
 
     /// Whether the model amplifies the rounding of float ops that were rewritten, which are then fragile.
     ///
-    /// A comparison that passed speaks for all but the kernels that were replaced.
+    /// After a comparison that passed, only the ops whose kernels were replaced are still in doubt.
     fn finds_fragile_ops(
         &self,
         reference: &Reference<'_>,
         journal: &Journal,
         passed: bool,
-        lessons: &mut Lessons,
+        constraints: &mut Constraints,
     ) -> bool {
         let rounds = |record: &&Record| !passed && record.exactness > Exactness::Exact && !record.rounds_steps;
         let rounded = journal.applied.iter().filter(rounds).flat_map(|record| record.location.origins());
         let origins = journal.applied.iter().flat_map(|record| &record.unseen_kernels).chain(rounded);
-        let suspects = Vec::from_iter(BTreeSet::from_iter(origins.filter(|op| !lessons.fragile.has(op)).cloned()));
+        let suspects = Vec::from_iter(BTreeSet::from_iter(origins.filter(|op| !constraints.fragile.has(op)).cloned()));
         if suspects.is_empty() {
             return false;
         }
-        let (call, start) = (reference.first_call(), reference.covered(&self.original.with_module(self.start.clone())));
-        let mismatch = |places: &[Origin]| {
-            reference.compare(&call, &start.module, &Shaken { dialect: self.resolved.dialect, places }).mismatch
-        };
+        let dialect = self.resolved.dialect;
+        let (call, start) = (reference.first_call(), reference.covered(&self.start, dialect));
+        let mismatch = |places: &[Origin]| reference.compare(&call, &start, &Perturbed { dialect, places }).mismatch;
         let Some(first) = mismatch(&suspects) else { return false };
-        lessons.fragile.add_amplified(&self.start, &suspects, |places| mismatch(places).is_none());
-        lessons.amplification.get_or_insert(format!(
+        constraints.fragile.add_amplified(&self.start, &suspects, |places| mismatch(places).is_none());
+        constraints.amplification.get_or_insert(format!(
             "the model amplifies rounding: with noise in the last bits of the ops that would be rewritten, {first}. \
              So those that matter, and all before them, got only exact rewrites that keep their kernels"
         ));
@@ -178,33 +278,43 @@ impl<'a> Job<'a> {
     }
 
     /// The first of the journal's rewrites with which the model fails. `None` if it fails without any.
-    fn first_guilty(
-        &self,
-        rewrite: &impl Rewrite,
-        lessons: &Lessons,
-        reference: &Reference<'_>,
-        journal: &Journal,
-    ) -> Option<Record> {
-        let (calls, attempt) = (reference.calls_for(journal), |fuel| self.attempt(rewrite, lessons, true, Some(fuel)));
-        let fails = |fuel| {
-            !reference.compare(calls, &reference.covered(&attempt(fuel).0).module, self.resolved.dialect).is_same()
-        };
-        (!journal.applied.is_empty() && !lessons.allow_nothing() && !fails(0)).then_some(())?;
-        attempt(first_true(journal.applied.len(), fails)).1.applied.pop()
+    fn first_faulty(&self, reference: &Reference<'_>, journal: &Journal) -> Option<Record> {
+        let (calls, dialect) = (reference.calls_for(journal), self.resolved.dialect);
+        let fails = |module: &Module| !reference.compare(calls, &reference.covered(module, dialect), dialect).is_same();
+        match self.on_mismatch {
+            OnMismatch::Bisect if !journal.applied.is_empty() && !fails(&self.start) => {
+                let count = first_true(journal.applied.len(), |count| {
+                    journal.replay(count).is_none_or(|module| fails(&module))
+                });
+                Some(journal.applied[count - 1].clone())
+            }
+            OnMismatch::DropLoosest => journal.applied.iter().rev().max_by_key(|record| record.exactness).cloned(),
+            _ => None,
+        }
     }
 
     fn finish(
         &self,
-        model: Model,
+        module: Module,
         mut journal: Journal,
-        lessons: Lessons,
+        constraints: Constraints,
         comparison: Option<(&Baseline, Comparison)>,
-    ) -> Result<(Model, Changes)> {
-        self.require_runtime_has(&model.module)?;
-        journal.dropped.splice(..0, lessons.dropped);
-        journal.notes.extend(lessons.amplification);
-        let changes = self.changes(&model, journal, comparison);
-        Ok((model, changes))
+    ) -> Result<Outcome> {
+        self.require_runtime_has(&module)?;
+        journal.dropped.splice(..0, constraints.dropped);
+        journal.notes.extend(constraints.amplification);
+        let verification = comparison.map(|(baseline, comparison)| Verification::new(baseline, &comparison, &module));
+        let (model, mut changes) = (self.original.with_module(module), Changes::new(&journal, verification));
+        changes.notes.splice(..0, self.notes.iter().cloned());
+        changes.warnings.splice(..0, self.warnings.iter().cloned());
+        if unrolls_integer_state(&self.original.module, self.state) {
+            changes.warnings.push(format!(
+                "a fused integer op was unrolled. No other ops round its gates as the runtime does, so outputs may \
+                 differ by a few steps, and the default tolerance is {UNROLLED_INTEGER_TOLERANCE}"
+            ));
+        }
+        changes.warnings.extend(model.format.warnings(&self.original.module, &model.module));
+        Ok(Outcome { model, changes, hazards: Vec::new(), kept_on_cpu: constraints.hazardous })
     }
 
     /// Fails if an op needs a later release of the runtime than the one that was named.
@@ -221,38 +331,11 @@ impl<'a> Job<'a> {
             node.op
         )))
     }
+}
 
-    fn changes(&self, model: &Model, journal: Journal, comparison: Option<(&Baseline, Comparison)>) -> Changes {
-        let overflows = comparison.as_ref().map(|(_, comparison)| comparison.overflows.clone()).unwrap_or_default();
-        let verification =
-            comparison.map(|(baseline, comparison)| Verification::new(baseline, &comparison, &model.module));
-        let mut changes = Changes::new(&journal, verification);
-        if unrolls_integer_state(&self.original.module, self.state) {
-            changes.warnings.push(format!(
-                "a fused integer op was unrolled. No other ops round its gates as the runtime does, so outputs may \
-                 differ by a few steps, and the default tolerance is {UNROLLED_INTEGER_TOLERANCE}"
-            ));
-        }
-        changes.warnings.extend(self.resolved.warnings.iter().cloned());
-        changes.warnings.extend(model.format.warnings(&self.original.module, &model.module));
-        changes.notes.splice(..0, self.notes.iter().cloned());
-        if let Some(target) = self.targets.iter().find(|target| target.precision() == Precision::Fp16) {
-            changes.warnings.extend(overflows.first().map(|first| {
-                let others = if overflows.len() > 1 {
-                    format!(", as would {} more", overflows.len() - 1)
-                } else {
-                    String::new()
-                };
-                format!(
-                    "{} may compute in float16, and `{}` would overflow it at {:.3e}{others}",
-                    target.name(),
-                    first.tensor,
-                    first.peak
-                )
-            }));
-        }
-        changes
-    }
+/// The labels of the inputs for which the user gave data, a value or a shape.
+fn given_inputs(settings: &inseam_verify::Settings) -> BTreeSet<String> {
+    settings.inputs.keys().chain(settings.values.keys()).chain(settings.shapes.keys()).cloned().collect()
 }
 
 fn state_note(input: &Name, first: &Tensor) -> String {

@@ -15,7 +15,7 @@ use inseam_tflite::{RuntimeMetadata, Tflite};
 use serde::Serialize;
 
 use super::{Files, Input, is_standard, read, write};
-use crate::checked::Job;
+use crate::checked::{Job, OnMismatch};
 use crate::text::{self, refusal};
 use crate::{Changes, Error, Model, Result, RewriteClass, RewriteOptions};
 
@@ -209,7 +209,7 @@ impl<'a> Translation<'a> {
         let last = RefCell::new(None);
         // Drift in floats is no one rewrite's fault, and the next attempt is the cure.
         let mut job = Job::new(original, options, &[])?;
-        job.searches = floats == Floats::Never;
+        job.on_mismatch = if floats == Floats::Never { OnMismatch::DropLoosest } else { OnMismatch::Fail };
         let outcome = job.run(|rewriter, module| {
             let translated = self.translate(rewriter, floats).and_then(|(text, picked)| {
                 let places;

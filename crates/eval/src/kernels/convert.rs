@@ -30,6 +30,10 @@ fn cast_between(from: DType, to: DType) -> Result<Kernel> {
             view::<f16>(inputs[0]).convert_to_f32_slice(view_mut(out));
             Ok(())
         }),
+        (DType::F32, DType::F16) => kernel(|inputs, out| {
+            view_mut::<f16>(out).convert_from_f32_slice(view(inputs[0]));
+            Ok(())
+        }),
         _ => widened!(from, plain(from, to)),
     }
 }

@@ -1,7 +1,6 @@
 //! Gathers the meanings of successive nodes, folding constants on the way.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use inseam_ir::{Bytes, DType, Element, NodeId, Tensor, ValueId};
 use inseam_ops::{Instr, Op, Program, Source};
@@ -10,8 +9,7 @@ use super::layouts::Order;
 use crate::buffer::aligned;
 use crate::error::{Result, fail};
 use crate::evaluate::apply;
-use crate::kernels::{Arg, Bounds, Kernel};
-use crate::peak::{Gauge, peak};
+use crate::kernels::{Arg, Bounds};
 
 /// A value in a plan that is being built.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,20 +22,8 @@ pub(super) struct SlotInfo {
     pub owner: Slot,
     /// `None` if the bytes are in row-major order, as those of every operand and result of a task are.
     pub order: Option<Order>,
-    /// Measures the bytes that it owns.
-    pub gauge: Option<Gauge>,
     /// The graph's state that this input holds.
     state: Option<ValueId>,
-}
-
-impl SlotInfo {
-    /// A kernel that computes this slot, with its gauge if it has one.
-    pub fn watch(&self, kernel: Arc<Kernel>) -> Arc<Kernel> {
-        match (&self.gauge, &self.ty) {
-            (Some(gauge), Some(ty)) => Arc::new(gauge.watch(kernel, ty.element.dtype)),
-            _ => kernel,
-        }
-    }
 }
 
 pub(super) struct Task {
@@ -87,14 +73,6 @@ impl Builder {
 
     pub fn tensor(&self, slot: Slot) -> Option<&Tensor> {
         self.ty(slot)?.constant.as_ref()
-    }
-
-    /// Has the value measured wherever the plan computes it.
-    pub fn gauge(&mut self, slot: Slot) -> Gauge {
-        let owner = self.slots[slot.0].owner;
-        let gauge = self.slots[owner.0].gauge.get_or_insert_default().clone();
-        gauge.raise(self.tensor(slot).map_or(0.0, peak));
-        gauge
     }
 
     /// Appends the meaning of `node`, and returns its outputs.
@@ -155,7 +133,7 @@ impl Builder {
 
     pub(super) fn add(&mut self, ty: Option<Arg>) -> Slot {
         let slot = Slot(self.slots.len());
-        self.slots.push(SlotInfo { ty, owner: slot, order: None, gauge: None, state: None });
+        self.slots.push(SlotInfo { ty, owner: slot, order: None, state: None });
         slot
     }
 }

@@ -129,10 +129,7 @@ impl Builder {
         }
         let link = |(position, task): (usize, &Task)| {
             let (node, cut) = (&graph[task.node], self.cut_into(task, rows));
-            let prepare = |height| match self.prepare_tile(task, cut, height) {
-                Ok(kernel) => Ok(self.slots[task.results[0].0].watch(Arc::new(kernel))),
-                Err(error) => Err(error.at(node)),
-            };
+            let prepare = |height| self.prepare_tile(task, cut, height).map(Arc::new).map_err(|error| error.at(node));
             let (sources, register) = wiring.connect(self, task, position, cut);
             Ok(Link {
                 kernels: [prepare(height)?, prepare(rows % height)?],

@@ -35,6 +35,8 @@ pub struct Plan {
     fresh: Vec<(usize, usize)>,
     /// Roughly the bytes that its buffers and its copies of weights take.
     pub footprint: usize,
+    /// The bytes that its kernels write in one run.
+    pub work: u64,
 }
 
 enum Step {

@@ -47,7 +47,9 @@ impl Builder {
         }
         let constants = memory.constants.iter().map(|constant| constant.bytes().len());
         let footprint = constants.chain(memory.buffers.iter().map(|buffer| buffer.len())).sum();
-        Ok(Plan { steps, outputs, memory, fresh, footprint })
+        let written = |(_, step): &(NodeId, Step)| if let Step::Kernel { len, .. } = step { *len as u64 } else { 0 };
+        let work = steps.iter().map(written).sum();
+        Ok(Plan { steps, outputs, memory, fresh, footprint, work })
     }
 
     fn fuse_clamps(&mut self, reads: &[usize]) -> Vec<Task> {
@@ -57,7 +59,6 @@ impl Builder {
                 && let (operand, result) = (task.operands[0], task.results[0])
                 && let owner = self.slots[operand.0].owner
                 && reads[owner.0] == 1
-                && self.slots[owner.0].gauge.is_none()
                 && self.ty(operand).map(|ty| &ty.element) == self.ty(result).map(|ty| &ty.element)
                 && let Some(position) = producers.remove(&owner.0)
             {
@@ -141,7 +142,7 @@ impl<'a> Scheduler<'a> {
         let recipe = (task.op.clone(), task.operands.iter().map(ty).collect(), ty(&task.results[which]), bounds);
         // A result that is too large must be refused before its kernel makes tables for it.
         let (buffer, len) = self.allocate(destination)?;
-        let kernel = self.slots[destination.0].watch(self.prepare(recipe, which)?);
+        let kernel = self.prepare(recipe, which)?;
         Ok(Step::Kernel { kernel, operands: self.places(&task.operands), buffer, len })
     }
 

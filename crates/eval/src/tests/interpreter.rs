@@ -136,7 +136,7 @@ fn fusion_and_shared_buffers_change_no_result() {
         }));
         let (mut interpreter, inputs, mut seen) =
             (Interpreter::new(&module, &TOY), [random(rng, DType::F32, &[3, 3])], 0);
-        let one_by_one = interpreter.trace(GraphId::MAIN, &inputs, &mut |_, _, _| seen += 1).unwrap();
+        let one_by_one = interpreter.trace(GraphId::MAIN, &inputs, &mut |_| seen += 1).unwrap();
         assert_eq!(seen, 20);
         for _ in 0..2 {
             assert_eq!(interpreter.run(GraphId::MAIN, &inputs).unwrap(), one_by_one);

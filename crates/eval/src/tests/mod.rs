@@ -1,3 +1,4 @@
+mod arithmetic;
 mod contractions;
 mod elementwise;
 mod interpreter;

@@ -121,15 +121,6 @@ impl Script {
         }));
         let dialect = Toy(self.ops);
         let found = Interpreter::new(&module, &dialect).run(GraphId::MAIN, &self.values[..1]).unwrap();
-        let mut measuring = Interpreter::new(&module, &dialect).with_peak_limit(0.0);
-        measuring.run(GraphId::MAIN, &self.values[..1]).unwrap();
-        let nodes = module.main().order().into_iter().map(|id| &module.main()[id]);
-        // A transpose or a reshape of the input is not computed, so the input stands for it.
-        for node in nodes.filter(|node| !dialect.0[node.op.parse::<usize>().unwrap()].is_movement()) {
-            let values = numbers(&self.values[self.results[node.op.parse::<usize>().unwrap()]]);
-            let peak = measuring.peaks().get(&(GraphId::MAIN, node.outputs[0])).copied().unwrap_or(0.0);
-            assert_eq!(peak, values.iter().map(|x| x.abs()).filter(|x| x.is_finite()).fold(0.0, f64::max));
-        }
         for (found, &at) in found.iter().zip(&outputs) {
             let is_same = found.shape() == self.values[at].shape() && bits(found) == bits(&self.values[at]);
             assert!(is_same, "value {at} of {:?} on {:?}", dialect.0, self.operands);
@@ -206,14 +197,4 @@ fn a_memo_gives_back_only_what_was_computed_alike() {
     assert!(!recalls(layer(&weights, &[]), &regrouped, true));
     assert!(!recalls(layer(&other_weights, &[]), &x, true));
     assert!(!recalls(layer(&weights, &["relu"]), &x, true));
-}
-
-#[test]
-fn a_peak_is_seen_before_a_clamp_hides_it() {
-    let (module, toy) = (layer(&floats(&[1, 2], &[-300.0, f64::INFINITY]), &["relu"]), Toy(Vec::new()));
-    let mut interpreter = Interpreter::new(&module, &toy).with_peak_limit(100.0);
-    for x in [2.0, 1.0] {
-        interpreter.run(GraphId::MAIN, &[floats(&[1, 1], &[x])]).unwrap();
-    }
-    assert_eq!(Vec::from_iter(interpreter.peaks().values().copied()), [600.0]);
 }

@@ -59,6 +59,11 @@ pub trait Format: Sync {
     /// If the plain runtime has no kernel for the node: the op as the runtime names it, and what provides one.
     fn kernel_library<'a>(&self, node: &'a Node) -> Option<(&'a str, &'static str)>;
 
+    /// The oldest release of the runtime that the module says it loads in, if it says.
+    fn stated_runtime(&self, _module: &Module) -> Option<[u32; 3]> {
+        None
+    }
+
     /// Whether the node calls a local function.
     fn is_call(&self, _node: &Node) -> bool {
         false

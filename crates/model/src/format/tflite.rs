@@ -66,6 +66,10 @@ impl Format for Tflite {
         newer_runtime(original, written).into_iter().chain(dropped).collect()
     }
 
+    fn stated_runtime(&self, module: &Module) -> Option<[u32; 3]> {
+        stated_release(module)
+    }
+
     fn kernel_library<'a>(&self, node: &'a Node) -> Option<(&'a str, &'static str)> {
         let name = node.op.strip_prefix("custom.").filter(|name| !BUNDLED_CUSTOM_OPS.contains(name))?;
         Some(match name.starts_with("Flex") {

@@ -127,7 +127,8 @@ type Plan = HashMap<(GraphId, NodeId), (Option<Name>, Option<InferenceType>)>;
 impl Stages<'_, '_> {
     /// Where each op would best run.
     fn plan(&mut self, mut module: Module, rewriter: &Rewriter<'_>) -> Result<Plan> {
-        let mut drafts = Rewriter::new(inseam_rewrite::Settings { check_each: false, fuel: None, ..rewriter.settings });
+        let mut drafts =
+            Rewriter::new(inseam_rewrite::Settings { check_each: false, records_edits: false, ..rewriter.settings });
         let single = |_, graph: &mut Graph| {
             Vec::from_iter(ops(graph).into_iter().filter(|&id| key_of(graph, id).is_some()).map(|id| vec![id]))
         };

@@ -1,6 +1,5 @@
 //! Other ways to compute what a target refuses. The planner decides which of them pay.
 
-mod decisive;
 mod expand;
 mod floating;
 mod islands;
@@ -16,6 +15,7 @@ use inseam_targets::Target;
 use self::offers::Legalizer;
 pub use self::stateful::expand_stateful;
 use crate::core::Selector;
+use crate::decisive::Decisive;
 use crate::ranges::Ranges;
 use crate::{Rewriter, Settings};
 
@@ -36,12 +36,18 @@ const MAX_DEPTH: usize = 2;
 /// Patches that may lower the cost of a graph on the target. They may overlap, and some will not pay.
 pub fn alternatives(rewriter: &Rewriter<'_>, module: &Module, id: GraphId, target: &Target) -> Vec<Patch> {
     let ranges = Ranges::of_graph(module, id, &rewriter.settings);
-    Legalizer::new(rewriter, target).alternatives(&module[id], &ranges, MAX_DEPTH)
+    let decisive = Decisive::of_module(rewriter.settings.dialect, module).remove(&id).unwrap_or_default();
+    Legalizer::new(rewriter, target).alternatives(&module[id], &ranges, &decisive, MAX_DEPTH)
 }
 
 /// Patches that pay only together, if at all: a group of ops is cured when all its members have changed.
 pub fn alternatives_for_groups(rewriter: &Rewriter<'_>, graph: &Graph, target: &Target) -> Vec<Patch> {
     Legalizer::new(rewriter, target).for_refused_groups(graph)
+}
+
+/// The region of some nodes, with the ops that only prepare their weights.
+pub(crate) fn region_around(settings: &Settings<'_>, graph: &Graph, nodes: &[NodeId]) -> Region {
+    regions::around(settings, graph, nodes)
 }
 
 /// Whether the target can turn tensors of this quantized type into floats.

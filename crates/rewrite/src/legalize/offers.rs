@@ -1,18 +1,17 @@
 //! Gathers the alternatives for one graph on one target.
 
-use std::collections::HashSet;
-
 use inseam_ir::{Exactness, Graph, GraphId, IdSet, Likeness, Module, NodeId, Patch, Region, ValueId};
-use inseam_ops::Program;
+use inseam_ops::{Dialect, Program};
 use inseam_rules::{Anchor, Role};
-use inseam_targets::{Target, Verdict};
+use inseam_targets::{Precision, Target, Verdict};
 
 use super::search::{Carriers, Search};
-use super::{FLOAT_STRETCH, RESPELL, decisive, floating, regions, restated_version};
+use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version};
 use crate::core::{Selector, folding_exactness, lift, tidy_keeping_weights};
+use crate::decisive::Decisive;
 use crate::memo::Memo;
 use crate::ranges::Ranges;
-use crate::{Interval, Rewriter, Settings, kernels, simplify};
+use crate::{Interval, Rewriter, Settings, kernels, repair, simplify, trace};
 
 pub(super) struct Legalizer<'a> {
     rewriter: &'a Rewriter<'a>,
@@ -32,14 +31,13 @@ struct Searches<'a> {
 struct Host<'a> {
     graph: &'a Graph,
     ranges: &'a Ranges,
-    decisive: HashSet<ValueId>,
+    decisive: &'a Decisive,
+    dialect: &'a dyn Dialect,
 }
 
 impl Host<'_> {
-    /// Whether the region computes quantized values that must not move by a step.
     fn is_decisive(&self, region: &Region) -> bool {
-        let mut results = region.nodes.iter().flat_map(|&node| &self.graph[node].outputs);
-        results.any(|value| self.decisive.contains(value) && self.graph[*value].ty.element.is_quantized())
+        !region.inputs.is_empty() && self.decisive.binds(self.dialect, self.graph, &region.nodes)
     }
 
     fn bounds(&self, region: &Region) -> Vec<Interval> {
@@ -73,9 +71,9 @@ impl<'a> Legalizer<'a> {
         }
     }
 
-    pub fn alternatives(&self, graph: &Graph, ranges: &Ranges, depth: usize) -> Vec<Patch> {
+    pub fn alternatives(&self, graph: &Graph, ranges: &Ranges, decisive: &Decisive, depth: usize) -> Vec<Patch> {
         let settings = &self.rewriter.settings;
-        let host = Host { graph, ranges, decisive: decisive::values(settings.dialect, graph) };
+        let host = Host { graph, ranges, decisive, dialect: settings.dialect };
         let mut refused = self.refused(graph);
         // Left out of the regions, so that they do not hold up their neighbours.
         let must_keep_kernel =
@@ -95,7 +93,15 @@ impl<'a> Legalizer<'a> {
             matches!(patch.exactness, Exactness::Rounding | Exactness::Accumulating) && host.is_decisive(&patch.region)
         };
         let breaks_group = |patch: &Patch| self.target.breaks_group(settings.dialect, graph, &patch.region.nodes);
-        patches.retain(|patch| self.rewriter.admits(graph, patch) && !may_flip_a_choice(patch) && !breaks_group(patch));
+        patches.retain(|patch| {
+            let objection = match () {
+                _ if may_flip_a_choice(patch) => Some(crate::FEEDS_A_CHOICE),
+                _ if breaks_group(patch) => Some("it would cut a group of ops that the target runs as one"),
+                _ => None,
+            };
+            objection.inspect(|reason| trace::outcome(graph, patch, reason)).is_none()
+                && self.rewriter.admits(graph, patch)
+        });
         patches
     }
 
@@ -124,7 +130,12 @@ impl<'a> Legalizer<'a> {
     }
 
     fn lift(&self, host: &Host<'_>, region: &Region) -> Option<Program> {
-        lift(self.rewriter.settings.dialect, host.graph, region)
+        let settings = &self.rewriter.settings;
+        let program = lift(settings.dialect, host.graph, region)?;
+        // A norm's kernel squares in a wider type. Broken up, it would do so in float16.
+        let is_fused_norm = |&node: &NodeId| repair::is_fused_norm(settings.dialect, host.graph, node);
+        let needs_scaling = self.target.precision() == Precision::Fp16 && region.nodes.iter().any(is_fused_norm);
+        Some(needs_scaling.then(|| repair::scale_norms(&program)).flatten().unwrap_or(program))
     }
 
     fn searches(&self, host: &Host<'_>, region: &Region) -> &Searches<'a> {
@@ -134,13 +145,14 @@ impl<'a> Legalizer<'a> {
     fn by_search(&self, host: &Host<'_>, refused: &[NodeId]) -> Vec<Patch> {
         let (settings, graph) = (&self.rewriter.settings, host.graph);
         let is_curable = |node| {
-            let region = regions::around(settings, graph, &[node]);
+            let (region, _about) = (regions::around(settings, graph, &[node]), trace::about(graph, &[node]));
             self.curable.recall(host.likeness(&region), || {
                 let search = &self.searches(host, &region).in_integers;
                 self.lift(host, &region).is_some_and(|program| search.cures(&program, &host.bounds(&region)))
             })
         };
         let cure = |(region, carriers): (Region, Carriers)| {
+            let _about = trace::about(graph, &region.nodes);
             let is_grouped =
                 region.nodes.iter().any(|&node| !self.target.groups(settings.dialect, graph, node).is_empty());
             let key = host.likeness(&region).map(|likeness| likeness.with((carriers, is_grouped)));
@@ -221,7 +233,9 @@ impl<'a> Legalizer<'a> {
             let anchor = Anchor::new(settings.dialect, graph, id);
             let offered = settings.rules.candidates(&anchor, &[Role::Alternative]).into_iter();
             let allowed = offered.filter(|rule| settings.allows(rule.name(), rule.exactness()));
-            patches.extend(allowed.filter_map(|rule| rule.patch(&anchor).ok()));
+            patches.extend(allowed.filter_map(|rule| {
+                rule.patch(&anchor).inspect_err(|why| trace::declined(graph, &[id], rule.name(), why)).ok()
+            }));
         }
         patches
     }
@@ -237,7 +251,7 @@ impl<'a> Legalizer<'a> {
         let (mut draft, mut drafter) = (Module::new(patch.body.clone()), self.rewriter.for_drafts());
         simplify(&mut drafter, &mut draft);
         let ranges = Ranges::of_graph(&draft, GraphId::MAIN, &drafter.settings);
-        for inner in self.alternatives(draft.main(), &ranges, depth - 1) {
+        for inner in self.alternatives(draft.main(), &ranges, &Decisive::default(), depth - 1) {
             let before = inner
                 .region
                 .nodes

@@ -13,6 +13,7 @@ use super::RESPELL;
 use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions_under};
 use crate::core::{Price, Selector, Unit, tidy, units};
 use crate::ranges::{self, Interval};
+use crate::trace::ATTEMPTS;
 
 pub(super) const MAX_DEPTH: usize = 4;
 
@@ -47,16 +48,13 @@ impl Outcome {
 /// An expansion and its variant.
 type Way<'a> = (Expansion<'a>, usize);
 
-/// The `tracing` target of the events that tell what was tried for an op.
-const ATTEMPT: &str = "inseam::attempt";
-
 /// What became of each expansion that was tried for one op. It is filled only while a subscriber listens.
 #[derive(Clone, Default)]
 struct Attempts(Option<Vec<(String, String)>>);
 
 impl Attempts {
     fn new() -> Attempts {
-        Attempts(tracing::enabled!(target: ATTEMPT, tracing::Level::DEBUG).then(Vec::new))
+        Attempts(tracing::enabled!(target: ATTEMPTS, tracing::Level::DEBUG).then(Vec::new))
     }
 
     /// Keeps the last outcome of each way.
@@ -78,7 +76,7 @@ impl Attempts {
     fn emit(&self, program: &Program, unit: &Unit, depth: usize) {
         for (rewrite, outcome) in self.0.iter().flatten() {
             let (rewrite, op, outcome) = (rewrite.as_str(), unit.describe(program), outcome.as_str());
-            tracing::debug!(target: ATTEMPT, rewrite, op = op.as_str(), outcome, depth);
+            tracing::debug!(target: ATTEMPTS, rewrite, op = op.as_str(), outcome, depth);
         }
     }
 }

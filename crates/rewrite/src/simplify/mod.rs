@@ -19,7 +19,7 @@ mod work;
 
 use inseam_ir::{GraphId, Module, NodeId};
 use inseam_ops::Lowered;
-use inseam_rules::{Anchor, Role};
+use inseam_rules::{Anchor, NoMatch, Role};
 
 pub(crate) use self::bodies::NARROW_CAPTURES;
 pub(crate) use self::bytes::DROP_IDLE;
@@ -110,7 +110,12 @@ fn apply_rules(work: &mut Work<'_, '_>, node: NodeId, meaning: Option<&Lowered>)
         let anchor = Anchor::new(settings.dialect, work.graph(), node).with_lowerings(&lowerings);
         let rules = candidates.get_or_insert_with(|| settings.rules.candidates(&anchor, &[Role::Simplify]).into_iter());
         let mut allowed = rules.filter(|rule| settings.allows(rule.name(), rule.exactness()));
-        let Some(patch) = allowed.find_map(|rule| rule.patch(&anchor).ok()) else { return false };
+        let declined = |rule: &str, why: &NoMatch| crate::trace::declined(work.graph(), &[node], rule, why);
+        let Some(patch) =
+            allowed.find_map(|rule| rule.patch(&anchor).inspect_err(|why| declined(rule.name(), why)).ok())
+        else {
+            return false;
+        };
         if work.commit(&patch, Gate::Harmless) {
             return true;
         }

@@ -251,13 +251,6 @@ fn the_first_tensor_that_differs_is_named() {
 }
 
 #[test]
-fn tensors_too_large_for_float16_are_listed() {
-    let module = chain([1000.0, 1000.0, 1e-6]);
-    let baseline = Baseline::record(&module, &Toy, &Settings { finds_overflows: true, ..Settings::default() }).unwrap();
-    assert_eq!(Vec::from_iter(baseline.compare(&module, &Toy).overflows.iter().map(|o| &*o.tensor)), ["b"]);
-}
-
-#[test]
 fn what_both_models_compute_is_computed_once() {
     let projecting = |moves: bool, scale: f64| {
         Module::new(graph(&[floats(&[4, 300])], |b, x| {

@@ -1,0 +1,187 @@
+//! Holds a model to the original in the arithmetic of the devices that its ops are placed on.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use inseam_ir::{Module, Node, Origin};
+use inseam_ops::Dialect;
+use inseam_plan::Execution;
+use inseam_rewrite::{Dropped, Journal, Settings};
+use inseam_verify::{Place, Rung, Simulation, Suspect, WRONG};
+
+use super::bisect::first_true;
+use super::constraints::Constraints;
+use super::reference::Reference;
+use crate::Stage;
+
+/// After this many attempts that went wrong on the device, the ops that were on the CPU are no longer rewritten.
+const MAX_ATTEMPTS: usize = 6;
+/// How many kinds of suspect are each tested for being harmless.
+const MAX_KINDS: usize = 8;
+
+/// Where a module's ops run, and in what arithmetic.
+pub(crate) type Executor<'a> = &'a dyn Fn(&Settings<'_>, &Module) -> Execution;
+
+pub(super) struct DeviceCheck<'a> {
+    reference: &'a Reference<'a>,
+    dialect: &'a dyn Dialect,
+    execute: Executor<'a>,
+    pub rungs: Vec<Rung>,
+    /// The model before any rewrite, and how it runs.
+    start: Module,
+    before: Execution,
+    deviations_before: OnceCell<Vec<Option<f64>>>,
+}
+
+/// How one module does on the devices.
+pub(super) struct Measurement {
+    /// As it was run: see [`Reference::covered`].
+    pub module: Module,
+    pub execution: Execution,
+    /// For each rung. `None` where the model fails in any arithmetic.
+    pub deviations: Vec<Option<f64>>,
+}
+
+impl Measurement {
+    pub fn is_wrong(&self, rung: usize) -> bool {
+        self.deviations[rung].is_some_and(|deviation| deviation > WRONG)
+    }
+
+    pub fn wrong_rungs(&self) -> Vec<usize> {
+        (0..self.deviations.len()).filter(|&rung| self.is_wrong(rung)).collect()
+    }
+
+    fn node(&self, (graph, node): Place) -> &Node {
+        &self.module[graph][node]
+    }
+}
+
+impl<'a> DeviceCheck<'a> {
+    pub fn new(
+        reference: &'a Reference<'a>,
+        dialect: &'a dyn Dialect,
+        start: &Module,
+        before: Execution,
+        execute: Executor<'a>,
+    ) -> Self {
+        let start = reference.covered(start, dialect);
+        DeviceCheck {
+            reference,
+            dialect,
+            execute,
+            rungs: reference.ladder(),
+            start,
+            before,
+            deviations_before: OnceCell::new(),
+        }
+    }
+
+    pub fn measure(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
+        Stage::Simulating.begin();
+        let (execution, module) = ((self.execute)(settings, module), self.reference.covered(module, self.dialect));
+        let deviations = self.deviations(&module, &execution);
+        Measurement { module, execution, deviations }
+    }
+
+    pub fn simulate<'s>(&'s self, module: &'s Module, execution: &'s Execution) -> Simulation<'s> {
+        let Reference { usual, explicit_state, .. } = self.reference;
+        Simulation::new(usual, &self.rungs, (module, self.dialect), &execution.arithmetic, explicit_state.as_ref())
+    }
+
+    /// Whether the original is right on this rung and the measured model is not.
+    pub fn has_regressed(&self, after: &Measurement, rung: usize) -> bool {
+        let before = || match self.before.loads {
+            true => self.deviations_before.get_or_init(|| self.deviations(&self.start, &self.before))[rung],
+            // It could only run on the CPU. That is no reason to give up the device for inputs that it may never get.
+            false => self.rungs[rung].is_expected.then_some(0.0),
+        };
+        after.is_wrong(rung)
+            && before().is_some_and(|before| before <= WRONG && after.deviations[rung] > Some(2.0 * before))
+    }
+
+    /// Rules out what made the model worse than the original on some rung. Returns whether anything did.
+    pub fn constrain(&self, after: &Measurement, journal: &Journal, constraints: &mut Constraints) -> bool {
+        let regressed = Vec::from_iter((0..self.rungs.len()).filter(|&rung| self.has_regressed(after, rung)));
+        let (Some(&first), false) = (regressed.first(), journal.applied.is_empty()) else { return false };
+        let was_on_device = |origin: &Origin| self.before.loads && self.before.inexact_origins.contains(origin);
+        let is_changed = |&place: &Place| {
+            let location = &after.node(place).location;
+            location.rewrite().is_some() || !location.origins().iter().all(was_on_device)
+        };
+        let changed = Vec::from_iter(after.execution.inexact.iter().copied().filter(is_changed));
+        let mut culprits = self.culprits(after, first, &changed);
+        if let Some(&last) = regressed.last().filter(|&&last| last != first) {
+            culprits.extend(self.culprits(after, last, &changed));
+        }
+        let origins =
+            BTreeSet::from_iter(culprits.iter().flat_map(|&place| after.node(place).location.origins()).cloned());
+        let attempts = constraints.dropped.len();
+        constraints.dropped.push(self.dropped(after, first, culprits.first().copied(), journal));
+        if attempts < MAX_ATTEMPTS && !origins.is_subset(&constraints.kept) {
+            constraints.hazardous.extend(origins.iter().filter(|origin| !was_on_device(origin)).cloned());
+            constraints.kept.extend(origins);
+            return true;
+        }
+        // What the runtime refused stays as it is, and so the partitions do too.
+        let nodes = self.start.graphs().flat_map(|(_, graph)| graph.nodes());
+        let on_cpu = nodes.flat_map(|(_, node)| node.location.origins()).filter(|origin| !was_on_device(origin));
+        let on_cpu = BTreeSet::from_iter(on_cpu.cloned());
+        constraints.keeps_everything = on_cpu.is_subset(&constraints.kept);
+        constraints.kept.extend(on_cpu);
+        true
+    }
+
+    /// Few of the candidates with which, computed exactly, the model is right on the rung. The worst come first.
+    pub fn culprits(&self, after: &Measurement, rung: usize, candidates: &[Place]) -> Vec<Place> {
+        let simulation = self.simulate(&after.module, &after.execution);
+        let is_right =
+            |exact: &[Place]| simulation.deviations([rung], exact)[0].is_none_or(|deviation| deviation <= WRONG);
+        let (is_candidate, mut suspects) = (BTreeSet::from_iter(candidates), simulation.suspects(rung));
+        suspects.retain(|suspect| is_candidate.contains(&suspect.place));
+        suspects.sort_by(|a, b| b.deviation.total_cmp(&a.deviation));
+        let mut ranked = Vec::from_iter(suspects.iter().map(|suspect: &Suspect| suspect.place));
+        let is_suspect = BTreeSet::from_iter(ranked.iter().copied());
+        // No single op is far off if the model amplifies small errors. The earliest of them grow most.
+        if ranked.is_empty() || !is_right(&ranked) {
+            ranked.extend(candidates.iter().filter(|place| !is_suspect.contains(place)));
+            if ranked.is_empty() || !is_right(&ranked) {
+                return Vec::new();
+            }
+        }
+        ranked.truncate(first_true(ranked.len(), |count| is_right(&ranked[..count])));
+        // Some are far off and do no harm, as a mask does that turns infinite.
+        let kinds = BTreeSet::from_iter(ranked.iter().map(|&place| &after.node(place).op));
+        for kind in kinds.iter().filter(|_| kinds.len() > 1).take(MAX_KINDS) {
+            let others = Vec::from_iter(ranked.iter().copied().filter(|&place| after.node(place).op != **kind));
+            if !others.is_empty() && is_right(&others) {
+                ranked = others;
+            }
+        }
+        ranked
+    }
+
+    fn deviations(&self, module: &Module, execution: &Execution) -> Vec<Option<f64>> {
+        match execution.inexact.is_empty() {
+            true => vec![Some(0.0); self.rungs.len()],
+            false => self.simulate(module, execution).deviations(0..self.rungs.len(), &[]),
+        }
+    }
+
+    /// The rewrite to name is the one that made the culprit, or else one next to it, which took it along to the device.
+    fn dropped(&self, after: &Measurement, rung: usize, culprit: Option<Place>, journal: &Journal) -> Dropped {
+        let near = culprit.into_iter().flat_map(|(id, node)| {
+            let graph = &after.module[id];
+            let readers = graph[node].outputs.iter().flat_map(|&value| graph.users(value));
+            let neighbours = readers.chain(graph[node].reads().filter_map(|value| graph.producer(value)));
+            [node].into_iter().chain(neighbours).map(move |node| &graph[node].location)
+        });
+        let made = near.filter_map(|location| Some((location.rewrite()?.clone(), location.clone()))).next();
+        let last = &journal.applied[journal.applied.len() - 1];
+        let (name, location) = made.unwrap_or_else(|| (last.key.name.clone(), last.location.clone()));
+        let start = culprit.map_or(String::new(), |place| format!(", starting at {}", after.node(place).location));
+        let (how, inputs) = (crate::hazard::outcome(after.deviations[rung].unwrap_or(0.0)), &self.rungs[rung].inputs);
+        let reason =
+            format!("on the device the outputs would be {how} on {inputs}{start}, where the original is right");
+        Dropped { name, location, reason }
+    }
+}

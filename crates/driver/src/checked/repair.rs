@@ -1,0 +1,98 @@
+//! Measures where float16 spoils a model, has those ops repaired, and keeps the repairs that are seen to help.
+
+use std::collections::BTreeSet;
+
+use inseam_ir::Module;
+use inseam_rewrite::{Rewriter, repair};
+use inseam_verify::Place;
+
+use super::device::{DeviceCheck, Measurement};
+
+/// Inputs up to this size are common, so weights are rescaled for them even if the original is wrong there too.
+const COMMON_SCALE: f64 = 255.0;
+
+/// Brings the ops that repairs have added into a form that the devices take.
+pub(super) type Settle<'s> = &'s dyn Fn(&mut Rewriter<'_>, &mut Module);
+
+struct Candidate<'a> {
+    rewriter: Rewriter<'a>,
+    module: Module,
+    measurement: Measurement,
+}
+
+impl DeviceCheck<'_> {
+    /// Returns the measurement of the module as it is left.
+    pub fn repair(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, settle: Settle<'_>) -> Measurement {
+        let measurement = self.measure(&rewriter.settings, module);
+        let mut best = Candidate { rewriter: rewriter.clone(), module: module.clone(), measurement };
+        // Stable forms hold at every scale, so they come first.
+        let wrong = best.measurement.wrong_rungs();
+        let stable = self.stabilized(&best, &wrong, settle);
+        let mut goals = Vec::from_iter(wrong.into_iter().filter(|&rung| self.matters(&best.measurement, rung)));
+        goals.retain(|&rung| stable.as_ref().is_none_or(|stable| stable.measurement.is_wrong(rung)));
+        goals.sort_by(|&a, &b| self.rungs[a].scale.total_cmp(&self.rungs[b].scale));
+        let mut candidates = Vec::from_iter(stable);
+        // One power of two may not serve both ends of the ladder, and the largest inputs are the least likely.
+        while !goals.is_empty() {
+            let rescaled = self.rescaled(&best, &goals, settle);
+            let is_done = rescaled.as_ref().is_none_or(|rescaled| self.faults(&rescaled.measurement).0 == [0, 0, 0]);
+            candidates.extend(rescaled);
+            goals.pop();
+            if is_done {
+                break;
+            }
+        }
+        for candidate in candidates {
+            if self.faults(&candidate.measurement) < self.faults(&best.measurement) {
+                best = candidate;
+            }
+        }
+        (*rewriter, *module) = (best.rewriter, best.module);
+        rewriter.end_stage("repair", module);
+        best.measurement
+    }
+
+    /// Whether being wrong on the rung is worth more than a stable form.
+    fn matters(&self, measurement: &Measurement, rung: usize) -> bool {
+        self.rungs[rung].is_expected || self.rungs[rung].scale <= COMMON_SCALE || self.has_regressed(measurement, rung)
+    }
+
+    /// What is wrong with a model, the gravest first. Inputs that it may never get are not worth an op on the CPU.
+    fn faults(&self, measurement: &Measurement) -> ([usize; 3], usize, usize) {
+        let wrong = measurement.wrong_rungs();
+        let count = |test: &dyn Fn(usize) -> bool| wrong.iter().filter(|&&rung| test(rung)).count();
+        let (expected, regressed) =
+            (count(&|rung| self.rungs[rung].is_expected), count(&|rung| self.has_regressed(measurement, rung)));
+        ([usize::from(!measurement.execution.loads), regressed, expected], measurement.execution.cpu_ops, wrong.len())
+    }
+
+    fn suspects(&self, measurement: &Measurement, rungs: &[usize]) -> Vec<Place> {
+        let simulation = self.simulate(&measurement.module, &measurement.execution);
+        let suspects = rungs.iter().flat_map(|&rung| simulation.suspects(rung));
+        Vec::from_iter(BTreeSet::from_iter(suspects.map(|suspect| suspect.place)))
+    }
+
+    fn stabilized<'r>(&self, start: &Candidate<'r>, rungs: &[usize], settle: Settle<'_>) -> Option<Candidate<'r>> {
+        let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
+        repair::stabilize(&mut rewriter, &mut module, &self.suspects(&start.measurement, rungs)).then_some(())?;
+        settle(&mut rewriter, &mut module);
+        Some(Candidate { measurement: self.measure(&rewriter.settings, &module), rewriter, module })
+    }
+
+    /// Scales what leaves the range on the `goals`, and then takes stable forms for what is still wrong.
+    fn rescaled<'r>(&self, start: &Candidate<'r>, goals: &[usize], settle: Settle<'_>) -> Option<Candidate<'r>> {
+        let (mut rewriter, mut module, before) = (start.rewriter.clone(), start.module.clone(), &start.measurement);
+        let served =
+            Vec::from_iter((0..self.rungs.len()).filter(|rung| goals.contains(rung) || !before.is_wrong(*rung)));
+        let peaks = self.simulate(&before.module, &before.execution).peaks(&served);
+        repair::rescale(&mut rewriter, &mut module, &self.suspects(before, goals), &peaks).then_some(())?;
+        settle(&mut rewriter, &mut module);
+        let scaled = Candidate { measurement: self.measure(&rewriter.settings, &module), rewriter, module };
+        let stable = self.stabilized(&scaled, &scaled.measurement.wrong_rungs(), settle);
+        Some(
+            stable
+                .filter(|stable| self.faults(&stable.measurement) < self.faults(&scaled.measurement))
+                .unwrap_or(scaled),
+        )
+    }
+}

@@ -1,0 +1,53 @@
+use inseam_ir::{DType, Element, Tensor};
+use inseam_ops::{Activations, Binary, Op, Program, Rescaling, Unary, Val};
+
+use super::{floats, numbers};
+use crate::{Arithmetic, evaluate};
+
+const GPU: Arithmetic = Arithmetic { float16: true, dequantizes_weights: true, dequantizes_activations: true };
+
+fn computed(arithmetic: Arithmetic, inputs: &[Tensor], meaning: impl Fn(&mut Program, &[Val]) -> Val) -> Tensor {
+    let mut program = Program::new();
+    let vals = Vec::from_iter(inputs.iter().map(|input| program.input(input.ty())));
+    program.outputs = vec![meaning(&mut program, &vals)];
+    evaluate(&arithmetic.apply(&program, |_| false).unwrap(), inputs).unwrap().remove(0)
+}
+
+#[test]
+fn float16_overflows_loses_digits_and_has_subnormals() {
+    let x = [floats(&[4], &[256.0, 2049.0, 2e-4, 1e-4])];
+    let same = computed(Arithmetic::FLOAT16, &x, |p, x| p.unary(Unary::Abs, x[0]).unwrap());
+    assert_eq!(numbers(&same)[1], 2048.0);
+    let squares = computed(Arithmetic::FLOAT16, &x, |p, x| p.unary(Unary::Square, x[0]).unwrap());
+    assert_eq!(numbers(&squares), [f64::INFINITY, f64::INFINITY, 2f64.powi(-24), 0.0]);
+}
+
+#[test]
+fn the_steps_within_one_op_are_not_rounded() {
+    let norm = |p: &mut Program, x: &[Val]| p.unary(Unary::Square, x[0]).and_then(|y| p.unary(Unary::Sqrt, y)).unwrap();
+    assert_eq!(numbers(&computed(Arithmetic::FLOAT16, &[floats(&[1], &[-1024.0])], norm)), [1024.0]);
+}
+
+#[test]
+fn a_gpu_computes_quantized_ops_in_float16() {
+    let element = Element::quantized(DType::I16, 1.0, 0);
+    let x = [2049, 0].map(|value| Tensor::from_ints(element.clone(), vec![1], &[value]));
+    let add = |p: &mut Program, x: &[Val]| p.binary(Binary::Add, x[0], x[1]).unwrap();
+    let sums = [Arithmetic::FLOAT16, GPU].map(|arithmetic| computed(arithmetic, &x, add).to_ints().unwrap()[0]);
+    assert_eq!(sums, [2049, 2048]);
+}
+
+#[test]
+fn a_gpu_does_not_round_the_activations_of_a_dynamic_range_op() {
+    let product = |p: &mut Program, x: &[Val]| {
+        let weights = p.constant(Tensor::from_ints(Element::quantized(DType::I8, 1.0, 0), vec![1, 2], &[0, 1]));
+        let (activations, rescaling) = (Activations::DynamicSymmetric, Rescaling::default());
+        p.emit(Op::MatMul { transpose_lhs: false, transpose_rhs: true, activations, rescaling }, &[x[0], weights])
+            .unwrap()
+    };
+    let x = [floats(&[1, 2], &[127.0, 0.25])];
+    assert_eq!(
+        [Arithmetic::DECLARED, GPU].map(|arithmetic| numbers(&computed(arithmetic, &x, product))[0]),
+        [0.0, 0.25]
+    );
+}

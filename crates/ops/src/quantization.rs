@@ -1,0 +1,61 @@
+//! Which values are quantized. One format says so in its types, and another with ops that quantize and dequantize.
+
+use inseam_ir::{Graph, Node, NodeId, TensorType, ValueId};
+
+use crate::{Dialect, Op, Program, lower_for_ops};
+
+/// Whether a value stands for real numbers on a grid of steps: it holds the steps, or floats on their way to or from them.
+pub fn is_quantized(dialect: &dyn Dialect, graph: &Graph, value: ValueId) -> bool {
+    let ty = &graph[value].ty;
+    let is = |node: NodeId, test: fn(&Program) -> bool| {
+        lower_for_ops(dialect, graph, &graph[node]).is_some_and(|lowered| test(&lowered.program))
+    };
+    let has_steps = |value: &ValueId| holds_steps(&graph[*value].ty);
+    let reads_steps = |node: NodeId| graph[node].input(0).iter().any(has_steps) && is(node, dequantizes);
+    let gives_steps = |node: NodeId| graph[node].outputs.iter().any(has_steps) && is(node, quantizes);
+    match () {
+        _ if ty.element.is_quantized() => true,
+        _ if ty.dtype().is_float() => {
+            graph.producer(value).is_some_and(reads_steps) || graph.users(value).any(gives_steps)
+        }
+        _ if holds_steps(ty) => {
+            let is_moved_steps = |node: NodeId| {
+                is(node, |program| program.instrs().iter().all(|instr| instr.op.is_movement()))
+                    && graph[node].input(0).and_then(|source| graph.producer(source)).is_some_and(gives_steps)
+            };
+            graph.producer(value).is_some_and(|node| gives_steps(node) || is_moved_steps(node))
+                || graph.users(value).any(|node| is(node, dequantizes))
+        }
+        _ => false,
+    }
+}
+
+/// Whether all the real numbers that a node computes on are quantized, so that a device can run it in integers.
+pub fn is_quantized_op(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> bool {
+    let variable = node.reads().filter(|&value| !graph.is_constant(value)).chain(node.outputs.iter().copied());
+    variable.filter(|&value| graph[value].ty.dtype().is_float()).all(|value| is_quantized(dialect, graph, value))
+}
+
+/// Whether a node rounds floats that it is given at run time to steps.
+pub fn quantizes_floats(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> bool {
+    node.reads().any(|value| graph[value].ty.dtype().is_float() && !graph.is_constant(value))
+        && node.outputs.iter().any(|&value| holds_steps(&graph[value].ty) && is_quantized(dialect, graph, value))
+}
+
+fn holds_steps(ty: &TensorType) -> bool {
+    ty.element.is_quantized() || (ty.dtype().is_integer() && ty.dtype().bits() <= 16)
+}
+
+fn converts(program: &Program, is_from: fn(&TensorType) -> bool, is_to: fn(&TensorType) -> bool) -> bool {
+    let mut conversions = program.instrs().iter().filter(|instr| instr.op == Op::Convert);
+    conversions.any(|instr| is_from(program.ty(instr.operands[0])) && is_to(program.ty(instr.results[0])))
+}
+
+/// A `Cast` keeps the stored numbers, so only a `Convert` counts.
+pub fn quantizes(program: &Program) -> bool {
+    converts(program, |ty| ty.dtype().is_float(), holds_steps)
+}
+
+fn dequantizes(program: &Program) -> bool {
+    converts(program, holds_steps, |ty| ty.dtype().is_float())
+}

@@ -1,0 +1,92 @@
+//! What was done to a model, in a form that can be done again up to any point.
+
+use std::sync::Arc;
+
+use inseam_ir::{Exactness, GraphId, Location, Module, Name, Origin, Patch};
+
+/// Tells one rewrite from the others, from one attempt to the next.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RewriteKey {
+    pub name: Name,
+    pub(crate) origins: Vec<Origin>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Journal {
+    pub applied: Vec<Record>,
+    pub dropped: Vec<Dropped>,
+    /// Budgets that ran out.
+    pub notes: Vec<String>,
+    /// The module as each stage left it, if the settings ask for that.
+    pub stages: Vec<(&'static str, Module)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub key: RewriteKey,
+    pub exactness: Exactness,
+    /// It is inexact, and computes quantized values.
+    pub rounds_steps: bool,
+    /// The ops that a runtime will compute with other kernels, although the check saw no difference in any bit.
+    pub unseen_kernels: Vec<Origin>,
+    pub location: Location,
+    pub check: Check,
+    /// `None` unless the settings ask for a journal that can be replayed.
+    pub(crate) edit: Option<Arc<Edit>>,
+}
+
+/// Whether both sides of a rewrite were run on their own.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Check {
+    Passed,
+    NotAsked,
+    Impossible(String),
+}
+
+/// A rewrite that was not applied because it changed a result.
+#[derive(Clone, Debug)]
+pub struct Dropped {
+    pub name: Name,
+    pub location: Location,
+    pub reason: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Edit {
+    /// The module to start from, if it is not what the edit before left: dead ops and unused graphs go unrecorded.
+    pub checkpoint: Option<Module>,
+    /// `None` if the checkpoint is itself the result.
+    pub patch: Option<(GraphId, Patch)>,
+    pub result: Census,
+}
+
+/// Enough to notice that a module has been changed behind the journal's back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Census {
+    graphs: usize,
+    nodes: usize,
+}
+
+impl Census {
+    pub fn of(module: &Module) -> Census {
+        Census { graphs: module.graph_count(), nodes: module.node_count() }
+    }
+}
+
+impl Journal {
+    /// The module after the first `count` rewrites. `None` for none of them, or if they were not recorded.
+    pub fn replay(&self, count: usize) -> Option<Module> {
+        let edits =
+            self.applied.get(..count)?.iter().map(|record| record.edit.as_deref()).collect::<Option<Vec<_>>>()?;
+        let first = edits.iter().rposition(|edit| edit.checkpoint.is_some())?;
+        let mut module = edits[first].checkpoint.clone()?;
+        for (graph, patch) in edits[first..].iter().filter_map(|edit| edit.patch.as_ref()) {
+            module[*graph].apply(patch).ok()?;
+        }
+        Some(module)
+    }
+
+    pub(crate) fn last_result(&self) -> Option<Census> {
+        Some(self.applied.last()?.edit.as_ref()?.result)
+    }
+}

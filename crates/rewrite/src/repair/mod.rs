@@ -1,0 +1,95 @@
+//! Rewrites that keep a model's values within the range and the digits of float16.
+//!
+//! Each is made only at ops that were measured to go wrong, and all are equal to the original over the real numbers
+//! for any operands that float16 can hold.
+
+mod factor;
+mod masks;
+mod regions;
+mod scaling;
+mod stretch;
+mod sums;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use inseam_ir::{Exactness, Graph, GraphId, Module, NodeId, Patch};
+use inseam_ops::{Dialect, Program, lower_node};
+use inseam_verify::{Peaks, Place};
+
+use self::stretch::Kind;
+use crate::Rewriter;
+use crate::core::{Selector, lift, tidy};
+
+pub(crate) const SCALE_NORM: &str = "scale-norm";
+pub(crate) const SHIFT_EXPONENTS: &str = "shift-exponents";
+pub(crate) const SUM_AS_MEAN: &str = "sum-as-mean";
+pub(crate) const BOUND_MASK: &str = "bound-mask";
+pub(crate) const CARRY_SCALE: &str = "carry-scale";
+
+/// Gives the suspects forms that hold at any scale. Returns whether there was one to give.
+pub fn stabilize(rewriter: &mut Rewriter<'_>, module: &mut Module, suspects: &[Place]) -> bool {
+    let before = rewriter.journal.applied.len();
+    for (id, suspects) in by_graph(module, suspects) {
+        for region in regions::find(&rewriter.settings, &module[id]) {
+            if region.nodes.iter().any(|node| suspects.contains(node))
+                && region.nodes.iter().all(|&node| module[id].has_node(node))
+            {
+                let patch = factored(rewriter, &module[id], region);
+                patch.and_then(|patch| rewriter.commit(module, id, &patch));
+            }
+        }
+        for &node in &suspects {
+            let patch = module[id].has_node(node).then(|| sums::as_mean(rewriter, &module[id], node)).flatten();
+            patch.and_then(|patch| rewriter.commit(module, id, &patch));
+        }
+        masks::bound(rewriter, module, id, &suspects);
+    }
+    rewriter.journal.applied.len() > before
+}
+
+/// Multiplies the stretches around the suspects by powers of two that bring their `peaks` into range.
+pub fn rescale(rewriter: &mut Rewriter<'_>, module: &mut Module, suspects: &[Place], peaks: &Peaks) -> bool {
+    let settings = rewriter.settings;
+    rewriter.restructure(module, (CARRY_SCALE, Exactness::Rounding), |module| {
+        let rescaled = by_graph(module, suspects).into_iter().filter_map(|(id, suspects)| {
+            let (graph, ops) = scaling::rescaled(&settings, &module[id], &suspects, &|value| peaks.get(&(id, value)))?;
+            module[id] = graph;
+            Some(ops)
+        });
+        Some(Vec::from_iter(rescaled.flatten())).filter(|ops| !ops.is_empty())
+    })
+}
+
+/// Whether one op both squares and takes a root.
+pub(crate) fn is_fused_norm(dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> bool {
+    let stretches = lower_node(dialect, graph, &graph[node]).map(|lowered| stretch::find(&lowered.program));
+    stretches.is_ok_and(|stretches| stretches.iter().any(|stretch| stretch.kind == Kind::Squares))
+}
+
+/// The program with each of its norms scaled before it squares. `None` if it has none.
+pub(crate) fn scale_norms(program: &Program) -> Option<Program> {
+    let program = tidy(program).ok()?;
+    let mut stretches = stretch::find(&program);
+    stretches.retain(|stretch| stretch.kind == Kind::Squares);
+    factor::factor_out(&program, stretches)
+}
+
+fn factored(rewriter: &Rewriter<'_>, graph: &Graph, region: inseam_ir::Region) -> Option<Patch> {
+    let program = tidy(&lift(rewriter.settings.dialect, graph, &region)?).ok()?;
+    let stretches = stretch::find(&program);
+    let name = if stretches.first()?.kind == Kind::Exponentials { SHIFT_EXPONENTS } else { SCALE_NORM };
+    let body = selector(rewriter).emit(&factor::factor_out(&program, stretches)?, graph, &region)?;
+    Some(Patch { name: name.into(), exactness: Exactness::Rounding, region, body })
+}
+
+fn selector<'a>(rewriter: &Rewriter<'a>) -> Selector<'a> {
+    Selector::new(rewriter.settings, rewriter.settings.targets.first())
+}
+
+fn by_graph(module: &Module, places: &[Place]) -> BTreeMap<GraphId, BTreeSet<NodeId>> {
+    let mut graphs = BTreeMap::<_, BTreeSet<_>>::new();
+    for &(id, node) in places.iter().filter(|&&(id, node)| module[id].has_node(node)) {
+        graphs.entry(id).or_default().insert(node);
+    }
+    graphs
+}

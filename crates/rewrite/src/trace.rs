@@ -1,0 +1,37 @@
+//! The `tracing` events with which a run can be watched. Each has the fields `rewrite` and `outcome`, and `ops` either
+//! itself or in a span around it.
+
+use std::fmt;
+
+use inseam_ir::{Graph, NodeId, Patch};
+
+/// The target of the events and their spans.
+pub const ATTEMPTS: &str = "inseam::attempt";
+
+/// The original ops that some nodes stand for, each followed by a semicolon.
+pub(crate) struct Origins<'a>(pub &'a Graph, pub &'a [NodeId]);
+
+impl fmt::Display for Origins<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nodes = self.1.iter().filter(|&&node| self.0.has_node(node));
+        let mut origins = Vec::from_iter(nodes.flat_map(|&node| self.0[node].location.origins()));
+        origins.sort();
+        origins.dedup();
+        origins.into_iter().try_for_each(|origin| write!(f, "{origin};"))
+    }
+}
+
+/// Says what became of a patch.
+pub fn outcome(graph: &Graph, patch: &Patch, outcome: &str) {
+    declined(graph, &patch.region.nodes, &patch.name, &outcome);
+}
+
+/// Says why a rewrite has no patch for some nodes.
+pub fn declined(graph: &Graph, nodes: &[NodeId], rewrite: &str, outcome: &dyn fmt::Display) {
+    tracing::debug!(target: ATTEMPTS, rewrite, ops = %Origins(graph, nodes), %outcome);
+}
+
+/// Marks the events within as being about these nodes.
+pub(crate) fn about(graph: &Graph, nodes: &[NodeId]) -> tracing::span::EnteredSpan {
+    tracing::debug_span!(target: ATTEMPTS, "region", ops = %Origins(graph, nodes)).entered()
+}

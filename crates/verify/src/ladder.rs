@@ -1,0 +1,95 @@
+//! Inputs at the scales that applications use. A file does not say whether it gets fractions, pixels or PCM samples.
+
+use fastrand::Rng;
+use inseam_ir::{Module, Tensor};
+use inseam_ops::Dialect;
+
+use crate::baseline::Call;
+use crate::feed::Feed;
+use crate::sample::{Domain, Narrowing, Role, Spread};
+use crate::{Baseline, Settings};
+
+/// The windows of the rungs beyond the usual calls: silence, a quiet signal, pixels, PCM, and steps between them.
+const WINDOWS: [(f64, f64); 7] =
+    [(0.0, 0.0), (-1e-3, 1e-3), (0.0, 0.03), (-16.0, 16.0), (0.0, 255.0), (-3000.0, 3000.0), (-32768.0, 32768.0)];
+
+/// How many of a baseline's calls of each entry graph are rungs too.
+const USUAL_CALLS: usize = 2;
+
+/// One call of each entry graph, with inputs of one scale.
+#[derive(Clone, Debug)]
+pub struct Rung {
+    /// Completes "on …".
+    pub inputs: String,
+    /// The greatest magnitude that a scaled input may have.
+    pub scale: f64,
+    /// The user gave or declared such inputs, or they are within ±1. Other rungs may be far from what the model is for.
+    pub is_expected: bool,
+    pub(crate) calls: Vec<Call>,
+}
+
+impl Baseline {
+    /// The rungs for the module of which this is the baseline: its usual calls, then others by rising scale.
+    pub fn ladder(&self, module: &Module, dialect: &dyn Dialect, settings: &Settings) -> Vec<Rung> {
+        let feeds = self.entries.iter().map(|entry| Feed::new(module, entry.graph, dialect, settings).ok());
+        let (feeds, mut rng) = (Vec::from_iter(feeds), Rng::with_seed(0));
+        let domains = || feeds.iter().flatten().flat_map(Feed::domains);
+        let mut redrawn = |round: usize, window: Option<(f64, f64)>| {
+            let calls = feeds.iter().enumerate().filter_map(|(entry, feed)| {
+                let usual = self.calls.iter().filter(|call| call.entry == entry).nth(round)?;
+                let mut inputs = usual.inputs.clone();
+                for (position, domain, _) in feed.as_ref()?.seeded() {
+                    inputs[position] = redraw(&mut rng, domain, &inputs[position], window);
+                }
+                Some(Call { inputs, ..usual.clone() })
+            });
+            Vec::from_iter(calls)
+        };
+        let inputs = if domains().next().is_some() { "the usual inputs" } else { "the given inputs" };
+        let usual = (0..USUAL_CALLS).map(|round| Rung {
+            inputs: inputs.into(),
+            scale: 1.0,
+            is_expected: true,
+            calls: redrawn(round, None),
+        });
+        let mut rungs = Vec::from_iter(usual.filter(|rung| !rung.calls.is_empty()));
+
+        let data =
+            Vec::from_iter(domains().filter(|domain| domain.role == Role::Data && domain.element.dtype.is_float()));
+        let is_declared = data.iter().all(|domain| domain.low.is_finite() && domain.high.is_finite());
+        let mut windows = Vec::from(WINDOWS);
+        // A window that no input can fill says nothing new. The declared ranges themselves take its place.
+        windows.retain(|&(low, high)| {
+            data.iter().any(|domain| domain.low <= high && low <= domain.high && high < domain.reach())
+        });
+        let widest = data.iter().map(|domain| domain.reach()).filter(|reach| reach.is_finite()).reduce(f64::max);
+        windows.extend(widest.filter(|_| is_declared).map(|reach| (-reach, reach)));
+        rungs.extend(windows.into_iter().map(|(low, high)| Rung {
+            inputs: match low {
+                _ if high == 0.0 => "inputs of zero".into(),
+                _ if is_declared => format!("inputs up to {high} in size"),
+                0.0 => format!("inputs from 0 to {high}"),
+                _ => format!("inputs within ±{high}"),
+            },
+            scale: high,
+            // A range says how far inputs go, not that they are ever all tiny.
+            is_expected: is_declared && high >= widest.unwrap_or(0.0).min(1.0),
+            calls: redrawn(0, Some((low, high))),
+        }));
+        rungs
+    }
+}
+
+/// Floats that are data take the window, if there is one. Masks hold 0 and 1. The rest stays as the original took it.
+fn redraw(rng: &mut Rng, domain: &Domain, usual: &Tensor, window: Option<(f64, f64)>) -> Tensor {
+    let mut draw = |(low, high)| domain.sample(rng, usual.shape(), Spread::Between(low, high), Narrowing::None);
+    match (domain.role, window) {
+        _ if !domain.element.dtype.is_float() => usual.clone(),
+        (Role::Data, Some(window)) => draw(window),
+        (Role::Mask, _) => {
+            let flags = draw((0.25, 1.0)).to_floats().unwrap_or_default().into_iter().map(f64::round);
+            Tensor::from_floats(usual.element().clone(), usual.shape().to_vec(), &Vec::from_iter(flags))
+        }
+        _ => usual.clone(),
+    }
+}

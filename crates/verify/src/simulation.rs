@@ -1,0 +1,233 @@
+//! Runs a model in the arithmetic of its devices, beside the same model in the arithmetic that it declares.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+
+use inseam_eval::{Arithmetic, ArithmeticMap, Step, evaluate, peak};
+use inseam_ir::{GraphId, Module, Name, NodeId, Tensor, ValueId};
+use inseam_ops::{Dialect, Fact, Op, Program, lower, lower_for_ops};
+
+use crate::baseline::carries_state;
+use crate::compare::Replay;
+use crate::deviation::{Yardstick, worst};
+use crate::{Baseline, Rung};
+
+/// An op that is this far off on right operands does more than round its result.
+const SUSPECT: f64 = 4e-3;
+
+/// A node of a module.
+pub type Place = (GraphId, NodeId);
+
+/// One module on the rungs of a ladder.
+pub struct Simulation<'a> {
+    baseline: &'a Baseline,
+    rungs: &'a [Rung],
+    module: &'a Module,
+    dialect: &'a dyn Dialect,
+    arithmetic: &'a ArithmeticMap,
+    /// That of the reference. A device that does not round the activations of dynamic-range ops is only the more right.
+    ideal: ArithmeticMap,
+    explicit_state: Option<&'a BTreeMap<Name, Tensor>>,
+    /// The ops that pick by rank, such as the position of a maximum.
+    rankings: BTreeSet<Place>,
+    /// For each rung, once it is needed. `None` if the model fails there.
+    references: Vec<OnceCell<Option<Observed>>>,
+    /// Keeps the packed weights of the declared arithmetic from rung to rung.
+    declared: RefCell<Option<Replay<'a>>>,
+}
+
+/// What one rung gave.
+#[derive(Default)]
+struct Observed {
+    /// With the operands of ops that have no meaning.
+    outputs: Vec<Tensor>,
+    /// The operands and the results of each ranking, in the order in which they ran.
+    rankings: Vec<(Vec<Tensor>, Vec<Tensor>)>,
+}
+
+/// An op that goes wrong by itself in its device's arithmetic.
+#[derive(Clone, Debug)]
+pub struct Suspect {
+    pub place: Place,
+    /// On right operands.
+    pub deviation: f64,
+    /// The greatest magnitude among its true results.
+    pub result_peak: f64,
+    /// For each float operand, the greatest magnitude.
+    pub operand_peaks: Vec<f64>,
+}
+
+/// The greatest finite magnitude of each float value, on each of some rungs.
+pub type Peaks = BTreeMap<(GraphId, ValueId), Vec<f64>>;
+
+impl<'a> Simulation<'a> {
+    /// `module` stands for the baseline's, with its state in further inputs if `explicit_state` has their first values.
+    pub fn new(
+        baseline: &'a Baseline,
+        rungs: &'a [Rung],
+        (module, dialect): (&'a Module, &'a dyn Dialect),
+        arithmetic: &'a ArithmeticMap,
+        explicit_state: Option<&'a BTreeMap<Name, Tensor>>,
+    ) -> Simulation<'a> {
+        let mut rankings = BTreeSet::new();
+        for (id, graph) in module.graphs() {
+            let gives_positions = |(_, node): &(NodeId, &inseam_ir::Node)| {
+                node.outputs
+                    .iter()
+                    .any(|&value| graph[value].ty.dtype().is_integer() && !graph[value].ty.element.is_quantized())
+                    && lower_for_ops(dialect, graph, node).is_some_and(|lowered| ranks(&lowered.program))
+            };
+            rankings.extend(graph.nodes().filter(gives_positions).map(|(node, _)| (id, node)));
+        }
+        let references = rungs.iter().map(|_| OnceCell::new()).collect();
+        let ideal =
+            |own: &Arithmetic| Arithmetic { dequantizes_weights: own.dequantizes_weights, ..Arithmetic::DECLARED };
+        Simulation {
+            baseline,
+            rungs,
+            module,
+            dialect,
+            arithmetic,
+            ideal: arithmetic.iter().map(|(&place, own)| (place, ideal(own))).collect(),
+            explicit_state,
+            rankings,
+            references,
+            declared: RefCell::new(None),
+        }
+    }
+
+    /// How far the outputs on each of these rungs are from the declared ones. `None` where the model fails anyway.
+    ///
+    /// The nodes in `exact` are computed as in the reference. Near-ties may swap, so each ranking is given its true result, and is judged by the scores that it was shown.
+    pub fn deviations(&self, rungs: impl IntoIterator<Item = usize>, exact: &[Place]) -> Vec<Option<f64>> {
+        let (mut replay, mut arithmetic) = (None, self.arithmetic.clone());
+        arithmetic.extend(exact.iter().filter_map(|place| Some((*place, *self.ideal.get(place)?))));
+        let deviation = |rung: usize| {
+            let expected = self.reference(rung)?;
+            let Some(found) = self.observe(&mut replay, &arithmetic, rung, Some(expected)) else {
+                return Some(f64::INFINITY);
+            };
+            let scores =
+                expected.rankings.iter().zip(&found.rankings).map(|(a, b)| worst(&a.0, &b.0, Yardstick::Spread));
+            Some(scores.fold(worst(&expected.outputs, &found.outputs, Yardstick::Output), f64::max))
+        };
+        rungs.into_iter().map(deviation).collect()
+    }
+
+    /// The ops that go wrong on this rung although their operands are right, in the order in which they run.
+    pub fn suspects(&self, rung: usize) -> Vec<Suspect> {
+        let (mut suspects, mut seen) = (Vec::new(), BTreeSet::new());
+        self.trace(rung, |step| {
+            let place = (step.graph, step.node);
+            if let Some(&own) = self.arithmetic.get(&place)
+                && !self.rankings.contains(&place)
+                && !seen.contains(&place)
+            {
+                let suspect = self.try_alone(&step, own).filter(|suspect| suspect.deviation > SUSPECT);
+                suspects.extend(suspect.inspect(|_| _ = seen.insert(place)));
+            }
+        });
+        suspects
+    }
+
+    pub fn peaks(&self, rungs: &[usize]) -> Peaks {
+        let mut peaks = Peaks::new();
+        for (position, &rung) in rungs.iter().enumerate() {
+            self.trace(rung, |step| {
+                let graph = &self.module[step.graph];
+                let operands = graph[step.node].inputs.iter().zip(&step.operands);
+                let inputs =
+                    operands.filter_map(|(value, tensor)| value.filter(|&id| graph.is_input(id)).zip(tensor.as_ref()));
+                for (value, tensor) in inputs.chain(graph[step.node].outputs.iter().copied().zip(&*step.results)) {
+                    if tensor.dtype().is_float() {
+                        let known =
+                            &mut peaks.entry((step.graph, value)).or_insert_with(|| vec![0.0; rungs.len()])[position];
+                        *known = known.max(peak(tensor));
+                    }
+                }
+            });
+        }
+        peaks
+    }
+
+    fn try_alone(&self, step: &Step<'_>, arithmetic: Arithmetic) -> Option<Suspect> {
+        let (graph, node) = (&self.module[step.graph], &self.module[step.graph][step.node]);
+        let fact = |(value, tensor): (&Option<ValueId>, &Option<Tensor>)| {
+            tensor.as_ref().map(Fact::from).or_else(|| Some(Fact::from(&graph[(*value)?])))
+        };
+        let facts = Vec::from_iter(node.inputs.iter().zip(&step.operands).map(fact));
+        let declared = Vec::from_iter(node.outputs.iter().map(|&value| graph[value].ty.clone()));
+        let program = lower(self.dialect, node, &facts, &declared).ok()?.program;
+        // An index that rounding has taken out of range is an error.
+        let found = evaluate(&arithmetic.apply(&program, |_| false).ok()?, &[]);
+        let deviation = match found {
+            Ok(found) => worst(&*step.results, &found, Yardstick::Magnitude),
+            Err(error) if error.kind == inseam_eval::ErrorKind::BadData => f64::INFINITY,
+            Err(_) => return None,
+        };
+        let operands = program.vals().filter(|&val| deviation > SUSPECT && program.is_constant_operand(val));
+        let floats = operands.filter_map(|val| program.tensor(val)).filter(|tensor| tensor.dtype().is_float());
+        Some(Suspect {
+            place: (step.graph, step.node),
+            deviation,
+            result_peak: step.results.iter().map(peak).fold(0.0, f64::max),
+            operand_peaks: floats.map(peak).collect(),
+        })
+    }
+
+    fn reference(&self, rung: usize) -> Option<&Observed> {
+        let observe = || self.observe(&mut self.declared.borrow_mut(), &self.ideal, rung, None);
+        self.references[rung].get_or_init(observe).as_ref()
+    }
+
+    /// Shows each node in its declared arithmetic. What was seen before a failure still counts.
+    fn trace(&self, rung: usize, mut observe: impl FnMut(Step<'_>)) {
+        let mut slot = self.declared.borrow_mut();
+        let Some(replay) = self.ready(&mut slot, &self.ideal) else { return };
+        for call in &self.rungs[rung].calls {
+            replay.run(call, |interpreter, graph, inputs| interpreter.trace(graph, inputs, &mut observe)).ok();
+        }
+    }
+
+    fn observe(
+        &self,
+        replay: &mut Option<Replay<'a>>,
+        arithmetic: &ArithmeticMap,
+        rung: usize,
+        expected: Option<&Observed>,
+    ) -> Option<Observed> {
+        let (replay, mut observed) = (self.ready(replay, arithmetic)?, Observed::default());
+        for call in &self.rungs[rung].calls {
+            let mut at_ranking = |step: Step<'_>| {
+                if self.rankings.contains(&(step.graph, step.node)) {
+                    if let Some((_, results)) =
+                        expected.and_then(|expected| expected.rankings.get(observed.rankings.len()))
+                    {
+                        step.results.iter_mut().zip(results).for_each(|(found, expected)| *found = expected.clone());
+                    }
+                    observed.rankings.push((step.operands.into_iter().flatten().collect(), step.results.to_vec()));
+                }
+            };
+            let outputs = replay.run(call, |interpreter, graph, inputs| match self.rankings.is_empty() {
+                true => interpreter.run(graph, inputs),
+                false => interpreter.trace(graph, inputs, &mut at_ranking),
+            });
+            observed.outputs.extend(outputs.ok()?);
+            observed.outputs.extend(replay.take_cuts().into_iter().flat_map(|cut| cut.operands));
+        }
+        Some(observed)
+    }
+
+    /// An interpreter in the model's initial state, which is the one in `slot` unless that may have left it.
+    fn ready<'r>(&self, slot: &'r mut Option<Replay<'a>>, arithmetic: &ArithmeticMap) -> Option<&'r mut Replay<'a>> {
+        if slot.is_none() || self.explicit_state.is_some() || carries_state(self.module) {
+            let replay = Replay::new(self.baseline, self.module, self.dialect, self.explicit_state.cloned()).ok()?;
+            *slot = Some(replay.with_arithmetic(arithmetic));
+        }
+        slot.as_mut()
+    }
+}
+
+fn ranks(program: &Program) -> bool {
+    program.instrs().iter().any(|instr| matches!(instr.op, Op::ArgExtreme { .. } | Op::TopK { .. } | Op::Routine(_)))
+}

@@ -1,0 +1,211 @@
+//! `fit` on devices that compute in float16: what it repairs, what it leaves on the CPU, and what it reports.
+
+use inseam::{FitOptions, Fitted, Inputs, Model, RewriteClass, RewriteOptions, SimplifyOptions, Target};
+use inseam_ir::Attrs;
+use inseam_ir::DType::{F32, I32};
+
+use crate::fitting::{GPU, on};
+use crate::sketch::Sketch;
+use crate::{assert_sound, listing, ops};
+
+/// A device that takes every ONNX op but these.
+fn device(refused: &str) -> FitOptions {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("half.toml");
+    let rates = "macs_per_us = 1000, arithmetic_per_us = 1000, bytes_per_us = 1000";
+    let text = format!(
+        "format = 1\ndescription = 'test'\ndialect = 'onnx'\nprecision = 'fp16'\nobjective = 'placement'\nany_op = true\n\
+         [[refuse]]\nops = ['{refused}']\nreason = 'it is refused'\nkind = 'op'\n\
+         [cost]\nbasis = 'estimates'\ndevice = [{{ overhead = 1, {rates} }}]\nhost = [{{ overhead = 10, {rates} }}]"
+    );
+    std::fs::write(&path, text).unwrap();
+    FitOptions::new(Target::open(path.to_str().unwrap()).unwrap())
+}
+
+fn onnx(text: &str) -> Model {
+    listing::model(17, &text.replace(';', "\n"))
+}
+
+fn within(low: f64, high: f64) -> RewriteOptions {
+    RewriteOptions::new().inputs(Inputs::new().range("x", low, high))
+}
+
+fn uses(fitted: &Fitted, rewrite: &str) -> bool {
+    fitted.changes.rewrites.iter().any(|used| used.name == rewrite)
+}
+
+/// The original has a hazard on inputs within the range. The fitted model has none, by way of this rewrite.
+#[track_caller]
+fn assert_repaired(text: &str, (low, high): (f64, f64), rewrite: &str) -> Fitted {
+    let (model, options) = (onnx(text), device("Tan").rewrite(within(low, high)));
+    let hazards = |model: &Model| inseam::explain(model, &options).unwrap().placement.hazards.len();
+    assert!(hazards(&model) > 0, "the original is right");
+    let fitted = inseam::fit(&model, &options).unwrap();
+    assert_sound(&fitted.changes);
+    assert!(uses(&fitted, rewrite) && fitted.after.is_whole() && hazards(&fitted.model) == 0, "{fitted}");
+    assert!(fitted.changes.device.as_ref().is_some_and(|device| device.largest_deviation < 0.01), "{fitted}");
+    fitted
+}
+
+#[track_caller]
+fn assert_left_alone(text: &str, (low, high): (f64, f64)) {
+    let fitted = inseam::fit(&onnx(text), &device("Tan").rewrite(within(low, high))).unwrap();
+    let repairs = ["scale-norm", "shift-exponents", "sum-as-mean", "bound-mask", "carry-scale"];
+    assert!(!repairs.iter().any(|repair| uses(&fitted, repair)), "{fitted}");
+    assert!(fitted.after.is_whole() && fitted.changes.warnings.is_empty(), "{fitted}");
+}
+
+const RMS_NORM: &str =
+    "x : 4,64; s = Mul x x; m = ReduceMean s axes=[1]; e = Add m 1e-3; r = Sqrt e; y = Div x r; return y";
+
+#[test]
+fn norms_and_distances_are_scaled_before_they_square() {
+    for text in [
+        RMS_NORM,
+        "x : n,64; s = Pow x 2.0; m = ReduceMean s axes=[1]; e = Add m 1e-6; r = Sqrt e; i = Reciprocal r; y = Mul x i; return y",
+        "x : 4,64; d = Sub x w64; s = Mul d d; t = ReduceSum s [1] keepdims=0; y = Sqrt t; return y",
+        "x : 4,64; z = Relu x; a = Mul x x; b = Mul z z; s = Add a b; y = Sqrt s; return y",
+        "x : 4,64; s = Mul x x; r = Reshape s [16,16]; m = ReduceMean r axes=[1]; y = Sqrt m; return y",
+        // The variance as a difference of two means.
+        "x : 4,64; m = ReduceMean x axes=[1]; s = Mul x x; q = ReduceMean s axes=[1]; n = Mul m m; v = Sub q n; e = Add v 1e-3;\
+         r = Sqrt e; c = Sub x m; y = Div c r; return y",
+    ] {
+        assert_repaired(text, (-1000.0, 1000.0), "scale-norm");
+    }
+    assert_left_alone(RMS_NORM, (-8.0, 8.0));
+}
+
+#[test]
+fn a_tiny_epsilon_is_scaled_with_what_it_guards() {
+    assert_repaired("x : 64; s = Mul x x; e = Add s 1e-10; y = Log e; return y", (0.0, 1e-4), "scale-norm");
+    let spectrum = "x : 4,16; s = Mul x x; a = Abs w16x8; p = MatMul s a; e = Add p 1e-9; y = Log e; return y";
+    assert_repaired(spectrum, (-1e-4, 1e-4), "scale-norm");
+    assert_repaired("x : 64; r = Relu x; e = Add r 1e-10; y = Log e; return y", (-1.0, 1.0), "scale-norm");
+    assert_left_alone("x : 64; r = Relu x; e = Add r 1e-2; y = Log e; return y", (-1.0, 1.0));
+}
+
+#[test]
+fn sums_of_exponentials_lose_their_maximum_first() {
+    let log_sum = "x : 4,16; e = Exp x; s = ReduceSum e [1] keepdims=0; y = Log s; return y";
+    for text in [
+        log_sum,
+        "x : 64; e = Exp x; s = Add e 2.0; y = Log s; return y",
+        "x : 4,16; e = Exp x; a = Abs w16; m = Mul e a; s = ReduceSum m [1]; y = Div m s; return y",
+        "x : 64; n = Neg x; a = Exp x; b = Exp n; d = Sub a b; s = Add a b; y = Div d s; return y",
+    ] {
+        assert_repaired(text, (-30.0, 30.0), "shift-exponents");
+    }
+    assert_left_alone(log_sum, (-3.0, 3.0));
+}
+
+#[test]
+fn a_long_sum_becomes_a_mean() {
+    let text = "x : 2,8192; s = ReduceSum x [1]; y = Div s 4096.0; return y";
+    assert_repaired(text, (0.0, 255.0), "sum-as-mean");
+    assert_left_alone(text, (0.0, 1.0));
+}
+
+#[test]
+fn a_mask_is_brought_into_range_only_ahead_of_a_softmax() {
+    let masked = "x : 8,8; k : bool 8,8; f = Cast k to=1; m = Mul f -1e9; s = Add x m";
+    assert_repaired(&format!("{masked}; y = Softmax s; return y"), (-4.0, 4.0), "bound-mask");
+    let fitted = inseam::fit(&onnx(&format!("{masked}; y = Sin s; return y")), &device("Tan")).unwrap();
+    assert!(!uses(&fitted, "bound-mask") && !fitted.after.hazards.is_empty(), "{fitted}");
+    // Infinite as it is in float16, this one does no harm.
+    assert_left_alone("x : 8,8; k = Greater w8x8 0.0; s = Where k x -1e9; y = Softmax s; return y", (-4.0, 4.0));
+}
+
+#[test]
+fn a_power_of_two_is_carried_through_a_residual_stream() {
+    let text = "x : 4,16; u = MatMul x w16x16; r = Relu u; w = Mul w16x16 3e4; b = MatMul r w; h = Add x b;\
+                s = Mul h h; m = ReduceMean s axes=[1]; e = Add m 1e-3; q = Sqrt e; n = Div h q; y = MatMul n w16x4; return y";
+    assert_repaired(text, (-8.0, 8.0), "carry-scale");
+    let quiet =
+        "x : 4,16; a = Mul w16x16 1e-3; u = MatMul x a; r = Relu u; b = Mul w16x4 1e4; y = MatMul r b; return y";
+    assert_repaired(quiet, (-1e-4, 1e-4), "carry-scale");
+    assert_left_alone(&quiet.replace("1e-3", "1.0").replace("1e4", "1.0"), (-8.0, 8.0));
+}
+
+#[test]
+fn what_cannot_be_repaired_is_told_where_it_starts() {
+    let model = onnx("x : 64; t = Tanh x; big = Mul t 3e5; s = Sin big; y = Relu s; return y");
+    let fitted = inseam::fit(&model, &device("Tan")).unwrap();
+    let [hazard] = &fitted.after.hazards[..] else { panic!("{fitted}") };
+    assert_eq!((&*hazard.name, &*hazard.kind), ("big", "overflow"));
+    assert!((2e5..=3e5).contains(&hazard.magnitude) && !fitted.after.is_whole(), "{fitted}");
+}
+
+#[test]
+fn exact_allows_no_repair() {
+    let options = device("Tan").rewrite(within(-1000.0, 1000.0).class(RewriteClass::Exact));
+    let fitted = inseam::fit(&onnx(RMS_NORM), &options).unwrap();
+    assert!(fitted.changes.rewrites.is_empty() && !fitted.after.hazards.is_empty(), "{fitted}");
+}
+
+#[test]
+fn a_norm_that_is_broken_up_holds_at_every_scale() {
+    let fitted =
+        inseam::fit(&onnx("x : 4,64; y = LayerNormalization x w64; return y"), &device("LayerNormalization")).unwrap();
+    assert_sound(&fitted.changes);
+    let device = fitted.changes.device.as_ref().unwrap();
+    assert!(fitted.after.is_whole() && device.right_calls == device.calls && device.calls > 4, "{fitted}");
+}
+
+#[test]
+fn float_token_ids_stay_on_the_cpu_if_float16_would_round_them() {
+    let cpu_ops = |rows: usize| {
+        let mut s = Sketch::default();
+        let floats = s.input("ids", F32, &[1, 8]);
+        let (table, ids) = (s.weights(&[rows, 8]), s.op_as("CAST", &[floats], I32));
+        let embedded = s.op("GATHER", &[table, ids]);
+        let (mean, weights) = (s.listed("MEAN", embedded, &[1]), s.weights(&[4, 8]));
+        let y = s.op("FULLY_CONNECTED", &[mean, weights]);
+        let y = s.op_with("SOFTMAX", &[y], Attrs::new().with("beta", 8f32))[0];
+        let fitted = inseam::fit(&s.into_model(&[y]), &on(GPU).advice(false)).unwrap();
+        assert!(fitted.after.hazards.is_empty(), "{fitted}");
+        (fitted.after.cpu_ops, fitted.changes.dropped.len())
+    };
+    assert_eq!([cpu_ops(2000), cpu_ops(20_000)], [(0, 0), (2, 1)]);
+}
+
+#[test]
+fn near_ties_in_a_ranking_may_swap() {
+    let text = "x : 256,512; s = Softplus x; y = ArgMax s axis=1; return y";
+    let fitted = inseam::fit(&onnx(text), &device("Tan")).unwrap();
+    assert!(fitted.after.is_whole(), "{fitted}");
+    // Scores that differ by less than float16 resolves are no near-ties: they are lost.
+    let lost = inseam::fit(&onnx("x : 8,64; s = Add x 4000.0; y = ArgMax s axis=1; return y"), &device("Tan")).unwrap();
+    assert!(!lost.after.hazards.is_empty(), "{lost}");
+}
+
+#[test]
+fn factors_are_merged_only_into_a_normal_float16() {
+    let merged = |divisors: [f64; 2], target: Option<&str>| {
+        let mut s = Sketch::default();
+        let x = s.input("x", F32, &[1, 64]);
+        let y = divisors.into_iter().fold(x, |x, divisor| {
+            let divisor = s.constant(F32, &[], &[divisor]);
+            s.op("DIV", &[x, divisor])
+        });
+        let model = s.into_model(&[y]);
+        let result = match target {
+            Some(target) => inseam::fit(&model, &on(target)).unwrap().model,
+            None => inseam::simplify(&model, &SimplifyOptions::new()).unwrap().model,
+        };
+        !ops(&result).contains(' ')
+    };
+    let (usual, extreme) = ([8.0, 3.0], [4096.0, 3000.0]);
+    assert!(merged(usual, Some(GPU)) && merged(usual, None) && merged(extreme, Some("xnnpack")));
+    assert!(!merged(extreme, Some(GPU)) && !merged(extreme, None));
+}
+
+#[test]
+fn a_rule_that_loses_range_in_float16_is_dropped_there_alone() {
+    let rule = "format 1\ndialect onnx\nsimplify rounding late \"Scales last.\"\n\
+                match Abs(Mul(Tanh(x), x)) into Abs(Div(Mul(Mul(x, 512), Tanh(x)), 512))";
+    let options = RewriteOptions::new().rules(inseam::Rules::new().text("late.rules", rule));
+    let model = onnx("x : 64; t = Tanh x; m = Mul t x; y = Abs m; return y");
+    let dropped = |target: FitOptions| inseam::fit(&model, &target.rewrite(options.clone())).unwrap().changes.dropped;
+    assert!(dropped(device("Tan")).iter().any(|rewrite| rewrite.name == "late" && rewrite.reason.contains("float16")));
+    assert!(dropped(on("ort-webgpu")).is_empty());
+}
