@@ -62,6 +62,7 @@ WEIGHTS = {
     **{f"n{count}": np.int32(count) for count in [3, 4, 5]},
     "w": floats(32, 96) / 6,
     "b96": floats(96),
+    "unpadded": i32(2, 2),
     "sinks": floats(2),
     "offset": np.array([2]),
     "filter": floats(4, 4, 3, 3),
@@ -131,7 +132,7 @@ MICROSOFT_CALLS = f"""
     y = MultiHeadAttention<num_heads = 2>(x, past_k, past_v, b96)
     y, y2, y3 = MultiHeadAttention<num_heads = 2, unidirectional = 1>(x, k, v, "", "", "", past_k, past_v)
     y, y2, y3 = {GROUPED}>(x, k1, v1, "", "", prompt, n3)
-    y, y2, y3 = {GROUPED}, local_window_size = 2, softcap = 0.5>(x, k1, v1, "", "", prompt, n3)
+    y, y2, y3 = {GROUPED}, local_window_size = 2, softcap = 0.5>(x, k1, v1, "", "", unpadded, n3)
     y, y2, y3 = {GROUPED}, smooth_softmax = 1, do_rotary = 1>(packed, "", "", one_k, one_v, prompt, n3, cos, sin)
     y, y2, y3 = {GROUPED}, {INTERLEAVED}>(step, step_k, step_v, one_k, one_v, lasts, n5, cos, sin)
     y, y2, y3 = {GROUPED}>(x, k1, v1, "", "", prompt, n3, "", "", "", scores, sinks)

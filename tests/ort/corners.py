@@ -615,7 +615,7 @@ def grouped_attention(d: Draw) -> list[Tensor]:
         operands = [d.data([batch, rows, 16 * heads], low=-1, high=1) for heads in (2, shared, shared)]
     operands += [d.data([batch, shared, room, 16]) if room else None for _ in range(2)]
     lasts = [total - 1 if d.chance(0.5) else d.randrange(total) for _ in range(batch)]
-    operands += [d.given(lasts, I32), I32(total), None, None, None]
+    operands += [d.given(lasts, I32) if d.chance() else constant(lasts, I32), I32(total), None, None, None]
     if d.chance():
         attributes |= {"do_rotary": 1} | d.some(rotary_interleaved=[0, 1])
         operands[7:] = [d.values([16, 8], low=-1, high=1), d.values([16, 8], low=-1, high=1), None]

@@ -223,6 +223,7 @@ fn grouped(cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
     let ([mut queries, mut keys, values], total) = (grouped_operands(cx)?, generated(cx.operand_int(6)?)?);
     let (rows, last) = (cx.dims(queries).swap_remove(2), cx.operand(5)?);
     let last = cx.cast(last, I64).and_then(|last| cx.along(last, 0, 2))?;
+    require_agreed_window(cx, fixed(&rows)?)?;
     // The first call of a sequence has no past, however it is padded.
     let is_first = fixed(&rows)? == total;
     let past = if is_first { cx.mul(last, 0.0)? } else { cx.sub(last, fixed(&rows)? as f64 - 1.0)? };
@@ -247,13 +248,21 @@ fn grouped(cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
         scores = cx.add(scores, bias)?;
     }
     let is_seen = in_window(cx, places, last, &columns)?;
-    let mut weights = cx.select(is_seen, scores, f64::from(f32::MIN)).and_then(|scores| with_sink(cx, scores))?;
-    if cx.int("local_window_size") > 0 {
-        // A query in the padding may see no key at all, and then gives zeros.
-        weights = cx.select(is_seen, weights, 0.0)?;
-    }
+    let weights = cx.select(is_seen, scores, f64::from(f32::MIN)).and_then(|scores| with_sink(cx, scores))?;
     let y = for_heads(cx, values, &heads).and_then(|values| cx.matmul(weights, values, false))?;
     [from_heads(cx, y)?, keys, values].into_iter().map(|y| cx.narrow(y)).collect()
+}
+
+/// ONNX Runtime has two kernels, which slide a window differently over the queries in a prompt's padding.
+fn require_agreed_window(cx: &Lowering<'_>, queries: i64) -> Result<()> {
+    let is_unpadded = || cx.operand_ints(5).is_ok_and(|lasts| lasts.iter().all(|&last| last >= queries - 1));
+    match cx.int("local_window_size") {
+        0 => unsupported!("a window that holds no key"),
+        window if (1..queries).contains(&window) && !is_unpadded() => {
+            unsupported!("a window that is shorter than a prompt which may be padded")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Whether the given positions of every sequence of this length follow on from the very first.
@@ -285,18 +294,14 @@ fn cached(cx: &mut Lowering<'_>, position: usize, new: Val, past: Val, total: i6
 
 /// Which keys the queries at `places` see, in sequences that end at `last`.
 fn in_window(cx: &mut Lowering<'_>, places: Val, last: Val, keys: &Dim) -> Result<Val> {
-    let newest = cx.binary(Binary::Min, places, last)?;
-    let [newest, places] = [newest, places].map(|at| cx.unsqueeze(at, 1).and_then(|at| cx.unsqueeze(at, 3)));
-    let keys = cx.positions(keys, 3, 4)?;
-    let is_past = cx.binary(Binary::LessEqual, keys, newest?)?;
-    match cx.int("local_window_size") {
-        ..0 => Ok(is_past),
-        0 => unsupported!("a window that holds no key"),
-        window => {
-            let is_recent = cx.sub(places?, keys).and_then(|age| cx.apply(Binary::Less, age, window as f64))?;
-            cx.binary(Binary::And, is_past, is_recent)
-        }
+    let newest = cx.binary(Binary::Min, places, last).and_then(|newest| cx.unsqueeze(newest, 1))?;
+    let (newest, keys) = (cx.unsqueeze(newest, 3)?, cx.positions(keys, 3, 4)?);
+    let (age, window) = (cx.sub(newest, keys)?, cx.int("local_window_size"));
+    let is_past = cx.apply(Binary::GreaterEqual, age, 0.0)?;
+    if window < 0 {
+        return Ok(is_past);
     }
+    cx.apply(Binary::Less, age, window as f64).and_then(|is_recent| cx.binary(Binary::And, is_past, is_recent))
 }
 
 /// A softmax that may have one more score for each head, whose share is thrown away.
