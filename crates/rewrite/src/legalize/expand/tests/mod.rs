@@ -209,6 +209,7 @@ fn elementwise_samples() -> Vec<Sample> {
         un(Rsqrt, arg(F32, &[9], 0.1, 9.0)),
         un(Exp, float(&[5000, 2])),
         bin(Max, float(&[9]), number(1.0)),
+        bin(Prelu, float(&[2, 9]), fixed(float(&[9]))),
         bin(Div, float(&[9]), number(3.0)),
         bin(FloorDiv, float(&[9]), number(0.5)),
         bin(Less, int(I32, &[30], -(1 << 30), 1 << 30), fixed(int(I32, &[], 0, 0))),
