@@ -59,6 +59,9 @@ impl<'a> Rewriter<'a> {
             _ if !settings.allows(&patch.name, patch.exactness) => "the options rule out this rewrite or its class",
             _ if patch.check(graph).is_err() => "its result does not fit the graph",
             _ if patch.region.nodes.iter().any(|&node| (settings.keep)(&graph[node])) => "an op must stay as it is",
+            _ if settings.targets.iter().any(|target| target.forbids(settings.dialect, graph, patch)) => {
+                "the model might then no longer load on the target"
+            }
             _ if disturbs_fragile_ops(settings, graph, patch) => "an op must keep every bit, and its kernel",
             _ if !body.nodes().all(|(_, node)| node.version.is_some() || settings.runtime_has(body, node)) => {
                 "it needs a later runtime than the one that was named"

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use inseam_ir::{Graph, NodeId, Value, ValueId};
+use inseam_ir::{Graph, NodeId, Patch, Value, ValueId};
 use inseam_ops::Dialect;
 
-use crate::form::Effect;
 use crate::partition::Keep;
+use crate::special::Effect;
 use crate::subject::{Subject, stand_in};
 use crate::{Refusal, RefusalKind, Step, Target, Traits, Verdict};
 
@@ -44,12 +44,26 @@ impl Target {
     pub fn check(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> Verdict {
         let subject = Subject { dialect, graph, id: node };
         let unloadable = self.findings(subject, Effect::Unloadable).next();
-        let verdict = unloadable.map(Verdict::Fatal).or_else(|| self.once_rewritten(subject));
-        verdict.unwrap_or_else(|| self.in_company(subject))
+        let verdict = unloadable.map_or_else(|| self.on_device(subject), Verdict::Fatal);
+        let Verdict::Refused(mut refusal) = verdict else { return verdict };
+        if let Some(on_host) = self.host_refusal(dialect, graph, node) {
+            refusal.message = format!("{refusal}; and {on_host}");
+        }
+        Verdict::Refused(refusal)
+    }
+
+    /// The verdict of the device, given that the model loads.
+    pub(crate) fn on_device(&self, subject: Subject<'_>) -> Verdict {
+        self.once_rewritten(subject).unwrap_or_else(|| self.in_context(subject))
+    }
+
+    /// Whether no rewrite may make this change, since the model might then no longer load.
+    pub fn forbids(&self, dialect: &dyn Dialect, graph: &Graph, patch: &Patch) -> bool {
+        self.units.is_cut_by(graph, patch) || self.needs_missing_kernel(dialect, graph, patch)
     }
 
     pub(crate) fn alone(&self, subject: Subject<'_>) -> Verdict {
-        self.with_view(subject, |subject| self.judge(subject))
+        self.with_view(subject, |subject| self.verdict(subject))
     }
 
     /// What the partition policy needs to know of a node, besides its verdict.
@@ -93,6 +107,7 @@ impl Target {
     /// partition.
     pub fn is_unloadable(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> bool {
         self.findings(Subject { dialect, graph, id: node }, Effect::Unloadable).next().is_some()
+            || self.has_no_kernel(dialect, graph, node)
     }
 
     /// Whether the device sees a constant: the value is one, or absorbed ops make it from one.
@@ -118,12 +133,15 @@ impl Target {
         let partitions = self.partition(&order.iter().zip(&verdicts).map(step).collect::<Vec<_>>());
         let placed = order.into_iter().zip(verdicts).zip(partitions);
         let ops: Vec<Placed> = placed.map(|((node, verdict), partition)| Placed { node, verdict, partition }).collect();
-        let mut fatal = ops.iter().filter(|op| matches!(op.verdict, Verdict::Fatal(_)));
-        let fatal = fatal.find(|op| op.partition.is_some() || self.is_unloadable(dialect, graph, op.node));
+        let fatal = ops.iter().find(|op| match op.partition {
+            Some(_) => matches!(op.verdict, Verdict::Fatal(_)),
+            None => self.is_unloadable(dialect, graph, op.node) || self.host_refusal(dialect, graph, op.node).is_some(),
+        });
+
         Placement { fatal: fatal.map(|op| op.node), ops }
     }
 
-    fn judge(&self, subject: Subject<'_>) -> Verdict {
+    fn verdict(&self, subject: Subject<'_>) -> Verdict {
         let first = |effect| self.findings(subject, effect).next();
         if self.is_absorbed(subject) {
             return Verdict::Absorbed;
@@ -147,21 +165,21 @@ impl Target {
     }
 
     fn findings<'a>(&'a self, subject: Subject<'a>, effect: Effect) -> impl Iterator<Item = Refusal> + 'a {
-        let forms = self.forms_of(&subject.node().op, effect);
-        forms.filter(move |form| form.matches(subject)).map(move |form| form.refusal(subject))
+        let cases = self.cases_of(&subject.node().op, effect);
+        cases.filter(move |case| case.matches(subject)).map(move |case| case.refusal(subject))
     }
 
     fn is_absorbed(&self, subject: Subject<'_>) -> bool {
-        let is_constant = || subject.operands().all(|seen| seen.is_constant());
-        let mut forms = self.forms_of(&subject.node().op, Effect::Absorb);
-        forms.any(|form| (form.any_operands || is_constant()) && form.matches(subject))
+        let is_constant = || subject.operands().all(|port| port.is_constant());
+        let mut cases = self.cases_of(&subject.node().op, Effect::Absorb);
+        cases.any(|case| (case.any_operands || is_constant()) && case.matches(subject))
     }
 
     /// The stored constant that a value is, or that at most `depth` absorbed ops make it from.
     fn weights<'a>(&self, dialect: &dyn Dialect, graph: &'a Graph, value: ValueId, depth: usize) -> Option<&'a Value> {
         let Some(id) = graph.producer(value) else { return graph.is_constant(value).then(|| &graph[value]) };
         let subject = Subject { dialect, graph, id };
-        self.forms_of(&graph[id].op, Effect::Absorb).next()?;
+        self.cases_of(&graph[id].op, Effect::Absorb).next()?;
         let mut operands = graph[id].reads();
         let weights = self.weights(dialect, graph, operands.next()?, depth.checked_sub(1)?)?;
         let is_absorbed = operands.all(|other| graph.is_constant(other))

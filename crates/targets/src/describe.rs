@@ -3,9 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::Target;
-use crate::form::{Effect, Form};
 use crate::limits::Limits;
 use crate::partition::Keep;
+use crate::special::{Effect, SpecialCase};
 use crate::types::one_of;
 
 impl Display for Target {
@@ -20,11 +20,11 @@ impl Display for Target {
             (Effect::Unloadable, "Keeps the model from loading"),
             (Effect::Warn, "Reported on some devices"),
         ] {
-            let mut forms = self.forms.iter().filter(|form| form.effect == effect).peekable();
-            if forms.peek().is_some() {
+            let mut cases = self.cases.iter().filter(|case| case.effect == effect).peekable();
+            if cases.peek().is_some() {
                 writeln!(f, "\n{heading}")?;
             }
-            forms.try_for_each(|form| write_form(f, form))?;
+            cases.try_for_each(|case| write_case(f, case))?;
         }
         self.write_groups(f)
     }
@@ -46,6 +46,12 @@ impl Target {
         writeln!(f, "Precision   {}{quantized}", self.precision.name())?;
         writeln!(f, "Shapes      {shapes}")?;
         writeln!(f, "Partitions  {partitions}")?;
+        if let Some(host) = &self.host {
+            writeln!(f, "CPU         has only the kernels of {}", host.name())?;
+        }
+        if let Some(above) = self.split.above {
+            writeln!(f, "Splitting   axes longer than {above}")?;
+        }
         if !self.rule_files.is_empty() {
             writeln!(f, "Own rules   {}", self.rule_files.join(", "))?;
         }
@@ -120,10 +126,10 @@ fn phrases(limits: &Limits) -> Vec<String> {
     phrases
 }
 
-fn write_form(f: &mut Formatter<'_>, form: &Form) -> fmt::Result {
-    let ops = form.ops.as_ref().map_or_else(|| "any op".into(), |ops| ops.join(", "));
-    let colon = if form.reason.written.is_empty() { "" } else { ": " };
-    writeln!(f, "  {ops}{colon}{}", form.reason.written)?;
-    form.when.iter().try_for_each(|when| writeln!(f, "      when {}", when.expr.text()))?;
-    form.unless.iter().try_for_each(|unless| writeln!(f, "      unless {}", unless.expr.text()))
+fn write_case(f: &mut Formatter<'_>, case: &SpecialCase) -> fmt::Result {
+    let ops = case.ops.as_ref().map_or_else(|| "any op".into(), |ops| ops.join(", "));
+    let colon = if case.reason.written.is_empty() { "" } else { ": " };
+    writeln!(f, "  {ops}{colon}{}", case.reason.written)?;
+    case.when.iter().try_for_each(|when| writeln!(f, "      when {}", when.expr.text()))?;
+    case.unless.iter().try_for_each(|unless| writeln!(f, "      unless {}", unless.expr.text()))
 }

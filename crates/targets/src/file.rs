@@ -37,6 +37,7 @@ pub struct File {
     pub static_shapes: Option<bool>,
     pub pinned_axes: Option<usize>,
     pub any_op: Option<bool>,
+    pub host: Option<Text>,
     pub rules: Option<Vec<String>>,
     #[serde(default)]
     pub partition: Partition,
@@ -52,17 +53,17 @@ pub struct File {
     #[serde(default)]
     pub accept: Vec<Spanned<Group>>,
     #[serde(default)]
-    pub absorb: Vec<Spanned<Form>>,
+    pub absorb: Vec<Spanned<SpecialCaseTable>>,
     #[serde(default)]
-    pub refuse: Vec<Spanned<Form>>,
+    pub refuse: Vec<Spanned<SpecialCaseTable>>,
     #[serde(default)]
-    pub miscomputed: Vec<Spanned<Form>>,
+    pub miscomputed: Vec<Spanned<SpecialCaseTable>>,
     #[serde(default)]
-    pub fatal: Vec<Spanned<Form>>,
+    pub fatal: Vec<Spanned<SpecialCaseTable>>,
     #[serde(default)]
-    pub unloadable: Vec<Spanned<Form>>,
+    pub unloadable: Vec<Spanned<SpecialCaseTable>>,
     #[serde(default)]
-    pub warn: Vec<Spanned<Form>>,
+    pub warn: Vec<Spanned<SpecialCaseTable>>,
     #[serde(default)]
     pub optimiser: Optimiser,
     #[serde(default)]
@@ -132,6 +133,8 @@ pub struct Quantization {
     #[serde(default)]
     pub clamps: Vec<Text>,
     pub idle: Option<Text>,
+    #[serde(default)]
+    pub integer_ops: Vec<Text>,
 }
 
 #[derive(Deserialize)]
@@ -169,13 +172,15 @@ pub struct Group {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Form {
+pub struct SpecialCaseTable {
     pub name: Option<String>,
     pub ops: Option<Vec<Text>>,
     pub when: Option<Text>,
     pub unless: Option<Text>,
     #[serde(default)]
     pub any_operands: bool,
+    #[serde(default)]
+    pub whole_unit: bool,
     #[serde(default)]
     pub kind: RefusalKind,
     pub reason: Option<Text>,

@@ -8,7 +8,7 @@ use inseam_ops::{Dialect, Work, working_dtype};
 
 use crate::error::Result;
 use crate::extent::Extent;
-use crate::form::Snippet;
+use crate::special::Snippet;
 use crate::subject::Subject;
 use crate::{Place, Target};
 

@@ -3,8 +3,9 @@
 use inseam_ir::{Graph, NodeId};
 use inseam_ops::Dialect;
 
+use crate::special::Effect;
 use crate::subject::Subject;
-use crate::units::Formed;
+use crate::units::MatchedUnit;
 use crate::{Refusal, Target, Verdict};
 
 /// Ops that a device takes or refuses as one.
@@ -27,7 +28,7 @@ impl Target {
     }
 
     /// The worst verdict on the groups of the node, or on itself where it is in none.
-    pub(crate) fn in_company(&self, subject: Subject<'_>) -> Verdict {
+    pub(crate) fn in_context(&self, subject: Subject<'_>) -> Verdict {
         let verdict = |group: Option<Group>| group.map_or_else(|| self.alone(subject), |group| group.verdict);
         let worse = |first: Verdict, second: Verdict| if first.is_good() && !second.is_good() { second } else { first };
         self.memberships(subject).into_iter().map(verdict).reduce(worse).unwrap_or_else(|| self.alone(subject))
@@ -48,7 +49,7 @@ impl Target {
             inner.set_inputs(Vec::new());
             inner.set_outputs(Vec::new());
             let mut verdicts =
-                inner.nodes().map(|(id, new)| (new, self.in_company(Subject { dialect, graph: &inner, id })));
+                inner.nodes().map(|(id, new)| (new, self.in_context(Subject { dialect, graph: &inner, id })));
             Some(verdicts.find(|(_, verdict)| !verdict.is_good()).map_or(Verdict::Accepted, |(new, verdict)| {
                 explained(verdict, &format!("the runtime turns it into {}", new.op))
             }))
@@ -60,7 +61,7 @@ impl Target {
         if let Some(fused) = self.fused(subject) {
             return vec![Some(fused)];
         }
-        let judged = |unit: Option<Formed>| unit.map(|unit| self.judge_unit(subject.dialect, unit));
+        let judged = |unit: Option<MatchedUnit>| unit.map(|unit| self.unit_verdict(subject, unit));
         match self.units.dequantizes(subject) {
             true => subject.readers().map(|reader| judged(self.units.centred_on(reader))).collect(),
             false => vec![judged(self.units.ending_in(subject))],
@@ -75,12 +76,20 @@ impl Target {
         })
     }
 
-    fn judge_unit(&self, dialect: &dyn Dialect, Formed { nodes, graph, op }: Formed) -> Group {
-        let verdict = match self.alone(Subject { dialect, graph: &graph, id: op }) {
-            Verdict::Absorbed => Verdict::Accepted,
-            verdict => explained(verdict, &format!("it goes with a quantized {}", graph[op].op)),
+    fn unit_verdict(&self, member: Subject<'_>, MatchedUnit { nodes, graph, op }: MatchedUnit) -> Group {
+        let from_members = |effect| {
+            nodes.iter().map(|&id| Subject { id, ..member }).find_map(|member| {
+                let mut cases = self.cases_of(&member.node().op, effect);
+                Some(cases.find(|case| case.whole_unit && case.matches(member))?.refusal(member))
+            })
         };
-        Group { nodes, verdict }
+        let verdict = match self.alone(Subject { graph: &graph, id: op, ..member }) {
+            Verdict::Accepted | Verdict::Absorbed => (from_members(Effect::Fatal).map(Verdict::Fatal))
+                .or_else(|| from_members(Effect::Refuse).map(Verdict::Refused))
+                .unwrap_or(Verdict::Accepted),
+            verdict => verdict,
+        };
+        Group { nodes, verdict: explained(verdict, &format!("it goes with a quantized {}", graph[op].op)) }
     }
 }
 

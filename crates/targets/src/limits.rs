@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use inseam_ir::{Attr, Def};
 
-use crate::subject::{ABSORBED, Seen, Subject};
+use crate::subject::{ABSORBED, Port, Subject};
 use crate::types::{TypeName, one_of};
 use crate::{Refusal, RefusalKind as Kind};
 
@@ -52,83 +52,83 @@ impl Limits {
 
     /// Checks all but the version.
     pub fn check(&self, subject: Subject<'_>, static_shapes: bool) -> Checked {
-        subject.tensors().try_for_each(|seen| self.check_rank(seen))?;
-        subject.tensors().try_for_each(|seen| self.check_type(seen))?;
+        subject.tensors().try_for_each(|port| self.check_rank(port))?;
+        subject.tensors().try_for_each(|port| self.check_type(port))?;
         self.check_constants(subject)?;
-        subject.tensors().try_for_each(|seen| self.check_size(seen, static_shapes))?;
+        subject.tensors().try_for_each(|port| self.check_size(port, static_shapes))?;
         self.check_attrs(subject)
     }
 
-    fn check_rank(&self, seen: Seen<'_>) -> Checked {
-        let rank = seen.value.ty.rank();
-        let listed = seen.operand().and_then(|position| self.operand_ranks.get(&position));
+    fn check_rank(&self, port: Port<'_>) -> Checked {
+        let rank = port.value.ty.rank();
+        let listed = port.operand().and_then(|position| self.operand_ranks.get(&position));
         let wanted = match (listed, self.min_rank, self.max_rank) {
-            _ if !seen.value.ty.is_ranked() => return Ok(()),
+            _ if !port.value.ty.is_ranked() => return Ok(()),
             (Some(ranks), ..) if !ranks.contains(&rank) => one_of(ranks),
-            (_, Some(min), _) if rank < min && !seen.is_constant() => format!("at least {min}"),
+            (_, Some(min), _) if rank < min && !port.is_constant() => format!("at least {min}"),
             (.., Some(max)) if rank > max => format!("at most {max}"),
             _ => return Ok(()),
         };
-        Err(Kind::Rank.because(format!("{seen} has rank {rank}; the device takes {wanted}")))
+        Err(Kind::Rank.because(format!("{port} has rank {rank}; the device takes {wanted}")))
     }
 
-    fn check_type(&self, seen: Seen<'_>) -> Checked {
-        let general = match seen.operand() {
+    fn check_type(&self, port: Port<'_>) -> Checked {
+        let general = match port.operand() {
             Some(position) if self.is_read_on_host(position) => &None,
-            _ if seen.is_constant() => &self.constant_types,
+            _ if port.is_constant() => &self.constant_types,
             _ => &self.types,
         };
-        let specific = match seen.operand() {
+        let specific = match port.operand() {
             Some(position) => self.operand_types.get(&position),
             None => self.result_types.as_ref(),
         };
-        let found = TypeName::of(&seen.value.ty.element);
+        let found = TypeName::of(&port.value.ty.element);
         match specific.or(general.as_ref()) {
             Some(types) if !types.contains(&found) => {
-                Err(Kind::Type.because(format!("{seen} is {found}; the device takes {}", one_of(types))))
+                Err(Kind::Type.because(format!("{port} is {found}; the device takes {}", one_of(types))))
             }
             _ => Ok(()),
         }
     }
 
     fn check_constants(&self, subject: Subject<'_>) -> Checked {
-        if self.all_constant == Some(false) && subject.operands().all(|seen| seen.is_constant()) {
+        if self.all_constant == Some(false) && subject.operands().all(|port| port.is_constant()) {
             return Err(Kind::Other.because("all operands are constant, which the device does not take"));
         }
-        subject.operands().try_for_each(|seen| self.check_source(seen))
+        subject.operands().try_for_each(|port| self.check_source(port))
     }
 
-    fn check_source(&self, seen: Seen<'_>) -> Checked {
-        let among = |positions: &Option<Vec<usize>>| positions.iter().flatten().any(|&at| Some(at) == seen.operand());
-        let encoding = seen.value.constant().and_then(|constant| Some(constant.decoder.as_ref()?.encoding()));
+    fn check_source(&self, port: Port<'_>) -> Checked {
+        let among = |positions: &Option<Vec<usize>>| positions.iter().flatten().any(|&at| Some(at) == port.operand());
+        let encoding = port.value.constant().and_then(|constant| Some(constant.decoder.as_ref()?.encoding()));
         let encoding = encoding.filter(|&found| found != ABSORBED);
         let unreadable =
             encoding.filter(|found| self.encodings.as_ref().is_some_and(|all| all.iter().all(|e| e != found)));
-        let (kind, fault) = match (seen.is_constant(), unreadable) {
+        let (kind, fault) = match (port.is_constant(), unreadable) {
             (false, _) if among(&self.constant) => (Kind::NotConstant, "is not constant".into()),
             (true, _) if among(&self.variable) => (Kind::Other, "is constant, which the device does not take".into()),
             (_, Some(encoding)) => (Kind::Type, format!("is stored {encoding}, which the device does not read")),
-            _ if self.state == Some(false) && matches!(seen.value.def, Def::State) => {
+            _ if self.state == Some(false) && matches!(port.value.def, Def::State) => {
                 (Kind::Other, "is state, which the device does not keep".into())
             }
             _ => return Ok(()),
         };
-        Err(kind.because(format!("{seen} {fault}")))
+        Err(kind.because(format!("{port} {fault}")))
     }
 
-    fn check_size(&self, seen: Seen<'_>, static_shapes: bool) -> Checked {
-        let lengths = || seen.value.ty.dims().iter().filter_map(|dim| dim.fixed());
-        let count = seen.value.ty.element_count();
+    fn check_size(&self, port: Port<'_>, static_shapes: bool) -> Checked {
+        let lengths = || port.value.ty.dims().iter().filter_map(|dim| dim.fixed());
+        let count = port.value.ty.element_count();
         let wanted = match (self.min_dim, self.max_dim, self.max_elements) {
             _ if static_shapes && count.is_none() => "static shapes".into(),
             // Constant shapes and axes may be empty, and weights are laid out apart.
-            _ if seen.is_constant() => return Ok(()),
+            _ if port.is_constant() => return Ok(()),
             (Some(min), ..) if lengths().any(|length| length < min) => format!("lengths of at least {min}"),
             (_, Some(max), _) if lengths().any(|length| length > max) => format!("lengths of at most {max}"),
             (.., Some(max)) if count.is_some_and(|count| count > max) => format!("at most {max} elements"),
             _ => return Ok(()),
         };
-        Err(Kind::Shape.because(format!("{seen} is {}; the device takes {wanted}", seen.value.ty)))
+        Err(Kind::Shape.because(format!("{port} is {}; the device takes {wanted}", port.value.ty)))
     }
 
     fn check_attrs(&self, subject: Subject<'_>) -> Checked {

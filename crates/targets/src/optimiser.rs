@@ -4,7 +4,7 @@ use inseam_ir::{Graph, Node, NodeId, Patch};
 use inseam_ops::Dialect;
 
 use crate::Target;
-use crate::form::Snippet;
+use crate::special::Snippet;
 use crate::subject::Subject;
 
 /// The general steps. The runtime's other rewrites are patterns: see [`Target::rewrite_at`].

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use inseam_ir::Few;
 use serde::Deserialize;
 
-use crate::form::Snippet;
+use crate::special::Snippet;
 
 /// Whether the device takes an op, seen alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

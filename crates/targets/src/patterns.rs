@@ -10,7 +10,7 @@ use inseam_rules::Motif;
 use serde::Deserialize;
 
 use crate::error::{Place, Result};
-use crate::form::fault;
+use crate::special::fault;
 use crate::subject::OPSET_NAME;
 use crate::{RefusalKind, Verdict};
 

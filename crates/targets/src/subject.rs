@@ -31,7 +31,7 @@ pub struct Subject<'a> {
 
 /// An operand or a result.
 #[derive(Clone, Copy)]
-pub struct Seen<'a> {
+pub struct Port<'a> {
     pub value: &'a Value,
     pub position: usize,
     pub is_operand: bool,
@@ -56,14 +56,14 @@ impl<'a> Subject<'a> {
     }
 
     /// The operands that are present.
-    pub fn operands(self) -> impl Iterator<Item = Seen<'a>> {
+    pub fn operands(self) -> impl Iterator<Item = Port<'a>> {
         let operands = self.node().operands().iter().enumerate();
-        operands.filter_map(|(position, id)| Some(Seen { value: &self.graph[(*id)?], position, is_operand: true }))
+        operands.filter_map(|(position, id)| Some(Port { value: &self.graph[(*id)?], position, is_operand: true }))
     }
 
-    pub fn tensors(self) -> impl Iterator<Item = Seen<'a>> {
+    pub fn tensors(self) -> impl Iterator<Item = Port<'a>> {
         let results = self.node().outputs.iter().enumerate();
-        self.operands().chain(results.map(|(position, &id)| Seen {
+        self.operands().chain(results.map(|(position, &id)| Port {
             value: &self.graph[id],
             position,
             is_operand: false,
@@ -93,8 +93,8 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// A graph of this node alone, with the given stand-ins for some of its tensors. Its neighbours are there in
-    /// outline, for conditions to ask about.
+    /// A graph of this node alone, with the given stand-ins for some of its tensors. Its neighbours are
+    /// there without their attributes, for conditions to ask about.
     pub fn excerpt(self, stand_ins: Vec<(ValueId, Value)>) -> (Graph, NodeId) {
         let (source, mut graph) = (self.graph, Graph::default());
         let mut copies: HashMap<_, _> = stand_ins.into_iter().map(|(id, value)| (id, graph.add_value(value))).collect();
@@ -161,7 +161,7 @@ fn converted(weights: &Value, ty: &TensorType) -> Option<Tensor> {
     Some(Tensor::from_floats(ty.element.clone(), ty.shape()?, &weights.tensor()?.to_floats()?))
 }
 
-impl Seen<'_> {
+impl Port<'_> {
     pub fn operand(self) -> Option<usize> {
         self.is_operand.then_some(self.position)
     }
@@ -171,7 +171,7 @@ impl Seen<'_> {
     }
 }
 
-impl fmt::Display for Seen<'_> {
+impl fmt::Display for Port<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.is_operand, self.position) {
             (true, position) => write!(f, "operand {position}"),

@@ -7,10 +7,10 @@ use serde::Deserialize;
 
 use crate::cost::{Costs, price};
 use crate::error::Place;
-use crate::form::{Effect, Form};
 use crate::limits::Limits;
 use crate::partition::{Policy, Side};
 use crate::patterns::Patterns;
+use crate::special::{Effect, SpecialCase};
 use crate::units::Units;
 use crate::validate::Mention;
 use crate::{Optimiser, Step};
@@ -35,6 +35,8 @@ pub struct Target {
     pub(crate) pinned_axes: usize,
     /// Ops that no table lists are taken too, within the general limits.
     pub(crate) any_op: bool,
+    /// The kernels of the CPU beside the device, if it lacks some.
+    pub(crate) host: Option<Box<Target>>,
     pub(crate) rule_files: Vec<String>,
     pub(crate) policy: Policy,
     pub(crate) split: Split,
@@ -44,10 +46,10 @@ pub struct Target {
     pub(crate) general: Limits,
     pub(crate) ops: BTreeMap<String, Limits>,
     pub(crate) definitions: Scope,
-    pub(crate) forms: Vec<Form>,
-    /// Positions in `forms`, for each op that one of them names, and for all other ops.
-    forms_by_op: BTreeMap<String, Vec<usize>>,
-    general_forms: Vec<usize>,
+    pub(crate) cases: Vec<SpecialCase>,
+    /// Positions in `cases`, for each op that one of them names, and for all other ops.
+    cases_by_op: BTreeMap<String, Vec<usize>>,
+    general_cases: Vec<usize>,
     pub(crate) mentions: Vec<Mention>,
     pub(crate) costs: Costs,
 }
@@ -111,6 +113,7 @@ impl Target {
             static_shapes: false,
             pinned_axes: usize::MAX,
             any_op: false,
+            host: None,
             rule_files: Vec::new(),
             policy: Policy::default(),
             split: Split::default(),
@@ -120,25 +123,26 @@ impl Target {
             general: Limits::default(),
             ops: BTreeMap::new(),
             definitions: Scope::default(),
-            forms: Vec::new(),
-            forms_by_op: BTreeMap::new(),
-            general_forms: Vec::new(),
+            cases: Vec::new(),
+            cases_by_op: BTreeMap::new(),
+            general_cases: Vec::new(),
             mentions: Vec::new(),
             costs: Costs::default(),
         }
     }
 
-    pub(crate) fn index_forms(&mut self) {
-        let positions =
-            |wanted: &dyn Fn(&Form) -> bool| (0..self.forms.len()).filter(|&at| wanted(&self.forms[at])).collect();
-        let named = self.forms.iter().flat_map(|form| form.ops.iter().flatten());
-        self.forms_by_op = named.map(|op| (op.clone(), positions(&|form| form.covers(op)))).collect();
-        self.general_forms = positions(&|form| form.ops.is_none());
+    pub(crate) fn index_cases(&mut self) {
+        let positions = |wanted: &dyn Fn(&SpecialCase) -> bool| {
+            (0..self.cases.len()).filter(|&at| wanted(&self.cases[at])).collect()
+        };
+        let named = self.cases.iter().flat_map(|case| case.ops.iter().flatten());
+        self.cases_by_op = named.map(|op| (op.clone(), positions(&|case| case.covers(op)))).collect();
+        self.general_cases = positions(&|case| case.ops.is_none());
     }
 
-    pub(crate) fn forms_of(&self, op: &str, effect: Effect) -> impl Iterator<Item = &Form> + use<'_> {
-        let positions = self.forms_by_op.get(op).unwrap_or(&self.general_forms);
-        positions.iter().map(|&at| &self.forms[at]).filter(move |form| form.effect == effect)
+    pub(crate) fn cases_of(&self, op: &str, effect: Effect) -> impl Iterator<Item = &SpecialCase> + use<'_> {
+        let positions = self.cases_by_op.get(op).unwrap_or(&self.general_cases);
+        positions.iter().map(|&at| &self.cases[at]).filter(move |case| case.effect == effect)
     }
 
     /// The name of its file, without the folder and the extension.
@@ -203,9 +207,14 @@ impl Target {
         self.general.max_rank
     }
 
+    /// The longest axis that the device takes in this op, if its limits state one.
+    pub fn max_dim(&self, op: &str) -> Option<usize> {
+        self.ops.get(op).unwrap_or(&self.general).max_dim.map(|most| most.max(1) as usize)
+    }
+
     /// How to cut this op: by its `max_dim`, and by the file's `[split]` for the limits that conditions state.
     pub fn split(&self, op: &str) -> Split {
-        let max_dim = self.ops.get(op).unwrap_or(&self.general).max_dim.map(|most| most.max(1) as usize);
+        let max_dim = self.max_dim(op);
         let least = |stated: Option<usize>| stated.into_iter().chain(max_dim).min();
         Split { above: least(self.split.above), max_part: least(self.split.max_part) }
     }

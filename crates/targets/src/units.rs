@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use inseam_ir::{Def, Graph, NodeId, Value, ValueId};
+use inseam_ir::{Def, Graph, NodeId, Patch, Value, ValueId};
 
-use crate::form::Snippet;
+use crate::special::Snippet;
 use crate::subject::Subject;
 
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,8 @@ pub struct Quantization {
     /// These may stand between an op and the quantization of its result, if that clamps as much: if they are `idle`.
     pub clamps: Vec<String>,
     pub idle: Option<Snippet>,
+    /// The other ops that state the scales of their integer operands and results.
+    pub integer_ops: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +35,7 @@ pub struct Unit {
 }
 
 /// A unit in a graph.
-pub struct Formed {
+pub struct MatchedUnit {
     pub nodes: Vec<NodeId>,
     /// The op alone, on the quantized tensors.
     pub graph: Graph,
@@ -56,31 +58,57 @@ impl Units {
         self.quantization.as_ref().is_some_and(|own| is_one_of(&own.dequantize, subject))
     }
 
+    /// Whether the patch makes plain integers of a quantized tensor at its boundary. A device that forms units gives a
+    /// tensor one type, so the ops on both sides must agree that it has a scale.
+    pub fn is_cut_by(&self, graph: &Graph, Patch { region, body, .. }: &Patch) -> bool {
+        let Some(own) = self.quantization.as_ref().filter(|_| !self.by_op.is_empty()) else { return false };
+        let is_stored = |graph: &Graph, value: ValueId| graph[value].ty.dtype().is_integer();
+        let is_made = |graph: &Graph, value| graph.producer(value).is_some_and(|id| own.states_scales(graph, id));
+        let inputs = || region.inputs.iter().copied().zip(body.inputs().iter().copied());
+        let is_read_plainly = inputs().any(|(old, new)| {
+            let mut old_readers = graph.users(old).filter(|user| region.nodes.contains(user));
+            is_stored(graph, old)
+                && is_made(graph, old)
+                && body.users(new).any(|user| !own.states_scales(body, user))
+                && old_readers.all(|user| own.states_scales(graph, user))
+        });
+        let is_made_plainly = region.outputs.iter().zip(body.outputs()).any(|(&old, &new)| {
+            let mut outer_readers = graph.users(old).filter(|user| !region.nodes.contains(user));
+            let (source_graph, source) =
+                inputs().find(|pair| pair.1 == new).map_or((body, new), |pair| (graph, pair.0));
+            is_stored(graph, old)
+                && is_made(graph, old)
+                && source_graph.producer(source).is_some_and(|id| !own.states_scales(source_graph, id))
+                && outer_readers.any(|user| own.states_scales(graph, user))
+        });
+        is_read_plainly || is_made_plainly
+    }
+
     /// Whether the node dequantizes an operand of a unit.
     pub fn leads_into_unit(&self, subject: Subject<'_>) -> bool {
         self.dequantizes(subject) && subject.readers().any(|reader| self.centred_on(reader).is_some())
     }
 
     /// The unit of which the node is the op, or whose result it clamps or quantizes.
-    pub fn ending_in(&self, subject: Subject<'_>) -> Option<Formed> {
+    pub fn ending_in(&self, subject: Subject<'_>) -> Option<MatchedUnit> {
         let own = self.quantization.as_ref()?;
         let earlier = |&later: &Subject<'_>| is_one_of(&own.quantize, later) || is_one_of(&own.clamps, later);
         let candidates = std::iter::successors(Some(subject), |later| later.source(0).filter(|_| earlier(later)));
         candidates.take(3).filter_map(|op| self.centred_on(op)).find(|unit| unit.nodes.contains(&subject.id))
     }
 
-    pub fn centred_on(&self, subject: Subject<'_>) -> Option<Formed> {
+    pub fn centred_on(&self, subject: Subject<'_>) -> Option<MatchedUnit> {
         let (own, unit) = (self.quantization.as_ref()?, self.by_op.get(&*subject.node().op)?);
         let (mut nodes, mut stand_ins) = (Vec::new(), BTreeMap::new());
-        for seen in subject.operands().filter(|seen| seen.value.ty.dtype().is_float()) {
-            match subject.source(seen.position).filter(|&source| is_one_of(&own.dequantize, source)) {
+        for port in subject.operands().filter(|port| port.value.ty.dtype().is_float()) {
+            match subject.source(port.position).filter(|&source| is_one_of(&own.dequantize, source)) {
                 Some(source) => {
                     let stored = &subject.graph[source.node().input(0)?];
                     let def = stored.constant().cloned().map_or(Def::Unbound, Def::Constant);
-                    stand_ins.insert(subject.node().input(seen.position)?, own.retyped(source, seen.value, def)?);
+                    stand_ins.insert(subject.node().input(port.position)?, own.retyped(source, port.value, def)?);
                     nodes.push(source.id);
                 }
-                None if unit.plain.contains(&seen.position) => {}
+                None if unit.plain.contains(&port.position) => {}
                 None => return None,
             }
         }
@@ -90,11 +118,15 @@ impl Units {
         }
         let (graph, op) = subject.excerpt(stand_ins.into_iter().collect());
         let is_wanted = |when: &Snippet| when.holds(Subject { graph: &graph, id: op, ..subject });
-        unit.when.as_ref().is_none_or(is_wanted).then_some(Formed { nodes, graph, op })
+        unit.when.as_ref().is_none_or(is_wanted).then_some(MatchedUnit { nodes, graph, op })
     }
 }
 
 impl Quantization {
+    fn states_scales(&self, graph: &Graph, id: NodeId) -> bool {
+        [&self.quantize, &self.dequantize, &self.integer_ops].into_iter().flatten().any(|op| *op == *graph[id].op)
+    }
+
     /// `value` with the type that the op `stating` gives it.
     fn retyped(&self, stating: Subject<'_>, value: &Value, def: Def) -> Option<Value> {
         let element = self.element.value(stating).element()?.clone();

@@ -9,8 +9,8 @@ use inseam_ops::Dialect;
 use crate::Target;
 use crate::error::{Place, Result};
 use crate::extent::Extent;
-use crate::form::{Snippet, node_scope};
 use crate::formula::{DEVICE, HOST};
+use crate::special::{Snippet, node_scope};
 
 /// An op, or an attribute of one, that a file names.
 #[derive(Clone, Debug)]
@@ -27,6 +27,7 @@ impl Target {
             let message = format!("the target is for {} models, not for {}", self.dialect, dialect.name());
             return Err(self.dialect_place.error(message));
         }
+        self.host.iter().try_for_each(|host| host.validate(dialect))?;
         for mention in &self.mentions {
             in_some_opset(dialect, |dialect| self.validate_mention(dialect, mention))?;
         }
@@ -46,10 +47,10 @@ impl Target {
 
     /// Every expression, with the ops that it concerns. `None` is all of them.
     fn snippets(&self) -> impl Iterator<Item = (Option<&[String]>, &Snippet)> {
-        let forms = self.forms.iter().flat_map(|form| form.snippets().map(|snippet| (form.ops.as_deref(), snippet)));
+        let cases = self.cases.iter().flat_map(|case| case.snippets().map(|snippet| (case.ops.as_deref(), snippet)));
         let units = self.units.snippets().map(|(ops, snippet)| (Some(ops), snippet));
         let general = self.policy.follows.iter().chain(&self.optimiser.uninferred);
-        forms.chain(units).chain(general.map(|snippet| (None, snippet)))
+        cases.chain(units).chain(general.map(|snippet| (None, snippet)))
     }
 
     fn validate_mention(&self, dialect: &dyn Dialect, Mention { op, attr, place }: &Mention) -> Result<()> {

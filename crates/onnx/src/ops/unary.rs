@@ -51,22 +51,49 @@ fn other_functions() -> Vec<OpDef> {
         let change = move |all: &mut [f64]| all.iter_mut().for_each(|x| *x = f(*x));
         function(name, since, move |cx, x| on_floats_or_by(cx, name, x, change, formula))
     };
-    let mish: Formula = |program, x| {
-        let gate = softplus_by_log(program, x).and_then(|soft| program.unary(Unary::Tanh, soft))?;
-        program.binary(Binary::Mul, x, gate)
-    };
+
     let with_formulas = [
-        def("Softplus", 1, softplus, Some(softplus_by_log)),
-        def("Mish", 18, |x| x * libm::tanh(softplus(x)), Some(mish)),
+        def("Softplus", 1, softplus, Some(softplus_by_series)),
+        def("Mish", 18, |x| x * libm::tanh(softplus(x)), Some(mish_by_powers)),
     ];
     table.into_iter().map(|(name, since, f)| def(name, since, f, None)).chain(with_formulas).collect()
 }
 
-fn softplus_by_log(program: &mut Program, x: Val) -> Result<Val> {
-    let steps = [Unary::Abs, Unary::Neg, Unary::Exp];
-    let (small, one) = (steps.into_iter().try_fold(x, |y, step| program.unary(step, y))?, program.scalar_like(x, 1.0)?);
-    let rest = program.binary(Binary::Add, small, one).and_then(|sum| program.unary(Unary::Log, sum))?;
+/// `max(x, 0) + log(1 + e)` with `e = exp(-|x|)`. The sum `1 + e` would round a small `e` away, so the logarithm is
+/// `2 atanh(s)` with `s = e / (2 + e)`, as a polynomial.
+fn softplus_by_series(program: &mut Program, x: Val) -> Result<Val> {
+    /// `2 atanh(s) / s` in powers of `s²`, highest first, fitted up to `s = ⅓` with a relative error of 2e-7.
+    const TERMS: [f64; 4] = [0.34222959, 0.39589984, 0.66675981, 1.9999997];
+    if program.ty(x).dtype() == DType::F64 {
+        unsupported!("a formula for Softplus on float64");
+    }
+    let small = [Unary::Abs, Unary::Neg, Unary::Exp].into_iter().try_fold(x, |y, step| program.unary(step, y))?;
+    let divisor = with_number(program, Binary::Add, small, 2.0)?;
+    let s = program.binary(Binary::Div, small, divisor)?;
+    let (square, mut sum) = (program.binary(Binary::Mul, s, s)?, program.scalar_like(x, TERMS[0])?);
+    for term in &TERMS[1..] {
+        let product = program.binary(Binary::Mul, square, sum)?;
+        sum = with_number(program, Binary::Add, product, *term)?;
+    }
+    // Not `sum × s`, since `s` turns subnormal before the result does.
+    let rest = program.binary(Binary::Div, sum, divisor).and_then(|share| program.binary(Binary::Mul, share, small))?;
     program.unary(RELU, x).and_then(|positive| program.binary(Binary::Add, positive, rest))
+}
+
+/// With `exp(x) = a / b`, the gate is `n / (n + 2b²)` for `n = a (a + 2b)`. Neither `a` nor `b` exceeds 1, and
+/// nothing cancels.
+fn mish_by_powers(program: &mut Program, x: Val) -> Result<Val> {
+    let below = with_number(program, Binary::Min, x, 0.0)?;
+    let above = program.binary(Binary::Sub, below, x)?;
+    let (a, b) = (program.unary(Unary::Exp, below)?, program.unary(Unary::Exp, above)?);
+    let twice_b = program.binary(Binary::Add, b, b)?;
+    let n = program.binary(Binary::Add, a, twice_b).and_then(|sum| program.binary(Binary::Mul, a, sum))?;
+    let divisor = program.binary(Binary::Mul, twice_b, b).and_then(|rest| program.binary(Binary::Add, n, rest))?;
+    program.binary(Binary::Div, n, divisor).and_then(|gate| program.binary(Binary::Mul, x, gate))
+}
+
+fn with_number(program: &mut Program, op: Binary, x: Val, number: f64) -> Result<Val> {
+    program.scalar_like(x, number).and_then(|number| program.binary(op, x, number))
 }
 
 /// An op that takes several steps, between which it does not round to 16 bits.
@@ -111,10 +138,16 @@ fn activations(opset: i64) -> Vec<OpDef> {
         .attr("gamma", 1.050_701f32),
         function("Celu", 12, |cx, x| {
             require!(cx.float("alpha") != 0.0, "alpha cannot be 0");
-            let scaled = cx.div(x, cx.float("alpha"))?;
-            let curve = cx.unary(Unary::Exp, scaled).and_then(|y| cx.sub(y, 1.0))?;
-            let curve = cx.mul(curve, cx.float("alpha"))?;
-            cx.apply(Binary::Greater, x, 0.0).and_then(|is_positive| cx.select(is_positive, x, curve))
+            let alpha = cx.float("alpha");
+            if alpha < 0.0 {
+                let curve = cx.div(x, alpha).and_then(|y| cx.unary(Unary::Exp, y)).and_then(|y| cx.sub(y, 1.0))?;
+                let curve = cx.mul(curve, alpha)?;
+                return cx.apply(Binary::Greater, x, 0.0).and_then(|is_positive| cx.select(is_positive, x, curve));
+            }
+            // Elu keeps the accuracy of `exp(x) - 1` near 0. It is flat below -40, and the clamp keeps `x / alpha` finite.
+            let negative = cx.unary(Unary::Clamp { low: (-40.0 * alpha) as f32, high: 0.0 }, x)?;
+            let curve = cx.div(negative, alpha).and_then(|y| cx.unary(Unary::Elu { alpha: alpha as f32 }, y))?;
+            cx.unary(RELU, x).and_then(|positive| cx.add(positive, curve))
         })
         .attr("alpha", 1.0),
         function("HardSigmoid", 1, |cx, x| {

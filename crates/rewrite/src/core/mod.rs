@@ -5,6 +5,8 @@ mod canonical;
 mod lift;
 mod rebuild;
 mod select;
+#[cfg(test)]
+mod tests;
 mod tidy;
 mod view;
 

@@ -44,10 +44,12 @@ pub(crate) struct Price {
     pub microseconds: f64,
     /// The target lacks an op or its type, which no change of shape will mend.
     pub is_absent: bool,
+    /// An op is refused for its shape, and the target limits its lengths.
+    pub is_too_long: bool,
 }
 
 impl Price {
-    const IMPOSSIBLE: Price = Price { faults: 1, refused: 1, microseconds: 0.0, is_absent: false };
+    const IMPOSSIBLE: Price = Price { faults: 1, refused: 1, microseconds: 0.0, is_absent: false, is_too_long: false };
 
     pub fn is_accepted(self) -> bool {
         self.faults == 0 && self.refused == 0
@@ -64,6 +66,7 @@ impl Add for Price {
             refused: self.refused + other.refused,
             microseconds,
             is_absent: self.is_absent || other.is_absent,
+            is_too_long: self.is_too_long || other.is_too_long,
         }
     }
 }
@@ -217,11 +220,13 @@ impl<'a> Selector<'a> {
             Verdict::Accepted | Verdict::Absorbed => {
                 Price { microseconds: target.device_cost(op, dtype, work), ..Price::default() }
             }
+            Verdict::Refused(_) if target.host_refusal(self.settings.dialect, graph, id).is_some() => Price::IMPOSSIBLE,
             Verdict::Refused(refusal) => Price {
                 faults: 0,
                 refused: 1,
                 microseconds: target.host_cost(op, dtype, work),
                 is_absent: matches!(refusal.kind, RefusalKind::Op | RefusalKind::Type),
+                is_too_long: refusal.kind == RefusalKind::Shape && target.max_dim(op).is_some(),
             },
             Verdict::Miscomputed(_) | Verdict::Fatal(_) => Price::IMPOSSIBLE,
         }
@@ -322,7 +327,8 @@ pub(crate) fn finish_body(
             .map_or(body.producer(*new).is_some(), |source| host.producer(source).is_some() && !host.is_output(source));
         if !has_producer || !claimed.insert(*new) {
             let ty = body[*new].ty.clone();
-            // LiteRT makes such a copy while it loads, and then has no data to give.
+            // An empty output costs nothing to compute, so a copy of an empty constant gains nothing. A runtime that
+            // folds the copy may also take the output for one without data.
             (!body.is_constant(*new) || ty.element_count() != Some(0)).then_some(())?;
             let copies =
                 dialect.spell(&Op::Reshape(ty.dims().to_vec()), &[Operand { ty: &ty, constant: None }], &[&ty]);

@@ -158,6 +158,10 @@ impl<'a> Search<'a> {
             .then(|| self.selector.price(program, unit))
             .filter(|price| !price.is_accepted())?;
         let level = self.open.borrow().len();
+        // A split's own slices and joins stay plain, so that they can cancel.
+        if level > 0 && own.is_too_long && matches!(unit.op, Op::Slice(_) | Op::Concat { .. }) {
+            return None;
+        }
         // No way of computing floats from floats suits a device that has only integers.
         let is_float = |&val: &Val| program.ty(val).dtype().is_float();
         let has_only_integers = self.selector.target.is_some_and(|target| target.precision() == Precision::Integer);
@@ -286,14 +290,18 @@ impl<'a> Search<'a> {
             near_inputs.extend(near_inputs.contains(&forward.operands[0]).then_some(forward.results[0]));
             near_outputs.extend(near_outputs.contains(&backward.results[0]).then_some(backward.operands[0]));
         }
-        let cancels = |unit: &Unit| {
-            open_ends
-                && can_cancel(&unit)
-                && (near_inputs.contains(&unit.operands[0]) || near_outputs.contains(&unit.results[0]))
+        let cancels = |unit: &Unit, price: Price| match unit.op {
+            // The parts of a split op go straight to those of a neighbour that is split too.
+            Op::Slice(_) => price.is_too_long && near_inputs.contains(&unit.operands[0]),
+            Op::Concat { .. } => price.is_too_long && near_outputs.contains(&unit.results[0]),
+            _ => {
+                can_cancel(&unit)
+                    && (near_inputs.contains(&unit.operands[0]) || near_outputs.contains(&unit.results[0]))
+            }
         };
         let prices = units.into_iter().map(|unit| (self.selector.price(program, &unit), unit));
         prices
-            .filter(|(price, unit)| price.is_accepted() || !cancels(unit))
+            .filter(|(price, unit)| price.is_accepted() || !(open_ends && cancels(unit, *price)))
             .map(|(price, unit)| (unit, price))
             .collect()
     }

@@ -32,6 +32,13 @@ impl Search<'_> {
             let mut outcome = self.expand_all(&closed.program, bounds, MAX_DEPTH)?;
             outcome.program = self.hoist_casts(&outcome.program)?;
             outcome.price = self.price(&outcome.program, false);
+            if outcome.price.is_too_long {
+                // Cancels each join of a split op against the slices of the next.
+                let direct = canonicalize(&outcome.program).ok().map(|direct| (self.price(&direct, false), direct));
+                if let Some(better) = direct.filter(|(price, _)| *price < outcome.price) {
+                    (outcome.price, outcome.program) = better;
+                }
+            }
             outcome.exactness = outcome.exactness.max(closed.exactness).max(folding);
             outcome.mechanism = match (closed.mechanism, outcome.mechanism) {
                 (RESPELL, RESPELL) if program.instrs().iter().all(|instr| instr.op.is_movement()) && moves_data => {

@@ -8,8 +8,8 @@ use super::{Layer, set};
 use crate::cost::Prices;
 use crate::error::Result;
 use crate::file::{self, Text};
-use crate::form::Snippet;
 use crate::formula::Formula;
+use crate::special::Snippet;
 
 impl Layer<'_> {
     pub(super) fn costs(&mut self, cost: &file::Cost) -> Result<()> {

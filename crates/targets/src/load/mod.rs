@@ -1,8 +1,8 @@
 //! Builds a target from its file and the files that it extends.
 
 mod costs;
-mod forms;
 mod limits;
+mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,8 +14,8 @@ use toml::Spanned;
 use crate::cost::Prices;
 use crate::error::{Lines, Place, Result};
 use crate::file::{self, File, Text};
-use crate::form::{Snippet, fault};
 use crate::limits::Limits;
+use crate::special::{Snippet, fault};
 use crate::types::TypeName;
 use crate::validate::Mention;
 use crate::{Target, TargetError};
@@ -35,10 +35,28 @@ impl Target {
         source: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Target> {
         let chain = read_chain(name_or_file, source)?;
+        let mut target = Target::of_chain(dialects, name_or_file, &chain)?;
+        check_complete(&target, &chain[0].1.place(0..0))?;
+        if let Some((written, place)) = named_host(&chain) {
+            let name = beside(&place.file, written);
+            source(&name).ok_or_else(|| place.error(format!("cannot find the host `{written}`")))?;
+            let chain = read_chain(&name, source)?;
+            if let Some((_, place)) = named_host(&chain) {
+                return Err(place.error("a file that serves as a host cannot name a host itself"));
+            }
+            let host = Target::of_chain(dialects, &name, &chain)?;
+            if host.dialect != target.dialect {
+                return Err(place.error(format!("the host `{written}` must have `dialect = \"{}\"`", target.dialect)));
+            }
+            target.host = Some(Box::new(host));
+        }
+        Ok(target)
+    }
+
+    fn of_chain(dialects: &[&dyn Dialect], name_or_file: &str, chain: &[(File, Lines)]) -> Result<Target> {
         let stated = chain.iter().find_map(|(file, _)| file.dialect.as_ref()).map(|name| name.get_ref().as_str());
         let dialect = dialects.iter().copied().find(|dialect| Some(dialect.name()) == stated);
-        let start = chain[0].1.place(0..0);
-        let mut target = Target::empty(stem(name_or_file), start.clone());
+        let mut target = Target::empty(stem(name_or_file), chain[0].1.place(0..0));
         let mut sets = Sets::default();
         let mut groups = Vec::new();
         for (file, lines) in chain.iter().rev() {
@@ -49,10 +67,15 @@ impl Target {
                 target.ops.entry(op).or_insert_with(|| target.general.clone()).override_with(&limits);
             }
         }
-        target.index_forms();
-        check_complete(&target, &start)?;
+        target.index_cases();
         Ok(target)
     }
+}
+
+/// An empty name drops an inherited host.
+fn named_host(chain: &[(File, Lines)]) -> Option<(&str, Place)> {
+    let (name, lines) = chain.iter().find_map(|(file, lines)| Some((file.host.as_ref()?, lines)))?;
+    (!name.get_ref().is_empty()).then(|| (name.get_ref().as_str(), lines.place(name.span())))
 }
 
 /// The file, then the one that it extends, and so on.
@@ -156,7 +179,7 @@ impl Layer<'_> {
         for group in &file.accept {
             groups.push(self.group(group)?);
         }
-        self.forms(file)?;
+        self.cases(file)?;
         self.policy(&file.partition)?;
         self.optimiser(&file.optimiser)?;
         self.patterns(file)?;

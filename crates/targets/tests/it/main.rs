@@ -1,5 +1,6 @@
 mod costs;
 mod files;
+mod hosts;
 mod partitions;
 mod shipped;
 mod toy;

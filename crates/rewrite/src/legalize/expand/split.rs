@@ -1,26 +1,34 @@
 //! Ops whose tensors are too long for a device, cut into parts along their longest free axis.
 
 use inseam_ir::{Element, Granularity, Quantization};
-use inseam_ops::{Activations, Op, Val};
+use inseam_ops::{Activations, Binary, Op, Unary, Val};
 
 use super::prelude::*;
 
 super::table! {
-    SPLIT on Static: elementwise_in_parts, rows_in_parts, channels_in_parts, window_in_parts;
+    SPLIT on Static: elementwise_in_parts, rows_in_parts, channels_in_parts, window_in_parts, depth_in_parts;
 }
 
-/// Joins what `part` gives for each stretch of an axis of the result.
+/// The start and the length of each part of an axis.
+fn stretches(cx: &Expander<'_>, length: usize) -> Built<Vec<(usize, usize)>> {
+    let split = cx.limits.split;
+    needs(split.above.is_some_and(|above| length > above), "an axis that is longer than the target's limit")?;
+    let count = split.max_part.map_or(2, |most| length.div_ceil(most));
+    let stretch = length.div_ceil(count.clamp(2, super::movement::MAX_PARTS));
+    Ok((0..length).step_by(stretch).map(|start| (start, stretch.min(length - start))).collect())
+}
+
+/// Joins what `part` gives for each stretch of an axis of the result. Each part takes the op's clamp with it.
 fn in_parts(
     cx: &mut Expander<'_>,
     axis: usize,
     mut part: impl FnMut(&mut Expander<'_>, usize, usize) -> Built,
 ) -> Built {
-    let (length, split) = (cx.result_shape()[axis], cx.limits.split);
-    needs(split.above.is_some_and(|above| length > above), "an axis that is longer than the target's limit")?;
-    let count = split.max_part.map_or(2, |most| length.div_ceil(most));
-    let stretch = length.div_ceil(count.clamp(2, super::movement::MAX_PARTS));
-    let parts: Vec<Val> =
-        (0..length).step_by(stretch).map(|start| part(cx, start, stretch.min(length - start))).collect::<Built<_>>()?;
+    let (clamp, mut parts) = (cx.clamp.take(), Vec::new());
+    for (start, length) in stretches(cx, cx.result_shape()[axis])? {
+        let result = part(cx, start, length)?;
+        parts.push(clamp.map_or(Ok(result), |(low, high)| cx.un(Unary::Clamp { low, high }, result))?);
+    }
     cx.concat(axis, &parts)
 }
 
@@ -88,6 +96,13 @@ pub(super) fn rows_of(cx: &mut Expander<'_>, weights: Val, start: usize, length:
 }
 
 fn channels_in_parts(cx: &mut Expander<'_>) -> Built {
+    if matches!(cx.op, Op::MatMul { transpose_rhs: false, .. }) {
+        return in_parts(cx, cx.ty.rank() - 1, |cx, start, length| {
+            let columns = cx.args[1..].iter().map(|&arg| cx.slice(arg, cx.rank(arg) - 1, start, length));
+            let columns: Vec<Val> = columns.collect::<Built<_>>()?;
+            cx.same_op(&[&[cx.x()], &columns[..]].concat())
+        });
+    }
     let has_rows = matches!(*cx.op, Op::Conv { groups: 1, .. })
         || (matches!(*cx.op, Op::MatMul { transpose_rhs: true, .. }) && cx.rank(cx.args[1]) == 2);
     is_for(has_rows)?;
@@ -117,4 +132,26 @@ fn window_in_parts(cx: &mut Expander<'_>) -> Built {
         (window[axis - 1].before, window[axis - 1].after) = ((-first).max(0), (end - size).max(0));
         cx.last(op, &operands)
     })
+}
+
+/// A product over a long inner axis is the sum of the products over its parts. Quantized partial sums would be rounded.
+fn depth_in_parts(cx: &mut Expander<'_>) -> Built {
+    let (data_axis, weight_axis) = match *cx.op {
+        Op::MatMul { transpose_lhs, transpose_rhs, .. } => {
+            (cx.rank(cx.x()) - 1 - usize::from(transpose_lhs), cx.rank(cx.args[1]) - 2 + usize::from(transpose_rhs))
+        }
+        Op::Conv { groups: 1, .. } => (cx.rank(cx.x()) - 1, cx.rank(cx.args[1]) - 1),
+        _ => return Err(OtherOp),
+    };
+    cx.needs_floats()?;
+    cx.rounds();
+    let mut sum = None;
+    for (start, length) in stretches(cx, cx.shape(cx.x())[data_axis])? {
+        let mut operands =
+            vec![cx.slice(cx.x(), data_axis, start, length)?, cx.slice(cx.args[1], weight_axis, start, length)?];
+        operands.extend(cx.args.get(2).filter(|_| sum.is_none()));
+        let product = cx.same_op(&operands)?;
+        sum = Some(sum.map_or(Ok(product), |sum| cx.bin(Binary::Add, sum, product))?);
+    }
+    sum.expected("a part")
 }

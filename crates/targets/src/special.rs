@@ -21,7 +21,7 @@ pub enum Effect {
 }
 
 #[derive(Clone, Debug)]
-pub struct Form {
+pub struct SpecialCase {
     pub name: Option<String>,
     pub effect: Effect,
     /// `None` is every op.
@@ -30,6 +30,8 @@ pub struct Form {
     pub unless: Option<Snippet>,
     /// The op is absorbed even if its operands are not constant.
     pub any_operands: bool,
+    /// It also applies where the op quantizes or dequantizes for a unit, and then decides for the unit.
+    pub whole_unit: bool,
     pub kind: RefusalKind,
     pub reason: Reason,
 }
@@ -51,7 +53,7 @@ pub struct Reason {
     tail: String,
 }
 
-impl Form {
+impl SpecialCase {
     pub fn covers(&self, op: &str) -> bool {
         self.ops.as_ref().is_none_or(|ops| ops.iter().any(|name| name == op))
     }

@@ -7,24 +7,24 @@ use toml::Spanned;
 use super::Layer;
 use crate::error::Result;
 use crate::file::{self, File};
-use crate::form::{Effect, Form, Reason, Snippet};
 use crate::patterns::{Outcome, Written};
+use crate::special::{Effect, Reason, Snippet, SpecialCase};
 use crate::units::{Quantization, Unit};
 
 impl Layer<'_> {
-    pub(super) fn forms(&mut self, file: &File) -> Result<()> {
+    pub(super) fn cases(&mut self, file: &File) -> Result<()> {
         for dropped in &file.without {
-            let (forms, name) = (&mut self.target.forms, dropped.get_ref());
+            let (cases, name) = (&mut self.target.cases, dropped.get_ref());
             let patterns = &mut self.target.patterns.written;
-            let count = forms.extract_if(.., |form| form.name.as_ref() == Some(name)).count()
+            let count = cases.extract_if(.., |case| case.name.as_ref() == Some(name)).count()
                 + patterns.extract_if(.., |pattern| *pattern.name == **name).count();
             if count == 0 {
-                let known = forms.iter().filter_map(|form| form.name.as_deref());
+                let known = cases.iter().filter_map(|case| case.name.as_deref());
                 let hint = did_you_mean(name, known.chain(patterns.iter().map(|pattern| &*pattern.name)));
                 return Err(self.place(dropped).error(format!("no inherited form is named `{name}`{hint}")));
             }
         }
-        for (effect, forms) in [
+        for (effect, cases) in [
             (Effect::Absorb, &file.absorb),
             (Effect::Refuse, &file.refuse),
             (Effect::Miscomputed, &file.miscomputed),
@@ -32,35 +32,39 @@ impl Layer<'_> {
             (Effect::Unloadable, &file.unloadable),
             (Effect::Warn, &file.warn),
         ] {
-            for form in forms {
-                let form = self.form(effect, form)?;
-                self.target.forms.push(form);
+            for case in cases {
+                let case = self.case(effect, case)?;
+                self.target.cases.push(case);
             }
         }
         Ok(())
     }
 
-    fn form(&mut self, effect: Effect, written: &Spanned<file::Form>) -> Result<Form> {
-        let form = written.get_ref();
-        if form.any_operands && effect != Effect::Absorb {
+    fn case(&mut self, effect: Effect, written: &Spanned<file::SpecialCaseTable>) -> Result<SpecialCase> {
+        let case = written.get_ref();
+        if case.any_operands && effect != Effect::Absorb {
             return Err(self.place(written).error("`any_operands` belongs in an `[[absorb]]` table"));
         }
-        let ops = form.ops.as_deref().map(|ops| self.ops(ops));
+        if case.whole_unit && !matches!(effect, Effect::Refuse | Effect::Fatal) {
+            return Err(self.place(written).error("`whole_unit` belongs in a `[[refuse]]` or a `[[fatal]]` table"));
+        }
+        let ops = case.ops.as_deref().map(|ops| self.ops(ops));
         let definitions = &self.target.definitions;
-        let reason = match &form.reason {
+        let reason = match &case.reason {
             Some(text) => Reason::parse(text.get_ref(), definitions, &self.place(text))?,
             None if effect == Effect::Absorb => Reason::default(),
             None => return Err(self.place(written).error("the key `reason` is missing")),
         };
-        let (when, unless) = (self.condition(&form.when)?, self.condition(&form.unless)?);
-        Ok(Form {
-            name: form.name.clone(),
+        let (when, unless) = (self.condition(&case.when)?, self.condition(&case.unless)?);
+        Ok(SpecialCase {
+            name: case.name.clone(),
             effect,
             ops,
             when,
             unless,
-            any_operands: form.any_operands,
-            kind: form.kind,
+            any_operands: case.any_operands,
+            whole_unit: case.whole_unit,
+            kind: case.kind,
             reason,
         })
     }
@@ -94,6 +98,7 @@ impl Layer<'_> {
                 dequantize: self.ops(std::slice::from_ref(&written.dequantize)),
                 quantize: self.ops(std::slice::from_ref(&written.quantize)),
                 clamps: self.ops(&written.clamps),
+                integer_ops: self.ops(&written.integer_ops),
             });
         }
         for written in &file.unit {

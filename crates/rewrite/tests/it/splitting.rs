@@ -1,0 +1,37 @@
+//! Axes are split by the target's own limits.
+
+use inseam_ir::DType::F32;
+
+use crate::net::{Net, device, ops};
+
+const MOVES: &str = "[[accept]]\nops = ['Slice', 'Concat']";
+
+#[test]
+fn an_axis_past_max_dim_is_cut_into_parts_that_fit() {
+    let target = device(&["Exp"], &format!("max_dim = 1024\n{MOVES}"));
+    let parts = |length| ops(&Net::unary("Exp", &[2, length]).legalized(&target).unwrap());
+    assert_eq!(parts(1025), "Slice Exp Slice Exp Concat");
+    assert_eq!(parts(3000).matches("Exp").count(), 3);
+    assert!(Net::unary("Exp", &[2, 1024]).offers(&target).is_empty());
+}
+
+#[test]
+fn a_long_tensor_between_two_products_is_never_joined() {
+    let mut net = Net::onnx();
+    let (x, up, down) = (net.input(F32, &[2, 8]), net.filled(F32, &[8, 1536], 0.25), net.filled(F32, &[1536, 4], 0.5));
+    let wide = net.op("MatMul", &[x, up], F32, &[2, 1536]);
+    let gated = net.op("Tanh", &[wide], F32, &[2, 1536]);
+    net.op("MatMul", &[gated, down], F32, &[2, 4]);
+    let target = device(&["MatMul", "Tanh", "Add", "Slice", "Concat"], "[all_ops]\nmax_dim = 1024");
+    let graph = net.legalized(&target).unwrap();
+    assert_eq!(["MatMul", "Tanh", "Add", "Concat"].map(|op| ops(&graph).matches(op).count()), [4, 2, 1, 0]);
+}
+
+#[test]
+fn a_limit_in_a_condition_needs_a_split_table() {
+    let limit = format!("{MOVES}\n[[refuse]]\nops = ['Exp']\nwhen = 'max(shape(x)) > 100'\nreason = 'too long'");
+    let net = Net::unary("Exp", &[307]);
+    assert!(net.legalized(&device(&["Exp"], &limit)).is_none());
+    let target = device(&["Exp"], &format!("{limit}\n[split]\nabove = 100\nmax_part = 100"));
+    assert_eq!(ops(&net.legalized(&target).unwrap()).matches("Exp").count(), 4);
+}

@@ -1,0 +1,39 @@
+//! The CPU beside a device, where that has only some kernels.
+
+use inseam_ir::{Graph, NodeId, Patch};
+use inseam_ops::Dialect;
+
+use crate::subject::Subject;
+use crate::{Refusal, RefusalKind, Target, Verdict};
+
+impl Target {
+    /// Why the CPU beside the device cannot run the node. A target that names no `host` has a CPU that runs all.
+    pub fn host_refusal(&self, dialect: &dyn Dialect, graph: &Graph, id: NodeId) -> Option<Refusal> {
+        let (host, op) = (self.host.as_deref()?, &graph[id].op);
+        // An application registers the kernels of its own custom ops.
+        if op.contains('.') && !host.ops.contains_key(&**op) {
+            return None;
+        }
+        let verdict = host.check(dialect, graph, id);
+        let (refusal, runtime) = (verdict.refusal()?, if host.runtime.is_empty() { "the CPU" } else { &host.runtime });
+        Some(refusal.kind.because(match refusal.kind {
+            RefusalKind::Op => format!("{runtime} has no kernel for it"),
+            _ => format!("{runtime} cannot run it: {}", refusal.message.replace("the device", "its kernel")),
+        }))
+    }
+
+    /// Whether the device refuses the node and its host cannot run it either.
+    pub fn has_no_kernel(&self, dialect: &dyn Dialect, graph: &Graph, id: NodeId) -> bool {
+        self.host_refusal(dialect, graph, id).is_some()
+            && matches!(self.on_device(Subject { dialect, graph, id }), Verdict::Refused(_))
+    }
+
+    /// Whether the patch makes an op without a kernel, other than one of a kind that it replaces.
+    pub(crate) fn needs_missing_kernel(&self, dialect: &dyn Dialect, graph: &Graph, patch: &Patch) -> bool {
+        let was_missing = |op: &str| {
+            patch.region.nodes.iter().any(|&old| *graph[old].op == *op && self.has_no_kernel(dialect, graph, old))
+        };
+        self.host.is_some()
+            && patch.body.nodes().any(|(id, new)| self.has_no_kernel(dialect, &patch.body, id) && !was_missing(&new.op))
+    }
+}
