@@ -42,6 +42,19 @@ class OpFinding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Hazard:
+    """An op at which the outputs start to go wrong in its device's arithmetic, such as float16."""
+
+    op: str
+    name: str
+    location: str
+    kind: str
+    magnitude: float
+    reason: str
+    advice: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class DeviceShare:
     """What one target runs."""
 
@@ -64,11 +77,12 @@ class Placement:
     on_cpu: list[OpFinding]
     miscomputed: list[OpFinding]
     risky: list[OpFinding]
+    hazards: list[Hazard]
 
     @property
     def is_whole(self) -> bool:
         """The model loads, and the devices run all of it correctly."""
-        return self.cpu_ops == 0 and self.load_failure is None and not self.miscomputed
+        return self.cpu_ops == 0 and self.load_failure is None and not self.miscomputed and not self.hazards
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +121,15 @@ class Verification(Summarised):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DeviceVerification:
+    """The run of a fitted model in the arithmetic of its devices."""
+
+    calls: int
+    right_calls: int
+    largest_deviation: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class RewriteCount:
     """How often a rewrite was applied. `class_` is `"exact"`, `"rounding"` or `"approximate"`."""
 
@@ -126,12 +149,13 @@ class DroppedRewrite:
 
 @dataclass(frozen=True, kw_only=True)
 class Rewritten(Summarised):
-    """`verification` is `None` if the whole model was not compared. `notes` then says why."""
+    """`verification` is `None` if the whole model was not compared. `warnings` then says why."""
 
     model: Model
     rewrites: list[RewriteCount]
     dropped: list[DroppedRewrite]
     verification: Verification | None
+    device: DeviceVerification | None
     checked_alone: int
     notes: list[str]
     warnings: list[str]
