@@ -115,6 +115,7 @@ class Verification(Summarised):
     largest_steps: int
     output: str | None
     caveats: list[str]
+    cuts: list[str]
 
     def __bool__(self) -> bool:
         return self.same

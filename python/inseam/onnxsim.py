@@ -86,8 +86,8 @@ def simplify(
         tolerance=check_rtol,
     )
     simplified = result(Simplified, *_native.simplify(handle_of(model), keywords))
-    is_compared = simplified.verification is not None
-    for message in simplified.warnings + ([] if is_compared else simplified.notes):
+    is_compared = simplified.verification is not None and not simplified.verification.cuts
+    for message in simplified.warnings:
         warnings.warn(message, stacklevel=2)
     proto = simplified.model.to_onnx()
     if output_path is not None:

@@ -96,7 +96,8 @@ def test_a_real_trace_becomes_the_estimate(inseam, tmp_path):
 def test_verify_tells_onnx_models_apart(inseam):
     assert inseam("verify two.onnx two.onnx --runtime ort-cpu --exact")["same"]
     found, built_in = (inseam(f"verify two.onnx three.onnx {flag}", code=1) for flag in ("--runtime ort-cpu", ""))
-    assert found["calls"] == built_in["calls"]
+    # Only the interpreter is also given an empty batch.
+    assert found["calls"] == built_in["calls"] - 1
     assert found["largest_share"] == pytest.approx(built_in["largest_share"], rel=1e-3)
 
 

@@ -166,8 +166,8 @@ impl OnnxFlags {
 
     /// The model to save.
     pub fn finish(&self, simplified: &Simplified) -> Result<Model> {
-        if self.model_check && simplified.changes.verification.is_none() {
-            let why = simplified.changes.notes.join("; ");
+        if self.model_check && simplified.changes.verification.as_ref().is_none_or(|check| !check.cuts.is_empty()) {
+            let why = simplified.changes.warnings.join("; ");
             return Err(Error::new(
                 ErrorKind::Unsupported,
                 format!("--model-check cannot be met, so nothing was written: {why}"),

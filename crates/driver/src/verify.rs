@@ -86,6 +86,8 @@ pub struct Verification {
     pub output: Option<String>,
     /// What the check did not cover.
     pub caveats: Vec<String>,
+    /// The ops that could not be evaluated. If there are any, only the stretches between them were compared.
+    pub cuts: Vec<String>,
 }
 
 /// The first tensor that two models compute differently.
@@ -190,6 +192,7 @@ impl Verification {
             largest_steps: comparison.difference.steps,
             output: comparison.output.clone(),
             caveats,
+            cuts: baseline.cuts().iter().map(|cut| cut.location.to_string()).collect(),
         }
     }
 }
