@@ -12,32 +12,32 @@ use super::search::Carriers;
 use crate::Settings;
 use crate::core::{in_dependency_order, liftable_meaning, pure_meaning};
 
-/// The regions worth legalizing: each op alone, connected ops that can each be cured, and all connected refused ops.
+/// The regions worth legalizing: each op alone, connected ops that can each be legalized, and all connected refused ops.
 pub(super) fn candidates(
     settings: &Settings<'_>,
     graph: &Graph,
     refused: &[NodeId],
-    is_curable: impl Fn(NodeId) -> bool,
+    is_legalizable: impl Fn(NodeId) -> bool,
 ) -> Vec<(Region, Carriers)> {
     // A routine that stays as it is could not be written again.
     let is_routine =
         |program: &inseam_ops::Program| program.instrs().iter().any(|instr| matches!(instr.op, Op::Routine(_)));
-    let (mut open, mut curable, mut stubborn) = (Vec::new(), Vec::new(), HashSet::new());
+    let (mut open, mut legalizable, mut stuck) = (Vec::new(), Vec::new(), HashSet::new());
     for (node, meaning) in
         refused.iter().filter_map(|&node| Some((node, liftable_meaning(settings.dialect, graph, node)?)))
     {
-        match is_curable(node) {
-            true => curable.push(node),
+        match is_legalizable(node) {
+            true => legalizable.push(node),
             false if is_routine(&meaning) => continue,
-            false => drop(stubborn.insert(node)),
+            false => drop(stuck.insert(node)),
         }
         open.push(node);
     }
 
     let mut groups: Vec<(Vec<NodeId>, Carriers)> =
-        curable.iter().map(|&node| (vec![node], Carriers::Integers)).collect();
+        legalizable.iter().map(|&node| (vec![node], Carriers::Integers)).collect();
     groups.extend(
-        connected(graph, &curable, |_| false)
+        connected(graph, &legalizable, |_| false)
             .into_iter()
             .filter(|group| group.len() > 1)
             .map(|group| (group, Carriers::Integers)),
@@ -46,7 +46,7 @@ pub(super) fn candidates(
     // Readers of one integer tensor can share its conversion.
     let is_shared = |value: ValueId| !graph[value].ty.dtype().is_float() && !graph[value].ty.element.is_quantized();
     let whole = connected(graph, &open, is_shared).into_iter().chain(islands(settings, graph, &open));
-    for group in whole.filter(|group| group.iter().any(|node| stubborn.contains(node))) {
+    for group in whole.filter(|group| group.iter().any(|node| stuck.contains(node))) {
         groups.extend([(group.clone(), Carriers::Integers), (group, Carriers::Floats)]);
     }
     let mut seen = HashSet::new();
