@@ -57,11 +57,11 @@ pub use calibrate::{CalibrateOptions, calibrate};
 pub use extract::Extracted;
 pub use fit::{Fitted, fit};
 pub use inseam_driver::{
-    Advice, Calibrated, Changes, DeviceShare, DeviceVerification, Disagreement, Document, DroppedRewrite, Explanation,
-    FirstDifference, FitOptions, Hazard, Objective, OpFinding, OptOptions, OptOutcome, Overview, PassSummary,
-    Placement, ProbeOptions, Probed, RewriteClass, RewriteCount, RewriteOptions, RoundTrips, RuleCheck, RuleSummary,
-    Rules, SimplifyOptions, SplitOptions, State, Step, TacOptions, TacSummary, Target, TargetPlacement, TargetSummary,
-    Verification, VerifyOptions, opt, probe,
+    Advice, Attempt, Calibrated, Changes, DeviceShare, DeviceVerification, Disagreement, Document, DroppedRewrite,
+    Explanation, FirstDifference, FitOptions, Float16, Hazard, Objective, OpFinding, OptOptions, OptOutcome, Overview,
+    PassSummary, Phase, Placement, Precision, Printed, ProbeOptions, Probed, RewriteClass, RewriteCount,
+    RewriteOptions, RoundTrips, RuleCheck, RuleSummary, Rules, SimplifyOptions, SplitOptions, State, Step, TacOptions,
+    TacSummary, Target, TargetPlacement, TargetSummary, Verification, VerifyOptions, opt, probe,
 };
 pub use inseam_model::{
     Array, Arrays, Error, ErrorKind, ExtractOptions, Inputs, Preserve, Result, Run, RunOptions, check_destination,

@@ -30,6 +30,8 @@ class RewriteOptions(VerifyOptions, total=False):
     max_runtime_version: str | None
     opset: int | None
     state_in_variables: bool
+    precision: Literal["float16"] | None
+    stop_after: int | None
 
 
 class FitOptions(RewriteOptions, total=False):

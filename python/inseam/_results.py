@@ -149,6 +149,16 @@ class DroppedRewrite:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Float16:
+    """What was narrowed to float16, and the error of the outputs as a share of their size."""
+
+    weights: int
+    ops: int
+    float32_ops: list[str]
+    error: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Rewritten(Summarised):
     """`verification` is `None` if the whole model was not compared. `warnings` then says why."""
 
@@ -157,6 +167,7 @@ class Rewritten(Summarised):
     dropped: list[DroppedRewrite]
     verification: Verification | None
     device: DeviceVerification | None
+    float16: Float16 | None
     checked_alone: int
     notes: list[str]
     warnings: list[str]

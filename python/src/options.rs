@@ -6,8 +6,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use inseam::{
-    Array, Arrays, ExtractOptions, FitOptions, Inputs, Objective, Result, RewriteClass, RewriteOptions, RoundTrips,
-    Rules, SimplifyOptions, State, VerifyOptions,
+    Array, Arrays, ExtractOptions, FitOptions, Inputs, Objective, Precision, Result, RewriteClass, RewriteOptions,
+    RoundTrips, Rules, SimplifyOptions, State, VerifyOptions,
 };
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -102,6 +102,9 @@ impl<'py> Keywords<'py> {
         options = self.list::<String>("keep")?.into_iter().fold(options, RewriteOptions::keep);
         options =
             self.get::<String>("max_runtime_version")?.into_iter().fold(options, RewriteOptions::max_runtime_version);
+        let precision = self.choice("precision", &[("float16", Precision::Float16)])?;
+        options = precision.into_iter().fold(options, RewriteOptions::precision);
+        options = self.get("stop_after")?.into_iter().fold(options, RewriteOptions::stop_after);
         options = self.get("opset")?.into_iter().fold(options, RewriteOptions::opset);
         Ok(Rewriting { options: self.as_in_onnxsim(options)?, inputs: self.inputs()?, rule_files: self.list("rules")? })
     }

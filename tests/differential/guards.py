@@ -1,5 +1,6 @@
 """Ways to call a runtime, which refuses some models and aborts on others."""
 
+import faulthandler
 import os
 import pickle
 import signal
@@ -88,6 +89,7 @@ class Worker(Generic[T]):
         if not (child := os.fork()):
             try:
                 ours.close()
+                faulthandler.disable()
                 for stream in (1, 2):
                     os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
                 while True:

@@ -77,9 +77,13 @@ def strided_slices(d: Draw) -> list[Tensor]:
     likely = {"beginMask": 0.4, "endMask": 0.5, "shrinkAxisMask": 0.15, "newAxisMask": 0.08, "ellipsisMask": 0.08}
     masks = {name: sum(d.chance(chance) << at for at in range(count + 1)) for name, chance in likely.items()}
     masks = {"offset": True} | {name: mask * d.chance(0.2) for name, mask in masks.items()} if d.chance(0.15) else masks
-    if masks["shrinkAxisMask"]:
+    if "offset" in masks:
+        # The kernel takes the lengths of axes that have no entry from memory that it never set.
+        count, masks["newAxisMask"], masks["ellipsisMask"] = x.rank, 0, 0
+        begin, end = d.each(count, -2, -1, 0, 0, 1), d.each(count, 0, 1, 1, 2)
+    if masks["shrinkAxisMask"] or "offset" in masks:
         # The kernel reads outside the tensor for an index that is out of range.
-        x.samples, begin = [d.values([n + 2 for n in x.shape])] * CALLS, d.each(count, -2, -1, 0, 1)
+        x.samples, begin = [d.values([n + 3 for n in x.shape])] * CALLS, d.each(count, -2, -1, 0, 1)
     return op(d, "STRIDED_SLICE", x, begin, end, d.each(count, 1, 1, 1, -1, -1, 2, -2, 5), **masks)
 
 

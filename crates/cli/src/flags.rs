@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use inseam::{
-    Arrays, Error, ErrorKind, FitOptions, Inputs, Model, Objective, Result, RewriteClass, RewriteOptions, Rules, State,
-    Target,
+    Arrays, Error, ErrorKind, FitOptions, Inputs, Model, Objective, Phase, Precision, Result, RewriteClass,
+    RewriteOptions, Rules, State, Target,
 };
 
 #[derive(clap::Args)]
@@ -98,10 +98,15 @@ pub fn open_targets(names: &[String]) -> Result<(FitOptions, Vec<PathBuf>)> {
 }
 
 /// The options of a fit, and all the files that are read for it.
-pub fn fitting(model: &Model, targets: &TargetFlags, rewrite: &RewriteFlags) -> Result<(FitOptions, Vec<PathBuf>)> {
+pub fn fitting(
+    model: &Model,
+    targets: &TargetFlags,
+    rewrite: &RewriteFlags,
+    adjust: impl FnOnce(RewriteOptions) -> RewriteOptions,
+) -> Result<(FitOptions, Vec<PathBuf>)> {
     let (options, mut files) = targets.load()?;
     files.extend(rewrite.files().chain(model.files()).map(PathBuf::from));
-    Ok((options.rewrite(rewrite.load()?), files))
+    Ok((options.rewrite(adjust(rewrite.load()?)), files))
 }
 
 #[derive(clap::Args)]
@@ -157,6 +162,51 @@ pub struct RewriteFlags {
 
     #[command(flatten)]
     inputs: InputFlags,
+}
+
+/// For the commands that write a rewritten model.
+#[derive(clap::Args)]
+#[command(next_help_heading = "The written model")]
+pub struct OutputFlags {
+    /// Halve the model: float16 weights in .tflite, float16 throughout in ONNX. Inputs and outputs keep their types
+    #[arg(long, alias = "dtype", value_name = "TYPE")]
+    precision: Option<Floats>,
+
+    /// Print the model as MLIR text to standard error after this stage
+    #[arg(long, value_name = "STAGE", value_delimiter = ',')]
+    print_after: Vec<StageName>,
+
+    /// Write the model as it is after this many rewrites
+    #[arg(long, value_name = "N")]
+    stop_after: Option<usize>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Floats {
+    #[value(alias = "fp16")]
+    Float16,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum StageName {
+    Prepare,
+    Simplify,
+    Legalize,
+    Repair,
+}
+
+impl OutputFlags {
+    pub fn apply(&self, options: RewriteOptions) -> RewriteOptions {
+        let stages = self.print_after.iter().map(|stage| match stage {
+            StageName::Prepare => Phase::Prepare,
+            StageName::Simplify => Phase::Simplify,
+            StageName::Legalize => Phase::Legalize,
+            StageName::Repair => Phase::Repair,
+        });
+        let options = stages.fold(options, RewriteOptions::print_after);
+        let options = self.stop_after.into_iter().fold(options, RewriteOptions::stop_after);
+        self.precision.map(|Floats::Float16| Precision::Float16).into_iter().fold(options, RewriteOptions::precision)
+    }
 }
 
 impl RewriteFlags {

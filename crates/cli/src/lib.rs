@@ -14,6 +14,7 @@ use std::num::NonZeroUsize;
 
 use clap::{CommandFactory, Parser};
 use inseam::Result;
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::commands::Command;
 use crate::report::Style;
@@ -50,16 +51,25 @@ struct Cli {
     /// How many threads to use [default: one for each core]
     #[arg(long, global = true, value_name = "N", help_heading = "General")]
     threads: Option<NonZeroUsize>,
+
+    /// Log each rewrite that is tried, and what becomes of it, to standard error
+    #[arg(long, global = true, help_heading = "General")]
+    trace: bool,
 }
 
 /// Runs a command line, whose first word is the program, and returns the exit code. It takes over the process's
 /// handling of Ctrl-C, so it is for a process that ends afterwards.
 pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
     let words = dashes::doubled(&Cli::command(), words);
-    let Cli { command, style, threads } = match Cli::try_parse_from(&words) {
+    let Cli { command, style, threads, trace } = match Cli::try_parse_from(&words) {
         Ok(cli) => cli,
         Err(error) => return report::finish_early(&error, words.iter().any(|word| word == "--json")),
     };
+    if trace {
+        let log = tracing_subscriber::fmt().with_max_level(LevelFilter::DEBUG).with_writer(std::io::stderr);
+        // A program that embeds the command may have a subscriber of its own.
+        log.without_time().with_level(false).with_target(false).try_init().ok();
+    }
     report::finish(watch::watch(style, || with_threads(threads, || command.run())), style)
 }
 

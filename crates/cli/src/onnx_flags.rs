@@ -87,8 +87,6 @@ pub struct OnnxFlags {
     include_subgraph: u8,
 
     #[arg(long, hide = true, num_args = 0..)]
-    dtype: Option<Vec<String>>,
-    #[arg(long, hide = true, num_args = 0..)]
     check_atol: Option<Vec<String>>,
     #[arg(long, hide = true, num_args = 0.., alias = "input-fill")]
     input_data_path: Option<Vec<String>>,
@@ -106,7 +104,6 @@ impl OnnxFlags {
     /// Fails if a flag asks for what `simplify` does not do.
     pub fn check(&self) -> Result<()> {
         let refusals = [
-            (&self.dtype, "--dtype: element types are part of a model's interface, and stay as they are"),
             (&self.check_atol, "--check-atol: differences count as a share of an output's peak; use --tolerance"),
             (&self.input_data_path, "raw or filled input data: save arrays with numpy.savez, and use --inputs"),
             (&self.custom_lib, "ONNX Runtime's libraries, providers and optimizer: inseam does not call it"),

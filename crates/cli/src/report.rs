@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind::BrokenPipe, Write};
 use std::path::Path;
 
-use inseam::{ErrorKind, Result};
+use inseam::{ErrorKind, Printed, Result};
 use serde::Serialize;
 use serde_json::json;
 
@@ -33,6 +33,8 @@ pub struct Report {
     /// The alternate form of the text, for `--verbose`.
     detail: String,
     json: String,
+    /// Goes to standard error first.
+    stages: String,
     passed: bool,
     is_verbatim: bool,
     is_aside: bool,
@@ -45,6 +47,7 @@ impl Report {
             text: text.to_string(),
             detail: format!("{text:#}"),
             json,
+            stages: String::new(),
             passed: true,
             is_verbatim: false,
             is_aside: false,
@@ -67,6 +70,11 @@ impl Report {
         Report { text, detail, ..report }
     }
 
+    /// With the model as the stages left it.
+    pub fn after(self, stages: &[Printed]) -> Report {
+        Report { stages: stages.iter().map(|stage| &*stage.text).collect(), ..self }
+    }
+
     /// The process exits with 1 unless the check has passed.
     pub fn passed(self, passed: bool) -> Report {
         Report { passed, ..self }
@@ -83,6 +91,7 @@ impl Report {
     }
 
     fn print(&self, style: Style) -> io::Result<()> {
+        print_line(io::stderr(), &paint::harmless(self.stages.trim_end()))?;
         match self {
             _ if self.is_aside => {
                 print_line(io::stderr(), &paint::harmless(if style.json { &self.json } else { &self.text }))

@@ -4,7 +4,7 @@ use std::fmt;
 use inseam_rewrite::{Check, Journal};
 use serde::Serialize;
 
-use crate::{RewriteClass, Verification};
+use crate::{Phase, RewriteClass, Verification};
 use inseam_model::table;
 
 /// What was done to a model, and how that was checked. Its `Display` is a summary for the user.
@@ -19,6 +19,11 @@ pub struct Changes {
     pub verification: Option<Verification>,
     /// The run in the arithmetic of the devices. `None` if that is the CPU's, or if the model was not compared.
     pub device: Option<DeviceVerification>,
+    /// What became float16, if that was asked for.
+    pub float16: Option<Float16>,
+    /// The model after each stage that was asked for and that ran.
+    #[serde(skip)]
+    pub printed: Vec<Printed>,
     /// How many rewrites also had both of their sides run on their own.
     pub checked_alone: usize,
     /// What the user should know.
@@ -37,6 +42,31 @@ pub struct DeviceVerification {
     pub right_calls: usize,
     /// Among those, the greatest root-mean-square error of an output, as a share of its size.
     pub largest_deviation: f64,
+}
+
+/// What was narrowed to float16.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Float16 {
+    /// In a .tflite model, how many weights are stored so.
+    pub weights: usize,
+    /// In an ONNX model, how many ops compute so.
+    pub ops: usize,
+    /// The places of the ops that stay float32 because they would spoil the outputs.
+    pub float32_ops: Vec<String>,
+    /// The greatest root-mean-square error of a float output against the original, as a share of its size.
+    /// `None` if the model was not run.
+    pub error: Option<f64>,
+}
+
+/// A model as one stage left it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Printed {
+    /// That stage.
+    pub stage: Phase,
+    /// MLIR text, which starts with a comment that names the stage.
+    pub text: String,
 }
 
 /// How often a rewrite was applied.
@@ -105,7 +135,30 @@ impl Changes {
             ));
         }
         let checked_alone = journal.applied.iter().filter(|record| record.check == Check::Passed).count();
-        Changes { rewrites, dropped: dropped.collect(), verification, device: None, checked_alone, notes, warnings }
+        Changes {
+            rewrites,
+            dropped: dropped.collect(),
+            verification,
+            device: None,
+            float16: None,
+            printed: Vec::new(),
+            checked_alone,
+            notes,
+            warnings,
+        }
+    }
+}
+
+impl fmt::Display for Float16 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (count, what) = if self.ops > 0 { (self.ops, "op") } else { (self.weights, "weight") };
+        write!(f, "Then narrowed to float16: {count} {what}{}", if count == 1 { "" } else { "s" })?;
+        self.error.iter().try_for_each(|error| write!(f, ". Measured error: {error:.1e} of an output's size"))?;
+        match &self.float32_ops[..] {
+            [] => Ok(()),
+            [only] => write!(f, "\n{only} stays float32"),
+            [first, others @ ..] => write!(f, "\n{first} and {} more stay float32; --json lists them", others.len()),
+        }
     }
 }
 
@@ -136,6 +189,7 @@ impl fmt::Display for Changes {
                 write!(f, ", to within {largest_deviation:.1e}")?;
             }
         }
+        self.float16.iter().try_for_each(|float16| write!(f, "\n{float16}"))?;
         self.notes.iter().try_for_each(|note| write!(f, "\nNote: {note}"))?;
         self.warnings.iter().try_for_each(|warning| write!(f, "\nWarning: {warning}"))
     }

@@ -5,7 +5,7 @@ use inseam_rewrite::Rewriter;
 use serde::Serialize;
 
 use crate::checked::Job;
-use crate::{FitOptions, Model, Placement, Result, advice, prepare};
+use crate::{Attempt, FitOptions, Model, Placement, Result, advice, attempts, prepare};
 use inseam_model::table;
 use inseam_report::duration;
 
@@ -22,6 +22,9 @@ pub struct Explanation {
     pub lower_bound_microseconds: f64,
     /// What the user could do.
     pub suggestions: Vec<String>,
+    /// What a fit tries for the ops that [`FitOptions::why`] names. `None` without that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<Vec<Attempt>>,
 }
 
 /// Says where each op would run, and what would help those on the CPU. Of the options, only shapes, values, the
@@ -38,7 +41,8 @@ pub fn explain(model: &Model, options: &FitOptions) -> Result<Explanation> {
     let (hazards, scales) = job.map(|job| job.diagnose(&planner)).unwrap_or_default();
     placement.hazards = hazards;
     let suggestions = shapes.into_iter().chain(suggest_state_flags(&module, &placement)).chain(scales).collect();
-    Ok(Explanation { placement, lower_bound_microseconds: bound?, suggestions })
+    let attempts = options.why.as_ref().map(|pattern| attempts::for_ops(model, options, pattern)).transpose()?;
+    Ok(Explanation { placement, lower_bound_microseconds: bound?, suggestions, attempts })
 }
 
 /// Also returns the module that was placed, and the request for shapes if a target needs some.
@@ -95,6 +99,10 @@ impl fmt::Display for Explanation {
         let figures = self.placement.figures().into_iter().chain([("Lower bound".into(), duration(bound) + &distance)]);
         f.write_str(&table(figures.map(|(label, figure)| [label, figure])))?;
         self.placement.fmt(f)?;
+        match self.attempts.as_deref() {
+            Some([]) => write!(f, "\n\nNo rewrite is tried for those ops")?,
+            attempts => attempts::list(f, attempts.unwrap_or_default())?,
+        }
         self.suggestions
             .iter()
             .filter(|text| !(text.contains(STATE_FLAG) && advises_on_state(&self.placement)))

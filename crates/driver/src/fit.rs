@@ -23,12 +23,14 @@ pub struct FitOptions {
     objective: Option<Objective>,
     pub(crate) rewrite: RewriteOptions,
     pub(crate) advises: bool,
+    pub(crate) why: Option<String>,
 }
 
 impl FitOptions {
     /// Fits to one target, with the CPU behind it.
     pub fn new(target: Target) -> FitOptions {
-        FitOptions { targets: Vec::new(), objective: None, rewrite: RewriteOptions::new(), advises: true }.then(target)
+        FitOptions { targets: Vec::new(), objective: None, rewrite: RewriteOptions::new(), advises: true, why: None }
+            .then(target)
     }
 
     /// Adds a device that gets what the earlier ones leave. The CPU is always last.
@@ -52,6 +54,11 @@ impl FitOptions {
     /// Whether to find the [`Advice`](crate::Advice) for each op on the CPU, which takes some trial fits. On by default.
     pub fn advice(self, advises: bool) -> FitOptions {
         FitOptions { advises, ..self }
+    }
+
+    /// Has `explain` list what a fit tries for the ops of this type, name or place, such as `#12`.
+    pub fn why(self, op: impl Into<String>) -> FitOptions {
+        FitOptions { why: Some(op.into()), ..self }
     }
 
     pub(crate) fn planner(&self, model: &Model) -> Result<Planner<'_>> {

@@ -1,5 +1,5 @@
 use inseam_eval::{FLOAT16_MAX, FLOAT16_MIN_NORMAL};
-use inseam_ir::Node;
+use inseam_ir::{Location, Node};
 use inseam_verify::Suspect;
 use serde::Serialize;
 
@@ -24,6 +24,8 @@ pub struct Hazard {
     pub reason: String,
     /// The next step.
     pub advice: String,
+    #[serde(skip)]
+    pub(crate) origin: Location,
 }
 
 impl Hazard {
@@ -31,7 +33,7 @@ impl Hazard {
         let peaks = || suspect.operand_peaks.iter().copied().chain([suspect.result_peak]).filter(|&peak| peak > 0.0);
         let (least, greatest) = (peaks().fold(f64::INFINITY, f64::min), peaks().fold(0.0, f64::max));
         let (kind, magnitude, what) = match () {
-            _ if suspect.deviation == 0.0 => {
+            _ if suspect.deviation == 0.0 || greatest == 0.0 => {
                 ("amplification", 0.0, "the model amplifies the rounding from here on".into())
             }
             _ if greatest > FLOAT16_MAX => {
@@ -54,6 +56,7 @@ impl Hazard {
             op: node.op.to_string(),
             name: node.location.origins().first().map_or_else(String::new, |origin| origin.name.to_string()),
             location: node.location.to_string(),
+            origin: node.location.clone(),
             kind: kind.into(),
             magnitude,
             reason: format!("{what}; the outputs are {} on {inputs}", outcome(deviation)),

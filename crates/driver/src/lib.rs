@@ -2,6 +2,7 @@
 //! and what would help the rest. The `inseam` crate is its public face.
 
 mod advice;
+mod attempts;
 mod calibrate;
 mod changes;
 mod checked;
@@ -25,8 +26,9 @@ mod tools;
 mod verify;
 
 pub use advice::{Advice, Step};
+pub use attempts::Attempt;
 pub use calibrate::{Calibrated, Timings, calibrate};
-pub use changes::{Changes, DeviceVerification, DroppedRewrite, RewriteCount};
+pub use changes::{Changes, DeviceVerification, DroppedRewrite, Float16, Printed, RewriteCount};
 pub use drawing::{Document, report};
 pub use explain::{Explanation, explain};
 pub use fit::{FitOptions, Fitted, Objective, fit};
@@ -35,7 +37,7 @@ use inseam_model::{
     Chain, Error, ExtractOptions, Inputs, Model, Result, Stage, check_destination, files, foreign, format, text,
 };
 use inseam_runtimes::Runtime;
-pub use options::{RewriteClass, RewriteOptions, State};
+pub use options::{Phase, Precision, RewriteClass, RewriteOptions, State};
 pub use overview::{Overview, TargetPlacement, overview};
 pub use placement::{DeviceShare, OpFinding, Placement};
 pub use probe::{Disagreement, ProbeOptions, Probed, probe};

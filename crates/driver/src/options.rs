@@ -31,6 +31,42 @@ pub struct RewriteOptions {
     test_inputs: Inputs,
     extra_calls: usize,
     pub(crate) state: State,
+    pub(crate) precision: Precision,
+    pub(crate) printed: Vec<Phase>,
+    pub(crate) stop_after: Option<usize>,
+}
+
+/// The floats of the model that is written. Its inputs and outputs keep their types.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// As they are.
+    #[default]
+    Kept,
+    /// A .tflite model stores its weights as float16. An ONNX model also computes in float16, with repairs, except
+    /// for the ops that would spoil its outputs.
+    Float16,
+}
+
+/// A stage of rewriting. They come in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Phase {
+    /// Pins shapes and values, and converts state.
+    Prepare,
+    /// Makes the rewrites that help on any device.
+    Simplify,
+    /// Rewrites what the targets refuse.
+    Legalize,
+    /// Rewrites what float16 would spoil.
+    Repair,
+}
+
+impl Phase {
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
 }
 
 /// How far a rewrite may move a result.
@@ -175,6 +211,22 @@ impl RewriteOptions {
     /// What becomes of the model's state.
     pub fn state(self, state: State) -> RewriteOptions {
         RewriteOptions { state, ..self }
+    }
+
+    /// The floats of the model that is written.
+    pub fn precision(self, precision: Precision) -> RewriteOptions {
+        RewriteOptions { precision, inlines_functions: self.inlines_functions || precision != Precision::Kept, ..self }
+    }
+
+    /// Keeps the model's MLIR text as a stage leaves it, in [`Changes::printed`](crate::Changes::printed).
+    pub fn print_after(mut self, stage: Phase) -> RewriteOptions {
+        self.printed.push(stage);
+        self
+    }
+
+    /// Gives the model as it is after this many of its rewrites, which helps to find one that a device gets wrong.
+    pub fn stop_after(self, rewrites: usize) -> RewriteOptions {
+        RewriteOptions { stop_after: Some(rewrites), ..self }
     }
 
     /// Checks every name and number against the model.

@@ -111,11 +111,9 @@ fn overridable_note(model: &Model) -> Option<String> {
 }
 
 fn rewritten(model: &Model, options: &RewriteOptions) -> Result<(Model, Changes)> {
-    Job::new(model, options, &[])?.run(|rewriter, module| {
-        inseam_rewrite::with_shape_guards(rewriter, &model.module, module, |rewriter, module| {
-            inseam_rewrite::simplify(rewriter, module);
-            lower_versions(rewriter, module);
-        });
+    Job::new(model, options, &[])?.simplify(|rewriter, module| {
+        inseam_rewrite::simplify(rewriter, module);
+        lower_versions(rewriter, module);
     })
 }
 

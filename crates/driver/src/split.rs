@@ -81,6 +81,9 @@ pub fn split(model: &Model, options: &SplitOptions) -> Result<Split> {
     let pin_of = |node: &Node| pins.iter().rfind(|(pattern, _)| pattern.matches(node)).map(|(_, device)| *device);
     let planner = Planner { placer: Placer::Planner(&pin_of), ..planner };
 
+    if options.fit.rewrite.precision != crate::Precision::Kept {
+        return Err(Error::argument("a split model keeps its precision; narrow the model with `simplify` first"));
+    }
     let job = Job::new(&whole, &options.fit.rewrite, planner.targets)?;
     let Outcome { model: whole, mut changes, hazards, kept_on_cpu: on_cpu } = job.fit(&planner)?;
     changes.warnings.extend(hazards.iter().map(|hazard| format!("{}: {}", hazard.location, hazard.reason)));

@@ -6,6 +6,7 @@
 mod effects;
 mod error;
 mod extract;
+mod float16;
 mod footprint;
 mod lookup;
 mod names;
@@ -19,6 +20,7 @@ mod state;
 pub use effects::gather_effects;
 pub use error::Error;
 pub use extract::{Cut, extract};
+pub use float16::store_as_float16;
 pub use quantize::{QuantizeOptions, Quantized, Skip, int8_weights, quantize};
 pub use round_trips::{Preserve, remove_round_trips, round_trip_source};
 pub use signatures::keep_signatures;

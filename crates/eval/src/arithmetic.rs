@@ -82,9 +82,9 @@ impl Arithmetic {
             && out.ty(operands[0]).dtype() == DType::F32
         {
             *activations = Activations::AsGiven;
-            for position in 1..operands.len() {
-                let weights = out.convert(operands[position], DType::F32)?;
-                operands[position] = if weights == operands[position] { weights } else { self.round(out, weights)? };
+            for operand in &mut operands[1..] {
+                let weights = out.convert(*operand, DType::F32)?;
+                *operand = if weights == *operand { weights } else { self.round(out, weights)? };
             }
         }
         match instr.results[..] {

@@ -137,6 +137,12 @@ impl Tensor {
         with_integer!(self.dtype(), T => self.values::<T>().iter().map(|&v| i128::from(v) as i64).collect())
     }
 
+    /// A float32 tensor, rounded.
+    pub fn to_float16(&self) -> Tensor {
+        let halves = self.values::<f32>().iter().map(|&wide| half::f16::from_f32(wide)).collect();
+        Tensor::from_vec::<half::f16>(DType::F16, self.shape().to_vec(), halves)
+    }
+
     /// The stored numbers of any numeric tensor, ignoring quantization.
     pub fn to_floats(&self) -> Option<Vec<f64>> {
         match self.dtype() {

@@ -4,6 +4,9 @@ use inseam_ir::{Constant, Dim, Element, Graph, Node, Tensor, TensorType, Value};
 
 use crate::{Dialect, Program, Result, Undefined, Val, require};
 
+/// A list of integers that is longer is data, and not a shape or a list of axes.
+const MAX_SETTINGS: usize = 64;
+
 /// What is known of an operand.
 #[derive(Clone, Debug)]
 pub struct Fact {
@@ -56,14 +59,28 @@ pub fn lower_node(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> Result<L
     lower(dialect, node, &facts, &declared)
 }
 
-/// Lowers a node only to learn which core ops it has. An operand of unknown rank is taken for a scalar.
+/// Lowers a node only to learn which core ops it has. An operand of unknown rank is taken for a scalar, and
+/// shapes, axes or bounds that are computed are taken to be ones.
 pub fn lower_for_ops(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> Option<Lowered> {
     let fact = |value: &Value| match value.ty.is_ranked() {
         true => Fact::from(value),
         false => Fact { ty: TensorType::scalar(value.ty.element.clone()), known: Known::Nothing },
     };
-    let facts: Vec<_> = node.inputs.iter().map(|input| input.map(|id| fact(&graph[id]))).collect();
+    let mut facts: Vec<_> = node.inputs.iter().map(|input| input.map(|id| fact(&graph[id]))).collect();
     let declared: Vec<_> = node.outputs.iter().map(|&id| graph[id].ty.clone()).collect();
+    match lower(dialect, node, &facts, &declared) {
+        Err(Undefined::NeedsValue(1..)) => {}
+        lowered => return lowered.ok(),
+    }
+    let (data, settings) = facts.split_first_mut()?;
+    let data = &mut data.as_mut()?.ty;
+    *data = data.with_dims(vec![Dim::Unknown; data.rank()]);
+    for setting in settings.iter_mut().flatten().filter(|fact| !matches!(fact.known, Known::Constant(_))) {
+        let shape = setting.ty.shape().filter(|shape| shape.len() <= 1 && shape.iter().all(|&n| n <= MAX_SETTINGS));
+        if let Some(shape) = shape.filter(|_| setting.ty.dtype().is_integer()) {
+            *setting = Fact::from(&Tensor::filled(setting.ty.element.clone(), shape, 1.0));
+        }
+    }
     lower(dialect, node, &facts, &declared).ok()
 }
 

@@ -168,7 +168,7 @@ impl Planner<'_> {
         let outline = self.outline(rewriter, module, id);
         let indices = self.choose(&outline);
         let passed_over = outline.alternatives.iter().enumerate().filter(|(index, _)| !indices.contains(index));
-        if tracing::enabled!(target: trace::ATTEMPTS, tracing::Level::DEBUG) {
+        if trace::is_watched() {
             passed_over
                 .for_each(|(_, other)| trace::outcome(&module[id], &other.patch, "the plan is no better with it"));
         }

@@ -42,7 +42,7 @@ pub enum Status {
     /// On the CPU only because of other ops.
     Stranded,
     Refused,
-    /// Computed wrongly, or keeps the model from loading.
+    /// Computed wrongly, spoiled by the device's arithmetic, or keeps the model from loading.
     Faulty,
 }
 

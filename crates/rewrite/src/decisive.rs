@@ -3,7 +3,7 @@
 //! A difference in their last bit, or of one quantization step, can change an output by any amount, and on too few
 //! inputs for verification to be sure of seeing it. So they get exact rewrites only.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_ir::{Graph, GraphId, IdTable, Module, Node, NodeId, ValueId};
 use inseam_ops::{
@@ -23,6 +23,16 @@ enum Choice {
     Near,
     /// The same, however far away, if it sets the shape of a result.
     OfShape,
+}
+
+/// The nodes that must keep every bit.
+pub fn decisive_nodes(dialect: &dyn Dialect, module: &Module) -> BTreeSet<(GraphId, NodeId)> {
+    let mut nodes = BTreeSet::new();
+    for (id, decisive) in Decisive::of_module(dialect, module) {
+        let bound = module[id].nodes().filter(|&(node, _)| decisive.binds(dialect, &module[id], &[node]));
+        nodes.extend(bound.map(|(node, _)| (id, node)));
+    }
+    nodes
 }
 
 /// For one graph.
@@ -135,7 +145,7 @@ impl Analysis<'_> {
             demand = Demand { choice: demand.choice.max(Some(Choice::Distant)), sets_a_shape: false };
         } else if !quantizes(program)
             && has(&|instr| chooses(program, instr))
-            && !(node.inputs.len() == 2 && node.input(0) == node.input(1))
+            && (node.inputs.len() != 2 || node.input(0) != node.input(1))
             && !switches_at_zero(self.dialect, graph, node, program)
         {
             demand.choice = demand.choice.max(Some(if demand.sets_a_shape { Choice::OfShape } else { Choice::Near }));

@@ -24,6 +24,7 @@ pub mod trace;
 
 pub use control::{Runs, expected_runs, flatten_branches, inline_calls, unroll_loops};
 pub use cse::{CsePolicy, equal_constants, replace_value, stored_alike};
+pub use decisive::decisive_nodes;
 pub use inline::inline_in_place;
 pub use journal::{Check, Dropped, Journal, Record, RewriteKey};
 pub use kernels::rounds_floats;

@@ -144,6 +144,7 @@ impl<'a> Rewriter<'a> {
         let key = RewriteKey { name: name.into(), origins: Vec::new() };
         let is_allowed = self.settings.allows(name, exactness) && !self.refuted.contains(&key);
         let Some(ops) = is_allowed.then(|| edit(module)).flatten() else { return false };
+        trace::restructured(name, &ops);
         self.forget_analyses();
         let (location, edit) =
             (Location::derived(name.into(), &ops), self.edit(module, || (Some(module.clone()), None)));

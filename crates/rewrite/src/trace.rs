@@ -3,7 +3,8 @@
 
 use std::fmt;
 
-use inseam_ir::{Graph, NodeId, Patch};
+use inseam_ir::{Graph, Location, NodeId, Patch};
+use inseam_rules::NoMatch;
 
 /// The target of the events and their spans.
 pub const ATTEMPTS: &str = "inseam::attempt";
@@ -21,13 +22,31 @@ impl fmt::Display for Origins<'_> {
     }
 }
 
+/// Whether a subscriber takes these events.
+pub fn is_watched() -> bool {
+    tracing::enabled!(target: ATTEMPTS, tracing::Level::DEBUG)
+}
+
 /// Says what became of a patch.
 pub fn outcome(graph: &Graph, patch: &Patch, outcome: &str) {
     declined(graph, &patch.region.nodes, &patch.name, &outcome);
 }
 
-/// Says why a rewrite has no patch for some nodes.
-pub fn declined(graph: &Graph, nodes: &[NodeId], rewrite: &str, outcome: &dyn fmt::Display) {
+/// Says that an edit of a whole graph was made for the sake of some ops.
+pub(crate) fn restructured(rewrite: &str, ops: &[Location]) {
+    let origins = || String::from_iter(ops.iter().flat_map(Location::origins).map(|origin| format!("{origin};")));
+    tracing::debug!(target: ATTEMPTS, rewrite, ops = %origins(), outcome = %"applied");
+}
+
+/// Says why a rule does not fire. That its pattern is not there at all is so common that it has the level `TRACE`.
+pub(crate) fn no_match(graph: &Graph, node: NodeId, rewrite: &str, why: &NoMatch) {
+    match why {
+        NoMatch::Pattern(_) => tracing::trace!(target: ATTEMPTS, rewrite, ops = %Origins(graph, &[node]), outcome = %why),
+        _ => declined(graph, &[node], rewrite, why),
+    }
+}
+
+fn declined(graph: &Graph, nodes: &[NodeId], rewrite: &str, outcome: &dyn fmt::Display) {
     tracing::debug!(target: ATTEMPTS, rewrite, ops = %Origins(graph, nodes), %outcome);
 }
 

@@ -3,7 +3,7 @@
 use inseam_expr::Span;
 use inseam_ir::{Graph, GraphId, Module, NodeId, Patch};
 use inseam_ops::Dialect;
-use inseam_verify::{PatchCheck, check_patch};
+use inseam_verify::{PatchCheck, check_patch, check_patch_in_float16};
 
 use crate::core::{Core, select_graph};
 use crate::example::Example;
@@ -152,8 +152,13 @@ impl Checker<'_> {
 
     fn compare(&mut self, dialect: &dyn Dialect, graph: &Graph, patch: &Patch) -> Result<Option<String>, String> {
         let ranges = vec![None; patch.region.inputs.len()];
-        match check_patch(&Module::new(graph.clone()), GraphId::MAIN, patch, dialect, &ranges) {
-            PatchCheck::Same(_) => self.report.compared += 1,
+        let module = Module::new(graph.clone());
+        match check_patch(&module, GraphId::MAIN, patch, dialect, &ranges) {
+            PatchCheck::Same(_) => {
+                self.report.compared += 1;
+                check_patch_in_float16(&module, GraphId::MAIN, patch, dialect, &ranges)
+                    .map_err(|fault| shown(&fault, graph, Some(patch)))?;
+            }
             PatchCheck::Unchecked(reason) => return Ok(Some(reason)),
             PatchCheck::Differs(difference) => {
                 let message =

@@ -72,6 +72,8 @@ pub struct Baseline {
     /// How many of them a candidate takes at most.
     pub(crate) call_limit: usize,
     pub(crate) tolerance: Tolerance,
+    /// Any value passes where the original's is not finite.
+    pub(crate) forgives_overflow: bool,
     pub(crate) stateless: bool,
     pub(crate) cuts_at_unknown_ops: bool,
     pub(crate) memo: Memo,
@@ -86,6 +88,7 @@ impl Baseline {
             entries: Vec::new(),
             calls: Vec::new(),
             call_limit: usize::MAX,
+            forgives_overflow: false,
             tolerance: match settings.tolerance {
                 _ if settings.exact => Tolerance::Exact,
                 share => share.map_or(Tolerance::Rounding, Tolerance::Share),

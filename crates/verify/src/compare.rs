@@ -8,6 +8,7 @@ use inseam_ir::{GraphId, Location, Module, Name, Tensor, TensorType};
 use inseam_ops::Dialect;
 
 use crate::baseline::Call;
+use crate::deviation::{Yardstick, deviation};
 use crate::difference::Tolerance;
 use crate::interface::Binding;
 use crate::sample::check_size;
@@ -82,6 +83,30 @@ impl Baseline {
         lenient.compare(candidate, dialect)
     }
 
+    /// The same calls, for a candidate with stable forms: it may give a number where the original has overflowed.
+    pub fn forgiving_overflow(&self) -> Baseline {
+        Baseline { forgives_overflow: true, ..self.clone() }
+    }
+
+    /// The greatest root-mean-square error of a float output of `candidate`, as a share of its size.
+    pub fn error_of(
+        &self,
+        candidate: &Module,
+        dialect: &dyn Dialect,
+        explicit_state: Option<&BTreeMap<Name, Tensor>>,
+    ) -> f64 {
+        let Ok(mut replay) = Replay::new(self, candidate, dialect, explicit_state.cloned()) else {
+            return f64::INFINITY;
+        };
+        let error = |call: &Call| {
+            let found = replay.run(call, |interpreter, graph, inputs| interpreter.run(graph, inputs));
+            let Ok(found) = found else { return f64::INFINITY };
+            let floats = call.outputs.iter().zip(&found).filter(|(expected, _)| expected.dtype().is_float());
+            floats.map(|(expected, found)| deviation(expected, found, Yardstick::Output)).fold(0.0, f64::max)
+        };
+        self.calls.iter().take(self.call_limit).map(error).fold(0.0, f64::max)
+    }
+
     /// Makes the recorded calls of a function that stands for an original with one entry point.
     pub fn compare_calls(
         &self,
@@ -140,8 +165,11 @@ impl Baseline {
         comparison: &mut Comparison,
     ) {
         let mut judge = |output: &dyn Fn() -> String, expected: &Tensor, found: &Tensor, least_peak, is_quantized| {
+            let lost = (self.forgives_overflow && !expected.is_finite()).then(|| expected.to_floats()).flatten();
+            let slack =
+                Vec::from_iter(lost.into_iter().flatten().map(|x| if x.is_finite() { 0.0 } else { f64::INFINITY }));
             let (difference, before) =
-                (Difference::between(expected, found, least_peak, &[]), comparison.difference.clone());
+                (Difference::between(expected, found, least_peak, &slack), comparison.difference.clone());
             comparison.difference.include(&difference);
             if !comparison.is_same() {
                 return;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use inseam_ir::{Dim, Graph, GraphId, Module, Node, ValueId};
-use inseam_ops::{Binary, Dialect, Instr, Op, Program, Unary, Undefined, Val, lower_node};
+use inseam_ops::{Binary, Dialect, Instr, Op, Program, Unary, Undefined, Val, lower_for_ops, lower_node};
 
 const MAX_LANDMARKS: usize = 8;
 /// Greater thresholds stand for infinity.
@@ -91,12 +91,17 @@ impl Analysis<'_> {
         let lowered = match lower_node(self.dialect, graph, node) {
             Ok(lowered) => lowered,
             Err(Undefined::NeedsValue(first)) => {
-                return (first..node.inputs.len()).map(|position| (position, Hints::size())).collect();
+                // Such ops take a shape or axes, and mostly just move their first operand.
+                let data = results.into_iter().take(first.min(1)).map(|result| (0, result));
+                return data.chain((first..node.inputs.len()).map(|position| (position, Hints::size()))).collect();
             }
             Err(_) if results.iter().any(|result| result.is_size) => {
                 return (0..node.inputs.len()).map(|position| (position, Hints::size())).collect();
             }
-            Err(_) => return Vec::new(),
+            Err(_) => match lower_for_ops(self.dialect, graph, node) {
+                Some(lowered) => lowered,
+                None => return Vec::new(),
+            },
         };
         let program = &lowered.program;
         let mut hints: HashMap<Val, Hints> = program.outputs.iter().copied().zip(results).collect();
@@ -142,10 +147,12 @@ impl Analysis<'_> {
             (Op::Unary(Unary::Clamp { low, high }), _) => Hints::near([*low, *high].map(f64::from)),
             (Op::Binary(Binary::Min | Binary::Max), _) => with_result(Hints::near(other_constant())),
             (Op::Binary(Binary::Mul), _) => {
-                Hints { is_amplified: other_constant().is_some_and(|c| c.abs() >= MASK_FACTOR), ..Hints::default() }
+                let factor = other_constant().unwrap_or(0.0);
+                Hints { is_amplified: factor.abs() >= MASK_FACTOR, is_mask: factor <= -MAX_LANDMARK, ..Hints::default() }
             }
             (Op::Binary(Binary::Sub), 0) => {
-                Hints { is_mask: result.is_amplified && other_constant() == Some(1.0), ..Hints::default() }
+                let is_mask = result.is_amplified && other_constant() == Some(1.0);
+                Hints { is_mask, is_amplified: is_mask, ..Hints::default() }
             }
             (Op::Binary(Binary::Add), _)
                 if let (Some(limit), Some(offset)) = (result.index_limit, other_constant()) =>
@@ -155,7 +162,10 @@ impl Analysis<'_> {
                     ..Hints::default()
                 }
             }
-            (Op::Binary(Binary::Sub), 1) => Hints { is_mask: other_constant() == Some(1.0), ..Hints::default() },
+            (Op::Binary(Binary::Sub), 1) => {
+                let is_mask = other_constant() == Some(1.0);
+                Hints { is_mask, is_amplified: is_mask && result.is_amplified, ..Hints::default() }
+            }
             (Op::Binary(op), _) if op.is_comparison() => Hints::near(other_constant()),
             (Op::If { then_branch, else_branch }, 1..) => passed_to(&[*then_branch, *else_branch], position - 1),
             (Op::Call(callee), _) => passed_to(&[*callee], position),

@@ -1,7 +1,7 @@
 //! Whether a patch loses range or digits in float16 that the ops which it replaces have.
 
 use inseam_eval::{Arithmetic, ArithmeticMap, Interpreter};
-use inseam_ir::{DType, Graph, GraphId, Module, Patch, Tensor, Value};
+use inseam_ir::{DType, Exactness, Graph, GraphId, Module, Patch, Tensor, Value};
 use inseam_ops::{Dialect, is_quantized_op, lower_node};
 
 use crate::deviation::{WRONG, Yardstick, worst};
@@ -27,8 +27,8 @@ pub fn check_patch_in_float16(
         [patch.region.to_graph(&module[graph]), patch.body.clone()].map(|body| Side::new(module, body, &inputs));
     let Ok(domains) = domains(&original, dialect, &inputs, ranges) else { return Ok(()) };
     let Ok(mut trials) = Trials::new(&inputs, &domains, 3) else { return Ok(()) };
-    let [mut declared, mut before, mut after] =
-        [(&original, false), (&original, true), (&replacement, true)].map(|(side, float16)| {
+    let [mut declared, mut before, mut intended, mut after] =
+        [(&original, false), (&original, true), (&replacement, false), (&replacement, true)].map(|(side, float16)| {
             let graph = side.graph();
             let floats = graph.nodes().filter(|(_, node)| float16 && !is_quantized_op(dialect, graph, node));
             let arithmetic = ArithmeticMap::from_iter(floats.map(|(node, _)| ((side.id, node), Arithmetic::FLOAT16)));
@@ -39,11 +39,13 @@ pub fn check_patch_in_float16(
     for scale in [1.0].into_iter().chain(SCALES) {
         let inputs = trials.draw(Trial::Seeded(Spread::Between(-scale, scale)), Narrowing::None);
         let Some(expected) = declared(&inputs) else { continue };
-        let deviation = |found: Option<Vec<Tensor>>| {
-            found.map_or(f64::INFINITY, |found| worst(&expected, &found, Yardstick::Output))
+        let deviation = |expected: &[Tensor], found: Option<Vec<Tensor>>| {
+            found.map_or(f64::INFINITY, |found| worst(expected, &found, Yardstick::Output))
         };
-        let new = deviation(after(&inputs));
-        if new > WRONG && deviation(before(&inputs)) < WRONG / 4.0 {
+        // An approximation is held to its own result in float32.
+        let intended = (patch.exactness == Exactness::Approximate).then(|| intended(&inputs)).flatten();
+        let new = deviation(intended.as_ref().unwrap_or(&expected), after(&inputs));
+        if new > WRONG && deviation(&expected, before(&inputs)) < WRONG / 4.0 {
             let how = if new.is_finite() { format!("is off by {:.0}%", 100.0 * new) } else { "overflows".into() };
             return Err(format!("in float16 it {how} on operands within ±{scale}, where the original is right"));
         }

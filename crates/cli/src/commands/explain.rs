@@ -1,6 +1,7 @@
+use std::convert::identity;
 use std::path::{Path, PathBuf};
 
-use inseam::{Model, Result, check_destinations};
+use inseam::{FitOptions, Model, Result, check_destinations};
 
 use crate::flags::{RewriteFlags, TargetFlags, fitting};
 use crate::report::Report;
@@ -9,6 +10,7 @@ const EXAMPLES: &str = "\
 Examples:
   inseam explain model.tflite
   inseam explain model.tflite --target litert-gpu
+  inseam explain model.tflite --target litert-gpu --why GATHER
   inseam explain model.tflite --target ethos-u85,xnnpack --json
   inseam explain model.tflite --target litert-gpu --graphviz model.dot --model-explorer colours.json
 
@@ -21,7 +23,7 @@ pub struct Args {
     /// The model to look at
     model: PathBuf,
 
-    /// Exit with 1 if an op is on the CPU
+    /// Exit with 1 if an op is on the CPU or is spoiled by float16
     #[arg(long, requires = "targets")]
     require_whole: bool,
 
@@ -32,6 +34,10 @@ pub struct Args {
     /// Also write each op's colour and reason as custom node data for Model Explorer
     #[arg(long, value_name = "FILE.json", requires = "targets")]
     model_explorer: Option<PathBuf>,
+
+    /// List what `fit` tries for the ops of this type, name or number (#12), and why each rewrite is not taken
+    #[arg(long, value_name = "OP", requires = "targets")]
+    why: Option<String>,
 
     #[command(flatten)]
     targets: TargetFlags,
@@ -46,11 +52,11 @@ pub fn run(args: Args) -> Result<Report> {
         let overview = inseam::overview(&model, &args.rewrite.load()?)?;
         return Ok(Report::new(&overview, &overview));
     }
-    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite)?;
+    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite, identity)?;
     let outputs: Vec<&Path> =
         [&args.graphviz, &args.model_explorer].into_iter().flatten().map(|path| &**path).collect();
     check_destinations(&outputs, inputs)?;
-    let explanation = inseam::explain(&model, &options)?;
+    let explanation = inseam::explain(&model, &args.why.iter().fold(options, FitOptions::why))?;
     let placement = &explanation.placement;
     args.graphviz.iter().try_for_each(|path| placement.graphviz().save(path))?;
     args.model_explorer.iter().try_for_each(|path| placement.model_explorer().save(path))?;

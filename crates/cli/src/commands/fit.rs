@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use inseam::{Model, Result, check_destinations};
 
-use crate::flags::{RewriteFlags, TargetFlags, fitting};
+use crate::flags::{OutputFlags, RewriteFlags, TargetFlags, fitting};
 use crate::report::Report;
 
 const EXAMPLES: &str = "\
@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
 
-    /// Exit with 1 if an op stays on the CPU. The model is written all the same
+    /// Exit with 1 if an op stays on the CPU or is spoiled by float16. The model is written all the same
     #[arg(long)]
     require_whole: bool,
 
@@ -36,16 +36,21 @@ pub struct Args {
 
     #[command(flatten)]
     rewrite: RewriteFlags,
+
+    #[command(flatten)]
+    written: OutputFlags,
 }
 
 pub fn run(args: Args) -> Result<Report> {
     let model = Model::open(&args.model)?;
-    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite)?;
+    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite, |options| args.written.apply(options))?;
     let outputs = Vec::from_iter([&*args.output].into_iter().chain(args.report.as_deref()));
     check_destinations(&outputs, inputs)?;
     let fitted = inseam::fit(&model, &options)?;
     let mut written = fitted.model.save_files(&args.output)?;
     args.report.iter().try_for_each(|page| super::report::save(&fitted, &args.model, page))?;
     written.extend(args.report);
-    Ok(Report::with_files(&fitted, &fitted, written).passed(!args.require_whole || fitted.after.is_whole()))
+    Ok(Report::with_files(&fitted, &fitted, written)
+        .after(&fitted.changes.printed)
+        .passed(!args.require_whole || fitted.after.is_whole()))
 }

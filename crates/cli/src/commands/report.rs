@@ -1,3 +1,4 @@
+use std::convert::identity;
 use std::path::{Path, PathBuf};
 
 use inseam::{Fitted, Model, Result, check_destination};
@@ -30,7 +31,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Report> {
     let model = Model::open(&args.model)?;
-    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite)?;
+    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite, identity)?;
     check_destination(&args.output, inputs)?;
     let fitted = inseam::fit(&model, &options)?;
     save(&fitted, &args.model, &args.output)?;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use inseam::{Model, Result, RoundTrips, SimplifyOptions, check_destination};
 
-use crate::flags::RewriteFlags;
+use crate::flags::{OutputFlags, RewriteFlags};
 use crate::onnx_flags::OnnxFlags;
 use crate::report::Report;
 
@@ -43,6 +43,9 @@ pub struct Args {
     rewrite: RewriteFlags,
 
     #[command(flatten)]
+    written: OutputFlags,
+
+    #[command(flatten)]
     onnx: Box<OnnxFlags>,
 }
 
@@ -64,7 +67,8 @@ pub fn run(args: Args) -> Result<Report> {
         Some(Pairs::All) => options.remove_round_trips(RoundTrips::All),
         None => options,
     };
-    let options = args.onnx.apply(options, args.rewrite.load()?.extra_calls(args.checks.into()))?;
+    let options = args.onnx.apply(options, args.written.apply(args.rewrite.load()?).extra_calls(args.checks.into()))?;
     let simplified = inseam::simplify(&args.onnx.cut(model)?, &options)?;
-    Ok(Report::with_files(&simplified, &simplified, args.onnx.finish(&simplified)?.save_files(output)?))
+    Ok(Report::with_files(&simplified, &simplified, args.onnx.finish(&simplified)?.save_files(output)?)
+        .after(&simplified.changes.printed))
 }

@@ -1,3 +1,4 @@
+use std::convert::identity;
 use std::path::PathBuf;
 
 use inseam::{Chain, Model, Preserve, Result, SplitOptions};
@@ -48,7 +49,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Report> {
     let model = Model::open(&args.model)?;
-    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite)?;
+    let (options, inputs) = fitting(&model, &args.targets, &args.rewrite, identity)?;
     Chain::check_folder(&args.output, inputs)?;
     let preserve = Preserve::new(args.preserve)?;
     let options = SplitOptions::new(options);

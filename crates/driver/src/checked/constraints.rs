@@ -21,6 +21,8 @@ pub(super) struct Constraints {
     pub kept: BTreeSet<Origin>,
     /// Those of them that must also stay off the device.
     pub hazardous: BTreeSet<Origin>,
+    /// How many results were worse than the original on a device.
+    pub attempts: usize,
     /// The last resort, after which the model is the original.
     pub keeps_everything: bool,
     banned: Vec<RewriteKey>,

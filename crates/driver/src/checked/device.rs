@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use inseam_ir::{Module, Node, Origin};
-use inseam_ops::Dialect;
+use inseam_ops::{Dialect, is_quantized_op};
 use inseam_plan::Execution;
 use inseam_rewrite::{Dropped, Journal, Settings};
 use inseam_verify::{Place, Rung, Simulation, Suspect, WRONG};
@@ -16,6 +16,10 @@ use crate::Stage;
 
 /// After this many attempts that went wrong on the device, the ops that were on the CPU are no longer rewritten.
 const MAX_ATTEMPTS: usize = 6;
+/// What a model may be off by if quantized ops run in other arithmetic: each of them moves some values by a step.
+const WRONG_IF_QUANTIZED: f64 = 0.05;
+/// A model that did not load has nothing to fall short of. Only an error past this is worth leaving the device for.
+const GROSSLY_WRONG: f64 = 0.25;
 /// How many kinds of suspect are each tested for being harmless.
 const MAX_KINDS: usize = 8;
 
@@ -27,6 +31,8 @@ pub(super) struct DeviceCheck<'a> {
     dialect: &'a dyn Dialect,
     execute: Executor<'a>,
     pub rungs: Vec<Rung>,
+    /// A greater deviation is a wrong result, unless quantized ops are affected.
+    pub limit: f64,
     /// The model before any rewrite, and how it runs.
     start: Module,
     before: Execution,
@@ -40,18 +46,19 @@ pub(super) struct Measurement {
     pub execution: Execution,
     /// For each rung. `None` where the model fails in any arithmetic.
     pub deviations: Vec<Option<f64>>,
+    limit: f64,
 }
 
 impl Measurement {
     pub fn is_wrong(&self, rung: usize) -> bool {
-        self.deviations[rung].is_some_and(|deviation| deviation > WRONG)
+        self.deviations[rung].is_some_and(|deviation| deviation > self.limit)
     }
 
     pub fn wrong_rungs(&self) -> Vec<usize> {
         (0..self.deviations.len()).filter(|&rung| self.is_wrong(rung)).collect()
     }
 
-    fn node(&self, (graph, node): Place) -> &Node {
+    pub fn node(&self, (graph, node): Place) -> &Node {
         &self.module[graph][node]
     }
 }
@@ -70,6 +77,7 @@ impl<'a> DeviceCheck<'a> {
             dialect,
             execute,
             rungs: reference.ladder(),
+            limit: WRONG,
             start,
             before,
             deviations_before: OnceCell::new(),
@@ -80,7 +88,17 @@ impl<'a> DeviceCheck<'a> {
         Stage::Simulating.begin();
         let (execution, module) = ((self.execute)(settings, module), self.reference.covered(module, self.dialect));
         let deviations = self.deviations(&module, &execution);
-        Measurement { module, execution, deviations }
+        tracing::debug!(ops = execution.inexact.len(), ?deviations, "simulated");
+        let is_quantized = |&(id, node): &Place| is_quantized_op(self.dialect, &module[id], &module[id][node]);
+        let limit = if execution.inexact.iter().any(is_quantized) { WRONG_IF_QUANTIZED } else { self.limit };
+        Measurement { module, execution, deviations, limit }
+    }
+
+    /// The measurement once these ops are computed as they declare.
+    pub fn with_exact(&self, mut measurement: Measurement, ops: &[Place]) -> Measurement {
+        measurement.execution.inexact.retain(|place| !ops.contains(place));
+        measurement.execution.arithmetic.retain(|place, _| !ops.contains(place));
+        Measurement { deviations: self.deviations(&measurement.module, &measurement.execution), ..measurement }
     }
 
     pub fn simulate<'s>(&'s self, module: &'s Module, execution: &'s Execution) -> Simulation<'s> {
@@ -90,13 +108,18 @@ impl<'a> DeviceCheck<'a> {
 
     /// Whether the original is right on this rung and the measured model is not.
     pub fn has_regressed(&self, after: &Measurement, rung: usize) -> bool {
-        let before = || match self.before.loads {
-            true => self.deviations_before.get_or_init(|| self.deviations(&self.start, &self.before))[rung],
+        if !self.before.loads {
             // It could only run on the CPU. That is no reason to give up the device for inputs that it may never get.
-            false => self.rungs[rung].is_expected.then_some(0.0),
-        };
+            return self.rungs[rung].is_expected && after.deviations[rung] > Some(GROSSLY_WRONG);
+        }
+        let before = || self.deviations_before.get_or_init(|| self.deviations(&self.start, &self.before))[rung];
         after.is_wrong(rung)
-            && before().is_some_and(|before| before <= WRONG && after.deviations[rung] > Some(2.0 * before))
+            && before().is_some_and(|before| before <= after.limit && after.deviations[rung] > Some(2.0 * before))
+    }
+
+    /// Whether the measured model loads although the original does not.
+    pub fn has_come_to_load(&self, after: &Measurement) -> bool {
+        after.execution.loads && !self.before.loads
     }
 
     /// Rules out what made the model worse than the original on some rung. Returns whether anything did.
@@ -115,9 +138,13 @@ impl<'a> DeviceCheck<'a> {
         }
         let origins =
             BTreeSet::from_iter(culprits.iter().flat_map(|&place| after.node(place).location.origins()).cloned());
-        let attempts = constraints.dropped.len();
-        constraints.dropped.push(self.dropped(after, first, culprits.first().copied(), journal));
-        if attempts < MAX_ATTEMPTS && !origins.is_subset(&constraints.kept) {
+        constraints.attempts += 1;
+        let dropped = self.dropped(after, first, culprits.first().copied(), journal);
+        if !constraints.dropped.iter().any(|other| (&other.name, &other.location) == (&dropped.name, &dropped.location))
+        {
+            constraints.dropped.push(dropped);
+        }
+        if constraints.attempts <= MAX_ATTEMPTS && !origins.is_subset(&constraints.kept) {
             constraints.hazardous.extend(origins.iter().filter(|origin| !was_on_device(origin)).cloned());
             constraints.kept.extend(origins);
             return true;
@@ -135,7 +162,7 @@ impl<'a> DeviceCheck<'a> {
     pub fn culprits(&self, after: &Measurement, rung: usize, candidates: &[Place]) -> Vec<Place> {
         let simulation = self.simulate(&after.module, &after.execution);
         let is_right =
-            |exact: &[Place]| simulation.deviations([rung], exact)[0].is_none_or(|deviation| deviation <= WRONG);
+            |exact: &[Place]| simulation.deviations([rung], exact)[0].is_none_or(|deviation| deviation <= after.limit);
         let (is_candidate, mut suspects) = (BTreeSet::from_iter(candidates), simulation.suspects(rung));
         suspects.retain(|suspect| is_candidate.contains(&suspect.place));
         suspects.sort_by(|a, b| b.deviation.total_cmp(&a.deviation));

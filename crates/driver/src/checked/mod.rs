@@ -6,8 +6,10 @@ mod constraints;
 mod device;
 mod diagnosis;
 mod fragile;
+mod narrowing;
 mod reference;
 mod repair;
+mod watching;
 
 use std::collections::BTreeSet;
 
@@ -22,9 +24,10 @@ use self::constraints::Constraints;
 use self::device::{DeviceCheck, Measurement};
 use self::fragile::{Fragile, Perturbed};
 use self::reference::Reference;
+use self::watching::Watching;
 use crate::hazard::Hazard;
 use crate::options::{Resolved, UNROLLED_INTEGER_TOLERANCE, unrolls_integer_state};
-use crate::{Changes, Error, Model, Result, RewriteOptions, Stage, State, Verification, prepare};
+use crate::{Changes, Error, Model, Precision, Result, RewriteOptions, Stage, State, Verification, prepare};
 
 /// A model that is ready to be rewritten.
 pub(crate) struct Job<'a> {
@@ -32,6 +35,8 @@ pub(crate) struct Job<'a> {
     pub resolved: Resolved,
     targets: &'a [Target],
     state: State,
+    precision: Precision,
+    watching: Watching,
     /// With the changes to its interface that were asked for.
     start: Module,
     /// `None` if the whole model is not compared.
@@ -114,7 +119,21 @@ impl<'a> Job<'a> {
             constraints.fragile.include(&spot.fragile);
         }
         let (state, on_mismatch) = (options.state, OnMismatch::Bisect);
-        Ok(Job { original, resolved, targets, state, start, reference, constraints, notes, warnings, on_mismatch })
+        let (precision, watching) = (options.precision, Watching::of(options)?);
+        Ok(Job {
+            original,
+            resolved,
+            targets,
+            state,
+            precision,
+            watching,
+            start,
+            reference,
+            constraints,
+            notes,
+            warnings,
+            on_mismatch,
+        })
     }
 
     pub fn with_settings<T>(&self, work: impl FnOnce(Settings<'_>) -> T) -> T {
@@ -130,15 +149,36 @@ impl<'a> Job<'a> {
         self.run_until_right(&unmeasured, None).map(|outcome| (outcome.model, outcome.changes))
     }
 
+    /// Like [`Job::run`], for a model that applications may resize, and in the precision that was asked for.
+    pub fn simplify(&self, simplify: impl Fn(&mut Rewriter<'_>, &mut Module)) -> Result<(Model, Changes)> {
+        let in_float16 = |settings: &Settings<'_>, module: &Module| self.in_float16(settings, module);
+        let float16 = self.float16_check(&in_float16)?;
+        let rewrite = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
+            with_shape_guards(rewriter, &self.original.module, module, |rewriter, module| {
+                simplify(rewriter, module);
+                rewriter.end_stage("simplify", module);
+                float16.iter().for_each(|float16| drop(float16.repair(rewriter, module, &simplify)));
+            });
+            None
+        };
+        let mut outcome = self.run_until_right(&rewrite, None)?;
+        if self.precision == Precision::Float16 {
+            self.narrow(&mut outcome, float16.as_ref(), None)?;
+        }
+        Ok((outcome.model, outcome.changes))
+    }
+
     /// Fits the model, repairs what the devices' arithmetic would spoil, and undoes what is still worse there than the original.
     pub fn fit(&self, planner: &Planner<'_>) -> Result<Outcome> {
         let execute = |settings: &Settings<'_>, module: &Module| planner.execution(settings, module);
-        let check = self.device_check(planner, &execute);
+        let in_float16 = |settings: &Settings<'_>, module: &Module| self.in_float16(settings, module);
+        let (check, float16) = (self.device_check(planner, &execute), self.float16_check(&in_float16)?);
         let rewrite = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
             let mut measurement = None;
             let mut fit = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
                 planner.fit(rewriter, module);
                 let settle = |rewriter: &mut Rewriter<'_>, module: &mut Module| planner.settle(rewriter, module);
+                float16.iter().for_each(|float16| drop(float16.repair(rewriter, module, &settle)));
                 measurement = check.as_ref().map(|check| check.repair(rewriter, module, &settle));
             };
             match planner.placer {
@@ -148,7 +188,11 @@ impl<'a> Job<'a> {
             }
             measurement
         };
-        self.run_until_right(&rewrite, check.as_ref())
+        let mut outcome = self.run_until_right(&rewrite, check.as_ref())?;
+        if self.precision == Precision::Float16 {
+            self.narrow(&mut outcome, float16.as_ref(), Some(planner))?;
+        }
+        Ok(outcome)
     }
 
     /// Where the model as it stands is wrong in its devices' arithmetic, and whether it is on inputs that it may not be for.
@@ -175,7 +219,7 @@ impl<'a> Job<'a> {
     }
 
     fn run_until_right(&self, rewrite: &impl Rewrite, check: Option<&DeviceCheck<'_>>) -> Result<Outcome> {
-        let mut constraints = self.constraints.clone();
+        let (mut constraints, mut first_to_load) = (self.constraints.clone(), None);
         loop {
             Stage::Rewriting.begin();
             let (module, journal, measurement) = self.attempt(rewrite, &constraints, self.reference.is_some());
@@ -186,7 +230,7 @@ impl<'a> Job<'a> {
             // The model is compared as it comes back from its bytes, so that the writer is checked too.
             let written = self.original.with_module(reference.covered(&module, self.resolved.dialect)).reread()?;
             let calls = reference.calls_for(&journal);
-            let comparison = reference.compare(calls, &written.module, self.resolved.dialect);
+            let comparison = reference.compare(&calls, &written.module, self.resolved.dialect);
             let searches = self.on_mismatch != OnMismatch::Fail;
             if searches && self.finds_fragile_ops(reference, &journal, comparison.is_same(), &mut constraints) {
                 continue;
@@ -201,18 +245,27 @@ impl<'a> Job<'a> {
                 constraints.ban(faulty.map_err(Error::unsupported)?, mismatch);
                 continue;
             }
-            let measured = check.zip(measurement.as_ref());
-            if measured.is_some_and(|(check, after)| check.constrain(after, &journal, &mut constraints)) {
+            let compared = Some((&*calls, comparison));
+            let Some(check) = check else { return self.finish(module, journal, constraints, compared) };
+            // A model that was stopped early is only reported on.
+            let is_whole_run = measurement.is_some();
+            let after = measurement.unwrap_or_else(|| self.with_settings(|settings| check.measure(&settings, &module)));
+            let before = constraints.clone();
+            if is_whole_run && check.constrain(&after, &journal, &mut constraints) {
+                if first_to_load.is_none() && check.has_come_to_load(&after) {
+                    first_to_load = Some((self.finish(module, journal, before, compared)?, after));
+                }
                 continue;
             }
-            let mut outcome = self.finish(module, journal, constraints, Some((calls, comparison)))?;
-            if let Some((check, after)) = measured {
-                let (hazards, note) = check.diagnose(after, true);
-                outcome.changes.notes.extend(note);
-                outcome.changes.device = check.summary(after);
-                outcome.hazards = hazards;
-            }
-            return Ok(outcome);
+            // A model that loads, with its hazards told, is of more use than one that does not load.
+            let (mut outcome, after) = match first_to_load.filter(|_| !after.execution.loads) {
+                Some(loading) => loading,
+                None => (self.finish(module, journal, constraints, compared)?, after),
+            };
+            let (hazards, note) = check.diagnose(&after, true);
+            outcome.changes.notes.extend(note);
+            outcome.changes.device = check.summary(&after);
+            return Ok(Outcome { hazards, ..outcome });
         }
     }
 
@@ -236,10 +289,14 @@ impl<'a> Job<'a> {
                 Exactness::Accumulating if !is_compared => Exactness::Rounding,
                 exactness => exactness,
             };
-            let mut rewriter =
-                Rewriter::new(Settings { exactness, records_edits: self.reference.is_some(), ..settings });
+            let records_edits = self.reference.is_some() || self.watching.needs_edits();
+            let mut rewriter = Rewriter::new(Settings { exactness, records_edits, ..settings });
             let mut module = self.start.clone();
-            let measurement = rewrite(&mut rewriter, &mut module);
+            rewriter.end_stage("prepare", &module);
+            let mut measurement = rewrite(&mut rewriter, &mut module);
+            if let Some(earlier) = self.watching.rewind(&mut rewriter.journal, &self.start) {
+                (module, measurement) = (earlier, None);
+            }
             if !rewriter.journal.applied.is_empty() {
                 self.original.finish(&mut module);
             }
@@ -279,7 +336,7 @@ impl<'a> Job<'a> {
 
     /// The first of the journal's rewrites with which the model fails. `None` if it fails without any.
     fn first_faulty(&self, reference: &Reference<'_>, journal: &Journal) -> Option<Record> {
-        let (calls, dialect) = (reference.calls_for(journal), self.resolved.dialect);
+        let (calls, dialect) = (&*reference.calls_for(journal), self.resolved.dialect);
         let fails = |module: &Module| !reference.compare(calls, &reference.covered(module, dialect), dialect).is_same();
         match self.on_mismatch {
             OnMismatch::Bisect if !journal.applied.is_empty() && !fails(&self.start) => {
@@ -305,6 +362,7 @@ impl<'a> Job<'a> {
         journal.notes.extend(constraints.amplification);
         let verification = comparison.map(|(baseline, comparison)| Verification::new(baseline, &comparison, &module));
         let (model, mut changes) = (self.original.with_module(module), Changes::new(&journal, verification));
+        self.watching.print(self.original, &journal, &mut changes)?;
         changes.notes.splice(..0, self.notes.iter().cloned());
         changes.warnings.splice(..0, self.warnings.iter().cloned());
         if unrolls_integer_state(&self.original.module, self.state) {

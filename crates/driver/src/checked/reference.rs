@@ -1,11 +1,12 @@
 //! What a rewritten model is compared with.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use inseam_ir::{Module, Name, Tensor};
 use inseam_ops::{Dialect, quantizes_floats};
-use inseam_rewrite::Journal;
+use inseam_rewrite::{Journal, repair};
 use inseam_verify::{Baseline, Comparison, Rung, Settings, Unchecked};
 
 use super::blind_spot::BlindSpot;
@@ -48,7 +49,15 @@ impl<'a> Reference<'a> {
     }
 
     /// The calls that a model must pass after these rewrites.
-    pub fn calls_for(&self, journal: &Journal) -> &Baseline {
+    pub fn calls_for(&self, journal: &Journal) -> Cow<'_, Baseline> {
+        let calls = self.enough_calls_for(journal);
+        match journal.applied.iter().any(|record| repair::widens_range(&record.key.name)) {
+            true => Cow::Owned(calls.forgiving_overflow()),
+            false => Cow::Borrowed(calls),
+        }
+    }
+
+    fn enough_calls_for(&self, journal: &Journal) -> &Baseline {
         if !journal.applied.iter().any(|record| record.rounds_steps) {
             return &self.usual;
         }
@@ -71,6 +80,10 @@ impl<'a> Reference<'a> {
 
     pub fn covered(&self, module: &Module, dialect: &dyn Dialect) -> Module {
         self.blind_spot.as_ref().map_or_else(|| module.clone(), |spot| spot.covered(module, dialect))
+    }
+
+    pub fn error_of(&self, candidate: &Module, dialect: &dyn Dialect) -> f64 {
+        self.usual.error_of(candidate, dialect, self.explicit_state.as_ref())
     }
 
     pub fn compare(&self, calls: &Baseline, candidate: &Module, dialect: &dyn Dialect) -> Comparison {

@@ -2,14 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use inseam_eval::FLOAT16_MAX;
 use inseam_ir::Module;
 use inseam_rewrite::{Rewriter, repair};
 use inseam_verify::Place;
 
 use super::device::{DeviceCheck, Measurement};
+use super::narrowing::reads_matrix;
 
 /// Inputs up to this size are common, so weights are rescaled for them even if the original is wrong there too.
-const COMMON_SCALE: f64 = 255.0;
+pub(super) const COMMON_SCALE: f64 = 255.0;
+
+/// A transformer's greatest activation can be dozens of times greater on real text than on seeded tokens.
+const HEADROOM: f64 = 128.0;
 
 /// Brings the ops that repairs have added into a form that the devices take.
 pub(super) type Settle<'s> = &'s dyn Fn(&mut Rewriter<'_>, &mut Module);
@@ -47,9 +52,36 @@ impl DeviceCheck<'_> {
                 best = candidate;
             }
         }
+        if let Some(roomier) = self.with_headroom(&best, settle)
+            && self.faults(&roomier.measurement) <= self.faults(&best.measurement)
+        {
+            best = roomier;
+        }
         (*rewriter, *module) = (best.rewriter, best.module);
         rewriter.end_stage("repair", module);
         best.measurement
+    }
+
+    /// Scales down what comes near the end of the range, in a model whose inputs have no scale to vary, such as tokens.
+    fn with_headroom<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
+        let before = &start.measurement;
+        let is_float = |&(id, node): &Place| {
+            before.node((id, node)).outputs.iter().all(|&value| before.module[id][value].ty.dtype().is_float())
+        };
+        let mut layers = before.execution.inexact.clone();
+        layers.retain(|place| is_float(place) && before.execution.arithmetic[place].float16);
+        layers.retain(|&(id, node)| reads_matrix(&before.module[id], node));
+        (!layers.is_empty() && self.rungs.iter().all(|rung| rung.scale == 1.0)).then_some(())?;
+        let mut peaks = self.simulate(&before.module, &before.execution).peaks(&Vec::from_iter(0..self.rungs.len()));
+        peaks.values_mut().flatten().for_each(|peak| *peak *= HEADROOM);
+        layers.retain(|&place| {
+            let results = before.node(place).outputs.iter().filter_map(|&value| peaks.get(&(place.0, value)));
+            results.flatten().any(|&peak| peak > FLOAT16_MAX)
+        });
+        let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
+        repair::rescale(&mut rewriter, &mut module, &layers, &peaks).then_some(())?;
+        settle(&mut rewriter, &mut module);
+        Some(Candidate { measurement: self.measure(&rewriter.settings, &module), rewriter, module })
     }
 
     /// Whether being wrong on the rung is worth more than a stable form.

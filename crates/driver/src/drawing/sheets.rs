@@ -57,16 +57,20 @@ impl<'a> SheetBuilder<'a, '_> {
         let (node, placed) = (&self.graph[id], self.placed(id));
         let finding = self.findings.get(&(self.id, id)).copied();
         let refusal = || placed.verdicts.iter().find_map(Verdict::refusal).filter(|_| placed.is_fatal);
+        let hazard =
+            self.placement.hazards.iter().find(|hazard| hazard.origin == node.location && *hazard.op == *node.op);
         let attribute = |(name, value)| format!("{name} = {value}").chars().take(MAX_ATTRIBUTE_CHARS).collect();
         Op {
             op: &node.op,
             name: node.location.origins().first().map_or("", |origin| &origin.name),
             device: placed.device,
             device_name: self.placement.seating.name_of(placed.device),
-            status: status(placed),
+            status: if hazard.is_some() { Status::Faulty } else { status(placed) },
             microseconds: placed.microseconds,
-            reason: finding.map(|finding| &*finding.reason).or_else(|| Some(&refusal()?.message)),
-            advice: finding.and_then(|finding| Some(&*finding.advice.as_ref()?.text)),
+            reason: (hazard.map(|hazard| &*hazard.reason))
+                .or(finding.map(|finding| &*finding.reason))
+                .or_else(|| Some(&refusal()?.message)),
+            advice: hazard.map(|hazard| &*hazard.advice).or_else(|| Some(&*finding?.advice.as_ref()?.text)),
             rewrite: node.location.rewrite().map(|name| &**name),
             origins: node.location.origins().iter().map(|origin| (origin.graph, origin.index)).collect(),
             attributes: node.attrs.iter().map(attribute).collect(),

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use inseam_ir::{Bytes, Graph, Module, Node};
+use inseam_ir::{Bytes, Graph, GraphId, Module, Node, NodeId};
 use inseam_ops::Dialect;
 
 pub use self::onnx::Onnx;
@@ -100,6 +100,19 @@ pub trait Format: Sync {
     fn opset_for_int8(&self, _module: &Module, _per_channel: bool) -> Option<u32> {
         None
     }
+
+    /// Whether a model in float16 has its ops compute in that type. If not, it only stores its weights so.
+    fn computes_in_float16(&self) -> bool {
+        false
+    }
+
+    /// The nodes that the format allows to compute in float16, in the order in which they run.
+    fn float16_candidates(&self, _graph: &Graph) -> Vec<NodeId> {
+        Vec::new()
+    }
+
+    /// Has these candidates compute in float16, and keeps the interface.
+    fn compute_in_float16(&self, _module: &mut Module, _nodes: &BTreeSet<(GraphId, NodeId)>) {}
 
     /// Whether `bytes` are a model that keeps data in a file of this name. They need not be readable in full.
     fn names_data_file(&self, _bytes: &[u8], _name: &str) -> bool {

@@ -1,4 +1,6 @@
-use inseam_ir::{Bytes, Graph, Module, Node};
+use std::collections::BTreeSet;
+
+use inseam_ir::{Bytes, Graph, GraphId, Module, Node, NodeId};
 use inseam_ops::Dialect;
 
 use super::{Contents, Fill, Format, Sources};
@@ -120,6 +122,22 @@ impl Format for Onnx {
 
     fn opset_for_int8(&self, module: &Module, per_channel: bool) -> Option<u32> {
         Some(if per_channel { 13 } else { 11 }).filter(|&needed: &u32| opset(module) < needed.into())
+    }
+
+    fn computes_in_float16(&self) -> bool {
+        true
+    }
+
+    fn float16_candidates(&self, graph: &Graph) -> Vec<NodeId> {
+        inseam_onnx::float16_candidates(graph)
+    }
+
+    fn compute_in_float16(&self, module: &mut Module, nodes: &BTreeSet<(GraphId, NodeId)>) {
+        let dialect = inseam_onnx::Onnx::of(module);
+        for id in module.graph_ids() {
+            let own = nodes.iter().filter(|(graph, _)| *graph == id).map(|&(_, node)| node);
+            inseam_onnx::compute_in_float16(dialect, &mut module[id], &own.collect());
+        }
     }
 
     /// Looks for the entry with the key `location`, so that a model counts even if inseam cannot read it.

@@ -52,7 +52,10 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
             .means(non_zero)
             .estimates(|cx| Some(vec![same_shape(cx).filter(|dims| !dims.is_empty())?.len().into(), Dim::Unknown])),
         op("Compress", 9, 2..=2).attr("axis", UNSET).means(|cx| {
-            let (kept, (x, axis)) = (true_positions(&cx.operand_tensor(1)?), on_axis_or_flat(cx)?);
+            let (mut kept, (x, axis)) = (true_positions(&cx.operand_tensor(1)?), on_axis_or_flat(cx)?);
+            // The runtime ignores the part of the condition that is longer than the axis.
+            let length = fixed(&cx.dims(x)[axis])?;
+            kept.retain(|&position| position < length);
             let indices = cx.int_list(&kept);
             cx.take(x, axis, indices)
         }),

@@ -21,14 +21,17 @@ use crate::{Placer, Planner};
 const MAX_ROUNDS: usize = 10;
 
 impl Planner<'_> {
-    /// The model whose ops the first target's runtime places. Graphs keep their ids, and so do the nodes that survive.
+    /// The model whose ops the targets' runtimes place. Graphs keep their ids, and so do the nodes that survive.
     pub fn as_loaded<'m>(&self, settings: &Settings<'_>, module: &'m Module) -> Cow<'m, Module> {
-        let Some(loader) = self.loader(settings, module) else { return Cow::Borrowed(module) };
+        let loaders = self.loaders(settings, module);
+        if loaders.is_empty() {
+            return Cow::Borrowed(module);
+        }
         let (mut loaded, mut pending, mut reached) =
             (module.clone(), Vec::from_iter(module.entries()), BTreeSet::new());
         while let Some(id) = pending.pop() {
             if reached.insert(id) {
-                loader.optimise(&mut loaded[id]);
+                loaders.iter().for_each(|loader| loader.optimise(&mut loaded[id]));
                 pending.extend(share_with_bodies(&mut loaded, id));
             }
         }
@@ -44,16 +47,16 @@ impl Planner<'_> {
         id: GraphId,
     ) -> Cow<'m, Graph> {
         let mut graph = Cow::Borrowed(&module[id]);
-        if let Some(loader) = self.loader(settings, module) {
+        for loader in self.loaders(settings, module) {
             loader.optimise(graph.to_mut());
         }
         graph
     }
 
-    fn loader<'a>(&'a self, settings: &Settings<'a>, module: &'a Module) -> Option<Loader<'a>> {
-        let target = &self.targets[0];
-        let applies = matches!(self.placer, Placer::Runtime) && target.optimises();
-        applies.then_some(Loader { target, dialect: settings.dialect, module })
+    fn loaders<'a>(&'a self, settings: &Settings<'a>, module: &'a Module) -> Vec<Loader<'a>> {
+        let optimising =
+            self.targets.iter().filter(|target| matches!(self.placer, Placer::Runtime) && target.optimises());
+        optimising.map(|target| Loader { target, dialect: settings.dialect, module }).collect()
     }
 }
 

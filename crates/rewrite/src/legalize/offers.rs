@@ -44,8 +44,9 @@ impl Host<'_> {
         region.inputs.iter().map(|&input| self.ranges.get(self.graph, input)).collect()
     }
 
-    /// All that a search for the region goes by.
+    /// All that a search for the region goes by. `None` while the run is watched, so that each search is seen.
     fn likeness(&self, region: &Region) -> Option<Likeness> {
+        (!trace::is_watched()).then_some(())?;
         let likeness = Likeness::of(self.graph, region)?.with(self.is_decisive(region));
         let bits = |bounds: Interval| [bounds.low, bounds.high].map(f64::to_bits);
         Some(self.bounds(region).into_iter().map(bits).fold(likeness, Likeness::with))
@@ -234,7 +235,7 @@ impl<'a> Legalizer<'a> {
             let offered = settings.rules.candidates(&anchor, &[Role::Alternative]).into_iter();
             let allowed = offered.filter(|rule| settings.allows(rule.name(), rule.exactness()));
             patches.extend(allowed.filter_map(|rule| {
-                rule.patch(&anchor).inspect_err(|why| trace::declined(graph, &[id], rule.name(), why)).ok()
+                rule.patch(&anchor).inspect_err(|why| trace::no_match(graph, id, rule.name(), why)).ok()
             }));
         }
         patches

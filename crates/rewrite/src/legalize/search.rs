@@ -13,7 +13,7 @@ use super::RESPELL;
 use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions_under};
 use crate::core::{Price, Selector, Unit, tidy, units};
 use crate::ranges::{self, Interval};
-use crate::trace::ATTEMPTS;
+use crate::trace::{ATTEMPTS, is_watched};
 
 pub(super) const MAX_DEPTH: usize = 4;
 
@@ -54,7 +54,7 @@ struct Attempts(Option<Vec<(String, String)>>);
 
 impl Attempts {
     fn new() -> Attempts {
-        Attempts(tracing::enabled!(target: ATTEMPTS, tracing::Level::DEBUG).then(Vec::new))
+        Attempts(is_watched().then(Vec::new))
     }
 
     /// Keeps the last outcome of each way.

@@ -26,6 +26,11 @@ pub(crate) const SUM_AS_MEAN: &str = "sum-as-mean";
 pub(crate) const BOUND_MASK: &str = "bound-mask";
 pub(crate) const CARRY_SCALE: &str = "carry-scale";
 
+/// Whether the rewrite of this name gives numbers for operands on which the original overflows even in float32.
+pub fn widens_range(rewrite: &str) -> bool {
+    [SCALE_NORM, SHIFT_EXPONENTS].contains(&rewrite)
+}
+
 /// Gives the suspects forms that hold at any scale. Returns whether there was one to give.
 pub fn stabilize(rewriter: &mut Rewriter<'_>, module: &mut Module, suspects: &[Place]) -> bool {
     let before = rewriter.journal.applied.len();

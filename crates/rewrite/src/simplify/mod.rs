@@ -110,7 +110,7 @@ fn apply_rules(work: &mut Work<'_, '_>, node: NodeId, meaning: Option<&Lowered>)
         let anchor = Anchor::new(settings.dialect, work.graph(), node).with_lowerings(&lowerings);
         let rules = candidates.get_or_insert_with(|| settings.rules.candidates(&anchor, &[Role::Simplify]).into_iter());
         let mut allowed = rules.filter(|rule| settings.allows(rule.name(), rule.exactness()));
-        let declined = |rule: &str, why: &NoMatch| crate::trace::declined(work.graph(), &[node], rule, why);
+        let declined = |rule: &str, why: &NoMatch| crate::trace::no_match(work.graph(), node, rule, why);
         let Some(patch) =
             allowed.find_map(|rule| rule.patch(&anchor).inspect_err(|why| declined(rule.name(), why)).ok())
         else {

@@ -255,7 +255,7 @@ fn shapes_stay_symbolic_where_they_can() {
     assert_eq!(result_dims(conv(1)), Ok(image.dims().to_vec()));
     assert_eq!(result_dims(conv(2)), Err(Undefined::NeedsShape));
     let until = |end| op("STRIDED_SLICE").typed(image.with_dims([n.clone()])).list(&[0]).list(&[end]).list(&[1]);
-    assert_eq!(result_dims(until(i32::MAX.into())), Ok(vec![n.clone()]));
+    assert_eq!(result_dims(until(i32::MAX)), Ok(vec![n.clone()]));
     assert_eq!(result_dims(until(-1)), Err(Undefined::NeedsShape));
     assert_eq!(result_dims(until(5)), Err(Undefined::NeedsShape));
 }

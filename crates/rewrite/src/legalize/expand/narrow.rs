@@ -207,7 +207,7 @@ fn position_in_floats(cx: &mut Expander<'_>) -> Built {
     let extreme = cx.op(Op::Reduce { kind, axes: vec![axis], keep_dims: true }, &[x])?;
     let gap = if greatest { cx.bin(Binary::Sub, extreme, x)? } else { cx.bin(Binary::Sub, x, extreme)? };
     // Keeps the penalty within the range of float16.
-    let gap = if cx.may_be_half() { cx.un(Unary::Clamp { low: 0.0, high: 1.0 }, gap)? } else { gap };
+    let gap = if cx.may_be_half() { cx.with(Binary::Min, gap, 1.0)? } else { gap };
     let gap = cx.un(Unary::Ceil, gap)?;
     let penalty = cx.with(Binary::Mul, gap, length as f64)?;
     let positions = cx.ints(DType::F32, &resized(&vec![1; cx.rank(x) - axis], 0, length), 0..length as i64);
