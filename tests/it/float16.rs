@@ -109,6 +109,8 @@ fn a_long_sum_becomes_a_mean() {
 fn a_mask_is_brought_into_range_only_ahead_of_a_softmax() {
     let masked = "x : 8,8; k : bool 8,8; f = Cast k to=1; m = Mul f -1e9; s = Add x m";
     assert_repaired(&format!("{masked}; y = Softmax s; return y"), (-4.0, 4.0), "bound-mask");
+    let rounded = "x : 8,8; k : 1,8; a = Mul k 1.5; f = Floor a; m = Mul f -3e38; s = Add x m; y = Softmax s; return y";
+    assert!(inseam::fit(&onnx(rounded), &device("Tan")).unwrap().after.is_whole());
     let fitted = inseam::fit(&onnx(&format!("{masked}; y = Sin s; return y")), &device("Tan")).unwrap();
     assert!(!uses(&fitted, "bound-mask") && !fitted.after.hazards.is_empty(), "{fitted}");
     // Infinite as it is in float16, this one does no harm.
@@ -208,4 +210,17 @@ fn a_rule_that_loses_range_in_float16_is_dropped_there_alone() {
     let dropped = |target: FitOptions| inseam::fit(&model, &target.rewrite(options.clone())).unwrap().changes.dropped;
     assert!(dropped(device("Tan")).iter().any(|rewrite| rewrite.name == "late" && rewrite.reason.contains("float16")));
     assert!(dropped(on("ort-webgpu")).is_empty());
+}
+
+#[test]
+fn a_stable_form_may_give_numbers_where_float32_overflows_too() {
+    let text = "x : 4,16; b = Mul x 100.0; e = Exp b; s = ReduceSum e [1] keepdims=0; y = Log s; return y";
+    assert_repaired(text, (-1.0, 1.0), "shift-exponents");
+}
+
+#[test]
+fn the_report_draws_a_hazard() {
+    let model = onnx("x : 64; t = Tanh x; big = Mul t 3e5; s = Sin big; y = Relu s; return y");
+    let page = inseam::fit(&model, &device("Tan")).unwrap().report("hazard").to_string();
+    assert!(page.contains(r#""status":"faulty""#) && page.contains("float16 ends at 65504"));
 }

@@ -5,6 +5,7 @@ mod drawing;
 mod example;
 mod fitting;
 mod float16;
+mod half_size;
 mod layers;
 mod listing;
 mod loading;

@@ -76,7 +76,8 @@ fn scale(target: Target, path: &Path, model: &Model, inputs: &Inputs) -> Result<
     let profile = Profile::parse(model.dialect(), &files::read_text(path)?).map_err(in_profile)?;
     let options = FitOptions::new(target.clone()).rewrite(RewriteOptions::new().inputs(inputs.clone()));
     let (placement, ..) = explain::place(model, &options)?;
-    let (module, ops, estimate) = (&placement.seating.module, &placement.seating.ops, placement.estimated_microseconds);
+    let (module, ops, estimate) =
+        (&placement.placed_module.module, &placement.placed_module.ops, placement.estimated_microseconds);
     let calibration = Calibration::scale(model.dialect_of(module), &target.0, &profile, module, ops, estimate);
     let name = path.file_name().unwrap_or_default().display();
     Ok((format!("scaled to the profile {name}"), calibration.map_err(in_profile)?))

@@ -35,8 +35,9 @@ pub fn explain(model: &Model, options: &FitOptions) -> Result<Explanation> {
         rayon::join(|| lower_bound(model, options, &module), || advice::before_fitting(model, options, &mut placement));
     // Whatever keeps the model from being run, `fit` will say.
     let planner = options.planner(model)?;
-    let measures =
-        options.advises && planner.has_inexact_devices() && !placement.seating.ops.iter().all(|op| op.device.is_none());
+    let measures = options.advises
+        && planner.has_inexact_devices()
+        && !placement.placed_module.ops.iter().all(|op| op.device.is_none());
     let job = measures.then(|| Job::new(model, &options.rewrite, planner.targets).ok()).flatten();
     let (hazards, scales) = job.map(|job| job.diagnose(&planner)).unwrap_or_default();
     placement.hazards = hazards;

@@ -40,7 +40,7 @@ pub struct Placement {
     /// The ops at which the outputs were measured to go wrong in a device's arithmetic, such as float16.
     pub hazards: Vec<Hazard>,
     #[serde(skip)]
-    pub(crate) seating: Arc<Seating>,
+    pub(crate) placed_module: Arc<PlacedModule>,
 }
 
 /// What one target runs.
@@ -75,31 +75,31 @@ pub struct OpFinding {
     /// The next step. `None` for a risky op, or if advice was not asked for.
     pub advice: Option<Advice>,
     #[serde(skip)]
-    pub(crate) seat: Seat,
+    pub(crate) node_place: NodePlace,
 }
 
-pub(crate) type Seat = (GraphId, NodeId);
+pub(crate) type NodePlace = (GraphId, NodeId);
 
 /// The model that was placed, op by op.
-pub(crate) struct Seating {
+pub(crate) struct PlacedModule {
     pub module: Module,
     pub targets: Vec<Target>,
     pub ops: Vec<PlacedOp>,
-    positions: HashMap<Seat, usize>,
+    positions: HashMap<NodePlace, usize>,
 }
 
-impl Seating {
-    fn new(module: &Module, targets: &[Target], ops: Vec<PlacedOp>) -> Seating {
+impl PlacedModule {
+    fn new(module: &Module, targets: &[Target], ops: Vec<PlacedOp>) -> PlacedModule {
         let positions = ops.iter().map(|placed| (placed.graph, placed.node)).zip(0..).collect();
-        Seating { module: module.clone(), targets: targets.into(), ops, positions }
+        PlacedModule { module: module.clone(), targets: targets.into(), ops, positions }
     }
 
-    pub fn node(&self, (graph, node): Seat) -> &Node {
+    pub fn node(&self, (graph, node): NodePlace) -> &Node {
         &self.module[graph][node]
     }
 
-    pub fn placed(&self, seat: Seat) -> &PlacedOp {
-        &self.ops[self.positions[&seat]]
+    pub fn placed(&self, node_place: NodePlace) -> &PlacedOp {
+        &self.ops[self.positions[&node_place]]
     }
 
     pub fn name_of(&self, device: Device) -> &str {
@@ -107,9 +107,9 @@ impl Seating {
     }
 }
 
-impl fmt::Debug for Seating {
+impl fmt::Debug for PlacedModule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Seating").finish_non_exhaustive()
+        f.debug_struct("PlacedModule").finish_non_exhaustive()
     }
 }
 
@@ -131,7 +131,7 @@ impl Placement {
                 reason,
                 estimated_microseconds: placed.microseconds,
                 advice: None,
-                seat: (placed.graph, placed.node),
+                node_place: (placed.graph, placed.node),
             }
         };
         let (mut on_cpu, mut miscomputed, mut risky) = (Vec::new(), Vec::new(), Vec::new());
@@ -154,7 +154,8 @@ impl Placement {
                 .find_map(|verdict| if let Verdict::Fatal(cause) = verdict { Some(cause) } else { None })?;
             Some(format!("{}: {}", module[placed.graph][placed.node].location, cause.message))
         });
-        let on_cpu_nodes = Vec::from_iter(on_cpu.iter().map(|finding| &module[finding.seat.0][finding.seat.1]));
+        let on_cpu_nodes =
+            Vec::from_iter(on_cpu.iter().map(|finding| &module[finding.node_place.0][finding.node_place.1]));
         let share = |(index, target): (usize, &Target)| DeviceShare {
             name: target.name().into(),
             ops: assessment.ops.iter().filter(|placed| placed.device == Some(index)).count(),
@@ -172,7 +173,7 @@ impl Placement {
             miscomputed,
             risky,
             hazards: Vec::new(),
-            seating: Arc::new(Seating::new(module, targets, assessment.ops)),
+            placed_module: Arc::new(PlacedModule::new(module, targets, assessment.ops)),
         }
     }
 
@@ -183,7 +184,7 @@ impl Placement {
 
     /// Ops that are wrong or fatal, then those on the CPU. Lower is better.
     pub(crate) fn badness(&self) -> (usize, usize) {
-        (self.miscomputed.len() + self.seating.ops.iter().filter(|placed| placed.is_fatal).count(), self.cpu_ops)
+        (self.miscomputed.len() + self.placed_module.ops.iter().filter(|placed| placed.is_fatal).count(), self.cpu_ops)
     }
 
     /// Those that call for advice.
@@ -191,12 +192,12 @@ impl Placement {
         self.on_cpu.iter().chain(&self.miscomputed)
     }
 
-    pub(crate) fn findings_by_seat(&self) -> HashMap<Seat, &OpFinding> {
-        self.findings().map(|finding| (finding.seat, finding)).collect()
+    pub(crate) fn findings_by_node_place(&self) -> HashMap<NodePlace, &OpFinding> {
+        self.findings().map(|finding| (finding.node_place, finding)).collect()
     }
 
     pub(crate) fn node(&self, finding: &OpFinding) -> &Node {
-        self.seating.node(finding.seat)
+        self.placed_module.node(finding.node_place)
     }
 
     pub(crate) fn loads(&self) -> &'static str {
@@ -263,8 +264,11 @@ fn list(f: &mut fmt::Formatter<'_>, heading: &str, findings: &[OpFinding]) -> fm
 fn rows(findings: &[&OpFinding]) -> Vec<[String; 2]> {
     let mut groups: BTreeMap<(bool, &str, &str), Vec<&OpFinding>> = BTreeMap::new();
     for &finding in findings {
-        let is_victim = finding.kind == "partition";
-        groups.entry((is_victim, if is_victim { "" } else { &finding.op }, &finding.reason)).or_default().push(finding);
+        let is_stranded = finding.kind == "partition";
+        groups
+            .entry((is_stranded, if is_stranded { "" } else { &finding.op }, &finding.reason))
+            .or_default()
+            .push(finding);
     }
     groups.values().map(|members| row(members)).collect()
 }

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use inseam_ir::{Def, Graph, GraphId, Location, Module, Node, NodeId, TensorType, Value, ValueId};
-use inseam_ops::{Dialect, Fact, Op, add_spelled, lower};
+use inseam_ops::{Dialect, Fact, Op, add_selected, lower};
 
 use crate::error::{Error, Result, fail};
 
@@ -94,7 +94,7 @@ pub(crate) fn add_unary(
 ) -> Result<ValueId> {
     let result = graph.add_value(result);
     let frame = Node { outputs: vec![result], location, ..Node::default() };
-    add_spelled(dialect, graph, op, &[operand], frame)
+    add_selected(dialect, graph, op, &[operand], frame)
         .map_err(|undefined| Error(format!("`{}`: {undefined}", graph[result].name)))?;
     Ok(result)
 }

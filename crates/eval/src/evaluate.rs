@@ -5,7 +5,7 @@ use inseam_ops::{Op, Program, Source, Val};
 
 use crate::buffer::{Buffer, aligned};
 use crate::error::{Result, fail};
-use crate::kernels::{self, Arg, Bounds, Site};
+use crate::kernels::{self, Arg, Bounds, KernelSpec};
 
 /// Computes the outputs of a program that runs no graphs and touches no state.
 pub fn evaluate(program: &Program, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -87,7 +87,7 @@ fn compute(op: &Op, operands: &[Tensor], result: &Arg, which: usize) -> Result<T
     }
     let mut buffer = Buffer::zeroed(result.byte_size())?;
     let args: Vec<Arg> = operands.iter().map(Arg::from).collect();
-    let kernel = kernels::prepare(op, &Site { operands: &args, result, which, bounds: Bounds::NONE })?;
+    let kernel = kernels::prepare(op, &KernelSpec { operands: &args, result, which, bounds: Bounds::NONE })?;
     kernel(&operands.iter().map(|tensor| &tensor.bytes()[..]).collect::<Vec<_>>(), &mut buffer)?;
     Ok(buffer.into_tensor(&result.element, &result.shape))
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use inseam_ops::Op;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::kernels::{self, Arg, Bounds, Kernel, Site};
+use crate::kernels::{self, Arg, Bounds, Kernel, KernelSpec};
 
 /// What comes after this many bytes is not kept.
 const MAX_BYTES: usize = 1 << 28;
@@ -36,13 +36,13 @@ struct Results {
 }
 
 struct Entry {
-    form: Arc<Form>,
+    form: Arc<ResultKey>,
     result: Arc<[u8]>,
 }
 
 /// All that a result depends on, apart from the data.
 #[derive(PartialEq)]
-struct Form {
+struct ResultKey {
     op: Op,
     operands: Vec<Arg>,
     result: Arg,
@@ -56,10 +56,11 @@ impl Memo {
     }
 
     /// A kernel that looks here first, and packs its weights only if it has to compute. `None` if that would not pay.
-    pub(crate) fn kernel(&self, op: &Op, site: &Site<'_>, keeps: bool) -> Option<Kernel> {
-        let (memo, operands) = (pays(op, site).then(|| self.clone())?, site.operands.to_vec());
+    pub(crate) fn kernel(&self, op: &Op, spec: &KernelSpec<'_>, keeps: bool) -> Option<Kernel> {
+        let (memo, operands) = (pays(op, spec).then(|| self.clone())?, spec.operands.to_vec());
         let types = operands.iter().map(|arg| Arg::new(arg.element.clone(), arg.shape.clone())).collect();
-        let form = Arc::new(Form { op: op.clone(), operands: types, result: site.result.clone(), bounds: site.bounds });
+        let form =
+            Arc::new(ResultKey { op: op.clone(), operands: types, result: spec.result.clone(), bounds: spec.bounds });
         let known: Vec<_> = operands.iter().map(|arg| Some(xxh3_128(arg.constant.as_ref()?.bytes()))).collect();
         let prepared = OnceLock::new();
         Some(Box::new(move |inputs, out| {
@@ -68,8 +69,8 @@ impl Memo {
                 out.copy_from_slice(&result);
                 return Ok(());
             }
-            let site = Site { operands: &operands, result: &form.result, which: 0, bounds: form.bounds };
-            prepared.get_or_init(|| kernels::prepare(&form.op, &site)).as_ref().map_err(Clone::clone)?(inputs, out)?;
+            let spec = KernelSpec { operands: &operands, result: &form.result, which: 0, bounds: form.bounds };
+            prepared.get_or_init(|| kernels::prepare(&form.op, &spec)).as_ref().map_err(Clone::clone)?(inputs, out)?;
             if keeps {
                 memo.keep(key, &form, out);
             }
@@ -77,14 +78,14 @@ impl Memo {
         }))
     }
 
-    fn recall(&self, key: &Vec<u128>, form: &Arc<Form>) -> Option<Arc<[u8]>> {
+    fn recall(&self, key: &Vec<u128>, form: &Arc<ResultKey>) -> Option<Arc<[u8]>> {
         let mut results = self.results();
         let found = results.by_operands.get(key)?.iter().find(|entry| entry.form == *form)?.result.clone();
         results.recalled += 1;
         Some(found)
     }
 
-    fn keep(&self, key: Vec<u128>, form: &Arc<Form>, result: &[u8]) {
+    fn keep(&self, key: Vec<u128>, form: &Arc<ResultKey>, result: &[u8]) {
         let mut results = self.results();
         if results.bytes + result.len() <= MAX_BYTES {
             results.bytes += result.len();
@@ -97,14 +98,14 @@ impl Memo {
     }
 }
 
-fn pays(op: &Op, site: &Site<'_>) -> bool {
-    if !kernels::takes_bounds(op) || site.result.count() == 0 {
+fn pays(op: &Op, spec: &KernelSpec<'_>) -> bool {
+    if !kernels::takes_bounds(op) || spec.result.count() == 0 {
         return false;
     }
-    let (weights, columns) = (&site.operands[1], site.result.shape[site.result.shape.len() - 1]);
+    let (weights, columns) = (&spec.operands[1], spec.result.shape[spec.result.shape.len() - 1]);
     let axes = if matches!(op, Op::MatMul { .. }) { &weights.shape[weights.shape.len() - 2..] } else { &weights.shape };
-    let work = site.result.count().saturating_mul(axes.iter().product::<usize>() / columns + FINISH_WORK);
-    let moved = site.operands.iter().chain([site.result]).filter(|arg| arg.constant.is_none());
+    let work = spec.result.count().saturating_mul(axes.iter().product::<usize>() / columns + FINISH_WORK);
+    let moved = spec.operands.iter().chain([spec.result]).filter(|arg| arg.constant.is_none());
     work >= MIN_WORK && work / MIN_WORK_PER_BYTE >= moved.map(Arg::byte_size).sum()
 }
 

@@ -25,14 +25,14 @@ pub enum Exceeded {
     Expansion,
 }
 
-/// A graph or a function: its own ops, and the position of each outline that one of them runs.
+/// A graph or a function: its own ops, and the position of each cost graph that one of them runs.
 #[derive(Clone, Debug, Default)]
-pub struct Outline {
+pub struct CostGraph {
     pub ops: usize,
     pub callees: Vec<usize>,
 }
 
-/// What outlines come to with every call inlined.
+/// What cost graphs come to with every call inlined.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Extent {
     ops: usize,
@@ -41,14 +41,14 @@ pub struct Extent {
 
 impl Extent {
     /// Takes linear time, however much the calls multiply. What leads to a recursion is left out.
-    pub fn of(outlines: &[Outline]) -> Extent {
-        let mut callers = vec![Vec::new(); outlines.len()];
-        for (caller, outline) in outlines.iter().enumerate() {
-            outline.callees.iter().for_each(|&callee| callers[callee].push(caller));
+    pub fn of(cost_graphs: &[CostGraph]) -> Extent {
+        let mut callers = vec![Vec::new(); cost_graphs.len()];
+        for (caller, cost_graph) in cost_graphs.iter().enumerate() {
+            cost_graph.callees.iter().for_each(|&callee| callers[callee].push(caller));
         }
-        let (mut extents, mut total) = (vec![Extent::default(); outlines.len()], Extent::default());
+        let (mut extents, mut total) = (vec![Extent::default(); cost_graphs.len()], Extent::default());
         for position in stable_topological_order(&callers) {
-            let Outline { ops, callees } = &outlines[position];
+            let CostGraph { ops, callees } = &cost_graphs[position];
             let inner =
                 callees.iter().map(|&callee| Extent { nesting: extents[callee].nesting + 1, ..extents[callee] });
             extents[position] = inner.fold(Extent { ops: *ops, nesting: 0 }, Extent::beside);
@@ -70,11 +70,11 @@ impl Extent {
 
 impl Module {
     pub fn extent(&self) -> Extent {
-        let outline = |(_, graph): (_, &Graph)| Outline {
+        let cost_graph = |(_, graph): (_, &Graph)| CostGraph {
             ops: graph.node_count(),
             callees: graph.nodes().flat_map(|(_, node)| &node.regions).map(|region| region.position()).collect(),
         };
-        Extent::of(&Vec::from_iter(self.graphs().map(outline)))
+        Extent::of(&Vec::from_iter(self.graphs().map(cost_graph)))
     }
 
     /// The module must be valid.
@@ -105,8 +105,8 @@ fn expansion(value: &Value) -> Option<usize> {
 mod tests {
     use super::*;
 
-    fn extent<const N: usize>(outlines: [(usize, &[usize]); N]) -> Extent {
-        Extent::of(&outlines.map(|(ops, callees)| Outline { ops, callees: callees.into() }))
+    fn extent<const N: usize>(cost_graphs: [(usize, &[usize]); N]) -> Extent {
+        Extent::of(&cost_graphs.map(|(ops, callees)| CostGraph { ops, callees: callees.into() }))
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use inseam_ir::{Dim, Graph, Module, Node, TensorType, ValueId};
 use inseam_ops::{
-    Dialect, Lowering, Op, OpSchema, Operand, Request, Result, Spelling, Val, Weights, require, unsupported,
+    Dialect, Lowering, Op, OpSchema, Operand, Request, Result, Selection, Val, Weights, require, unsupported,
 };
 
 use crate::functions::is_call;
@@ -110,7 +110,7 @@ impl Dialect for Onnx {
         self.checked(cx).ok()?.estimate?(cx)
     }
 
-    fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling> {
+    fn select(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Selection> {
         if let (Op::Convert, [Operand { constant: Some(stored), .. }]) = (op, operands)
             && stored.element().is_quantized()
         {
@@ -120,11 +120,11 @@ impl Dialect for Onnx {
         if !crate::ops::fits_the_format(&request) {
             return Vec::new();
         }
-        self.defs.values().filter_map(|def| Some(def.spelling.as_ref()?(&request)?.named(def.name))).collect()
+        self.defs.values().filter_map(|def| Some(def.selection.as_ref()?(&request)?.named(def.name))).collect()
     }
 
-    fn spell_split(&self, whole: &TensorType, axis: usize, lengths: &[i64]) -> Option<Spelling> {
-        ops::spell_split(self.opset, whole, axis, lengths)
+    fn select_split(&self, whole: &TensorType, axis: usize, lengths: &[i64]) -> Option<Selection> {
+        ops::select_split(self.opset, whole, axis, lengths)
     }
 
     fn weights(&self, node: &Node) -> Option<Weights> {

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use inseam_ir::limits::{Extent, Outline};
+use inseam_ir::limits::{CostGraph, Extent};
 use inseam_ir::{Bytes, Def, Graph, GraphId, Module, Name, Node, NodeId, ValueId};
 
 use crate::domain::{is_standard, op_name};
@@ -46,8 +46,9 @@ impl Functions {
         }
         if !by_name.is_empty() {
             let bodies = model.all(model::FUNCTIONS).map(|proto| (proto, Kind::Function)).chain([(main, Kind::Graph)]);
-            let outlines = bodies.map(|(proto, kind)| outline(proto, kind, &positions)).collect::<Result<Vec<_>>>()?;
-            Extent::of(&outlines).check_ops()?;
+            let cost_graphs =
+                bodies.map(|(proto, kind)| cost_graph(proto, kind, &positions)).collect::<Result<Vec<_>>>()?;
+            Extent::of(&cost_graphs).check_ops()?;
         }
         Ok(Functions { by_name, open: Vec::new() })
     }
@@ -73,16 +74,16 @@ impl Functions {
     }
 }
 
-fn outline(proto: &Bytes, kind: Kind, positions: &HashMap<(Name, Name), usize>) -> Result<Outline> {
-    let mut outline = Outline::default();
+fn cost_graph(proto: &Bytes, kind: Kind, positions: &HashMap<(Name, Name), usize>) -> Result<CostGraph> {
+    let mut cost_graph = CostGraph::default();
     edited(proto, kind, &mut |path, message| {
         if let [.., Kind::Node | Kind::Constant] = path {
-            outline.ops += 1;
-            outline.callees.extend(positions.get(&key_of_call(message)?));
+            cost_graph.ops += 1;
+            cost_graph.callees.extend(positions.get(&key_of_call(message)?));
         }
         Ok(None)
     })?;
-    Ok(outline)
+    Ok(cost_graph)
 }
 
 /// The function as a graph, with an input for each operand that the call has and an output for each of its results.

@@ -1,7 +1,7 @@
 //! Weights that are stored as int8, in standard ops.
 
 use inseam_ir::{Attrs, DType, Granularity, Graph, Node, NodeId, Tensor, TensorType, Value, ValueId};
-use inseam_ops::{Dialect, Spelling, WeightScales, Weights};
+use inseam_ops::{Dialect, Selection, WeightScales, Weights};
 
 use crate::Onnx;
 use crate::ops::form;
@@ -20,18 +20,18 @@ pub fn weights(node: &Node) -> Option<Weights> {
 }
 
 /// The scales and zero points of a constant become operands, since no type holds them.
-pub fn dequantize(opset: i64, stored: &Tensor) -> Option<Spelling> {
+pub fn dequantize(opset: i64, stored: &Tensor) -> Option<Selection> {
     let quantization = stored.element().quantization.as_ref().filter(|_| opset >= 10)?;
-    let (shape, spelling) = match quantization.granularity {
+    let (shape, selection) = match quantization.granularity {
         Granularity::Tensor => (Vec::new(), form()),
         Granularity::Axis(axis) if opset >= 13 => (vec![quantization.scales.len()], form().with("axis", axis as i64)),
         _ => return None,
     };
-    let spelling = spelling
+    let selection = selection
         .constant(stored.reinterpreted(stored.dtype(), stored.shape().to_vec())?)
         .constant(Tensor::from_floats(DType::F32, shape.clone(), &quantization.scales))
         .constant(Tensor::from_ints(stored.dtype(), shape, &quantization.zero_points));
-    Some(spelling.named("DequantizeLinear"))
+    Some(selection.named("DequantizeLinear"))
 }
 
 /// Lets matrix products and look-ups read the int8 behind `weights`, which are symmetric and dequantized.

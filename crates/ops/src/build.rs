@@ -1,6 +1,6 @@
 use inseam_ir::{Element, Graph, Node, NodeId, TensorType, ValueId};
 
-use crate::{Dialect, Fact, Op, OpSchema, Operand, Result, SpelledOperand, Spelling, Undefined, lower, require};
+use crate::{Dialect, Fact, Op, OpSchema, Operand, Result, SelectedOperand, Selection, Undefined, lower, require};
 
 /// Appends a new native node, with defaults for the attributes that it leaves out and result types from its meaning.
 ///
@@ -31,7 +31,7 @@ impl OpSchema {
     }
 }
 
-impl Spelling {
+impl Selection {
     /// The native node, not yet added and without outputs. `given` supplies the core op's operands.
     pub fn to_node(
         &self,
@@ -40,16 +40,16 @@ impl Spelling {
         mut given: impl FnMut(&mut Graph, usize) -> ValueId,
     ) -> Result<Node> {
         let inputs = self.operands.iter().map(|operand| match operand {
-            SpelledOperand::Given(position) => Some(given(graph, *position)),
-            SpelledOperand::Constant(tensor) => Some(graph.add_constant(tensor)),
-            SpelledOperand::Absent => None,
+            SelectedOperand::Given(position) => Some(given(graph, *position)),
+            SelectedOperand::Constant(tensor) => Some(graph.add_constant(tensor)),
+            SelectedOperand::Absent => None,
         });
         completed(dialect, Node::new(self.op.clone(), inputs).with_attrs(self.attrs.clone()))
     }
 }
 
 /// Appends the usual native op for a core op. `frame` supplies the node's outputs, regions and location.
-pub fn add_spelled(
+pub fn add_selected(
     dialect: &dyn Dialect,
     graph: &mut Graph,
     op: &Op,
@@ -63,12 +63,12 @@ pub fn add_spelled(
         .map(|(&value, constant)| Operand { ty: &graph[value].ty, constant: constant.as_ref() })
         .collect();
     let results: Vec<_> = frame.outputs.iter().map(|&value| &graph[value].ty).collect();
-    let Some(spelling) = dialect.spell(op, &described, &results).into_iter().find(|it| it.layout.is_none()) else {
+    let Some(selection) = dialect.select(op, &described, &results).into_iter().find(|it| it.layout.is_none()) else {
         let types: Vec<String> =
             described.iter().map(|operand| operand.ty).chain(results).map(TensorType::to_string).collect();
         return Err(Undefined::Unsupported(format!("{} has no op for {op:?} on {}", dialect.name(), types.join(", "))));
     };
-    let node = spelling.to_node(dialect, graph, |_, position| operands[position])?;
+    let node = selection.to_node(dialect, graph, |_, position| operands[position])?;
     Ok(graph.add_node(Node { outputs: frame.outputs, regions: frame.regions, location: frame.location, ..node }))
 }
 

@@ -2,7 +2,7 @@ use std::ops::RangeInclusive;
 
 use inseam_ir::{Attrs, Dim, Graph, Module, Node, TensorType, ValueId};
 
-use crate::{Lowering, Op, Operand, Result, Spelling, Val};
+use crate::{Lowering, Op, Operand, Result, Selection, Val};
 
 /// The native ops of one format: all that the engine knows about it.
 pub trait Dialect: Send + Sync {
@@ -33,16 +33,16 @@ pub trait Dialect: Send + Sync {
     }
 
     /// Each single native op that computes `op` and that the format's own runtime can run, the most usual first.
-    fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling>;
+    fn select(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Selection>;
 
     /// A native op that cuts an axis of its one operand into consecutive parts, if the format's runtimes prefer that
     /// to a slice for each.
-    fn spell_split(&self, _whole: &TensorType, _axis: usize, _lengths: &[i64]) -> Option<Spelling> {
+    fn select_split(&self, _whole: &TensorType, _axis: usize, _lengths: &[i64]) -> Option<Selection> {
         None
     }
 
     /// The same native op with a clamp of its result built in, if the format has that.
-    fn fuse_clamp(&self, _spelling: &Spelling, _low: f32, _high: f32) -> Option<Spelling> {
+    fn fuse_clamp(&self, _selection: &Selection, _low: f32, _high: f32) -> Option<Selection> {
         None
     }
 

@@ -1,6 +1,6 @@
 //! The core ops in which inseam states what native ops mean.
 //!
-//! A [`Dialect`] lowers each native node that it knows to a [`Program`] of core [`Op`]s, and spells core ops as native
+//! A [`Dialect`] lowers each native node that it knows to a [`Program`] of core [`Op`]s, and selects core ops as native
 //! ones. Shapes, evaluation, cost and the legalizers see only core ops, so they serve every format.
 
 mod build;
@@ -11,11 +11,11 @@ mod lower;
 mod op;
 mod program;
 mod quantization;
-mod spelling;
+mod selection;
 mod symbolic;
 mod work;
 
-pub use build::{add_inferred, add_spelled};
+pub use build::{add_inferred, add_selected};
 pub use dialect::{Dialect, OpSchema, WeightScales, Weights};
 pub use error::{Result, Undefined};
 pub use infer::{broadcast_dims, normalize_axis};
@@ -23,5 +23,5 @@ pub use lower::{Fact, Known, Lowered, Lowering, estimate, lower, lower_for_ops, 
 pub use op::*;
 pub use program::{Instr, Program, Source, Val};
 pub use quantization::{is_quantized, is_quantized_op, quantizes, quantizes_floats};
-pub use spelling::{Operand, Request, SpelledOperand, Spelling};
+pub use selection::{Operand, Request, SelectedOperand, Selection};
 pub use work::{Work, working_dtype};

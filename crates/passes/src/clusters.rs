@@ -117,7 +117,13 @@ fn schedule(units: &[Unit]) -> Vec<usize> {
 /// Moves nodes that are listed together into `body`, and puts `frame` in their place, with that body as its region.
 ///
 /// The body's inputs are all that the nodes read from outside, in order of first use. Returns the frame and the body.
-pub fn outline(module: &mut Module, id: GraphId, nodes: &[NodeId], mut body: Graph, frame: Node) -> (NodeId, GraphId) {
+pub fn cost_graph(
+    module: &mut Module,
+    id: GraphId,
+    nodes: &[NodeId],
+    mut body: Graph,
+    frame: Node,
+) -> (NodeId, GraphId) {
     let graph = &module[id];
     let (mut copies, mut outer, mut inputs) = (HashMap::new(), Vec::new(), Vec::new());
     for &node in nodes {

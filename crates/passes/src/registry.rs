@@ -38,7 +38,7 @@ passes! {
     "tfl-target-annotation" ("device-specs" = "")
         "Gives each op the first listed device that takes it" => tac::passes::annotate;
     "tfl-raise-target-subgraphs" ("skip-raise-cpu-ops" = "false", "ignore-inference-type" = "false")
-        "Outlines runs of ops on one device into functions" => tac::passes::raise;
+        "CostGraphs runs of ops on one device into functions" => tac::passes::raise;
     "tfl-fold-constants-to-subgraph" ("fold-all-constants" = "false")
         "Copies constant arguments into the functions that get them" => tac::passes::copy_constants;
     "tfl-get-alternative-subgraph" ("device-specs" = "")

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use inseam_plan::solver::{Choice, Link, Problem, Site, greedy, solve};
+use inseam_plan::solver::{Choice, Decision, Link, Problem, greedy, solve};
 
 /// For the host, a GPU and an NPU: speed, the share of ops refused, the launch cost, and the cost of moving a unit.
 const DEVICES: [(f64, f64, f64, f64); 3] = [(1.0, 0.0, 0.0, 0.0), (6.0, 0.1, 8.0, 2.0), (15.0, 0.25, 15.0, 3.0)];
@@ -15,11 +15,11 @@ struct Network {
 }
 
 impl Network {
-    fn generate(block: Block, sites: usize, seed: u64) -> Problem {
+    fn generate(block: Block, decisions: usize, seed: u64) -> Problem {
         let problem = Problem { launch: DEVICES.map(|device| device.2).to_vec(), ..Problem::default() };
         let mut network = Network { problem, rng: Rng::with_seed(seed) };
         let mut tensor = network.tensor(None);
-        while network.problem.sites.len() < sites {
+        while network.problem.decisions.len() < decisions {
             tensor = block(&mut network, tensor);
         }
         network.problem.links[tensor].to_host = true;
@@ -40,7 +40,7 @@ impl Network {
 
     /// Half of the ops that a device refuses have a rewrite for it, at up to 30 times the work.
     fn op(&mut self, inputs: &[usize]) -> usize {
-        let (site, work) = (self.problem.sites.len(), self.log_uniform(0.5, 50.0));
+        let (decision, work) = (self.problem.decisions.len(), self.log_uniform(0.5, 50.0));
         let mut choices = Vec::new();
         for (device, (speed, refused, ..)) in DEVICES.into_iter().enumerate() {
             let is_accepted = self.rng.f64() >= refused;
@@ -49,23 +49,28 @@ impl Network {
                 choices.push(Choice { device, cost: work * factor / speed, covers: Vec::new() });
             }
         }
-        self.problem.sites.push(Site { choices });
-        inputs.iter().for_each(|&input| self.problem.links[input].consumers.push(site));
-        self.tensor(Some(site))
+        self.problem.decisions.push(Decision { choices });
+        inputs.iter().for_each(|&input| self.problem.links[input].consumers.push(decision));
+        self.tensor(Some(decision))
     }
 
     fn ops(&mut self, input: usize, count: usize) -> usize {
         (0..count).fold(input, |tensor, _| self.op(&[tensor]))
     }
 
-    /// One site in ten starts a rewrite of two to four ops for an accelerator.
+    /// One decision in ten starts a rewrite of two to four ops for an accelerator.
     fn add_regions(&mut self) {
-        for site in 0..self.problem.sites.len().saturating_sub(4) {
+        for decision in 0..self.problem.decisions.len().saturating_sub(4) {
             if self.rng.u8(..10) == 0 {
-                let (device, end) = (self.rng.usize(1..DEVICES.len()), site + self.rng.usize(2..=4));
-                let work: f64 = self.problem.sites[site..end].iter().map(|site| site.choices[0].cost).sum();
+                let (device, end) = (self.rng.usize(1..DEVICES.len()), decision + self.rng.usize(2..=4));
+                let work: f64 =
+                    self.problem.decisions[decision..end].iter().map(|decision| decision.choices[0].cost).sum();
                 let cost = work * self.log_uniform(0.5, 4.0) / DEVICES[device].0;
-                self.problem.sites[site].choices.push(Choice { device, cost, covers: (site + 1..end).collect() });
+                self.problem.decisions[decision].choices.push(Choice {
+                    device,
+                    cost,
+                    covers: (decision + 1..end).collect(),
+                });
             }
         }
     }
@@ -118,10 +123,10 @@ fn dense(network: &mut Network, input: usize) -> usize {
     network.op(&features)
 }
 
-fn print_row(name: &str, block: Block, sites: usize, seeds: u32) {
+fn print_row(name: &str, block: Block, decisions: usize, seeds: u32) {
     let (mut greedy_ratio, mut ratio, mut worst, mut proven, mut time) = (0.0, 0.0, 1.0f64, 0, Duration::ZERO);
     for seed in 0..seeds {
-        let problem = Network::generate(block, sites, seed.into());
+        let problem = Network::generate(block, decisions, seed.into());
         let start = Instant::now();
         let plan = solve(&problem).expect("the host accepts every op");
         time += start.elapsed() / seeds;
@@ -131,7 +136,9 @@ fn print_row(name: &str, block: Block, sites: usize, seeds: u32) {
         proven += u32::from(plan.is_optimal);
     }
     let time = time.as_secs_f64() * 1e3;
-    println!("| {name} | {sites} | {greedy_ratio:.3} | {ratio:.3} | {worst:.3} | {proven} of {seeds} | {time:.0} ms |");
+    println!(
+        "| {name} | {decisions} | {greedy_ratio:.3} | {ratio:.3} | {worst:.3} | {proven} of {seeds} | {time:.0} ms |"
+    );
 }
 
 fn main() {

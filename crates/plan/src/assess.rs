@@ -4,7 +4,7 @@ use inseam_ir::{Graph, GraphId, Module, NodeId};
 use inseam_rewrite::{Rewriter, Settings, alternatives, expected_runs};
 use inseam_targets::Verdict;
 
-use crate::outline::Outline;
+use crate::cost_graph::CostGraph;
 use crate::simulate::Score;
 use crate::{Device, Planner, problem, waste};
 
@@ -38,27 +38,29 @@ impl Planner<'_> {
         let mut assessment = Assessment { partitions: vec![0; self.targets.len()], ..Assessment::default() };
         let runs = expected_runs(settings.dialect, module);
         for (graph, contents) in module.graphs() {
-            let outline = Outline::new(self, settings, contents, is_body(module, graph), Vec::new());
-            let variant = outline.variant(&[]);
-            let seats = self.seat(&variant);
-            assessment.microseconds += self.score(&variant, &seats).microseconds * runs.of(graph);
-            assessment.copies += variant.flows.iter().filter(|flow| flow.is_copied(&variant, &seats)).count();
-            for &(target, _) in seats.iter().flatten().collect::<BTreeSet<_>>() {
+            let cost_graph = CostGraph::new(self, settings, contents, is_body(module, graph), Vec::new());
+            let variant = cost_graph.variant(&[]);
+            let assignments = self.assign(&variant);
+            assessment.microseconds += self.score(&variant, &assignments).microseconds * runs.of(graph);
+            assessment.copies += variant.flows.iter().filter(|flow| flow.is_copied(&variant, &assignments)).count();
+            for &(target, _) in assignments.iter().flatten().collect::<BTreeSet<_>>() {
                 assessment.partitions[target] += 1;
             }
-            assessment.ops.extend(outline.nodes.iter().zip(&outline.ops).zip(seats).map(|((&node, op), seat)| {
-                let device = seat.map(|(target, _)| target);
-                let is_fatal =
-                    op.is_unloadable || device.is_some_and(|target| matches!(op.verdicts[target], Verdict::Fatal(_)));
-                PlacedOp {
-                    graph,
-                    node,
-                    device,
-                    verdicts: op.verdicts.clone(),
-                    is_fatal,
-                    microseconds: op.cost_on(device),
-                }
-            }));
+            assessment.ops.extend(cost_graph.nodes.iter().zip(&cost_graph.ops).zip(assignments).map(
+                |((&node, op), assignment)| {
+                    let device = assignment.map(|(target, _)| target);
+                    let is_fatal = op.is_unloadable
+                        || device.is_some_and(|target| matches!(op.verdicts[target], Verdict::Fatal(_)));
+                    PlacedOp {
+                        graph,
+                        node,
+                        device,
+                        verdicts: op.verdicts.clone(),
+                        is_fatal,
+                        microseconds: op.cost_on(device),
+                    }
+                },
+            ));
         }
         assessment
     }
@@ -66,15 +68,18 @@ impl Planner<'_> {
     /// A time that no placement of the model beats, with or without the alternatives that are on offer for it.
     pub fn lower_bound(&self, rewriter: &Rewriter<'_>, module: &Module) -> f64 {
         let runs = expected_runs(rewriter.settings.dialect, module);
-        module.graph_ids().map(|id| problem::lower_bound(self, &self.outline(rewriter, module, id)) * runs.of(id)).sum()
+        module
+            .graph_ids()
+            .map(|id| problem::lower_bound(self, &self.cost_graph(rewriter, module, id)) * runs.of(id))
+            .sum()
     }
 
     /// A graph with the alternatives for every target.
-    pub(crate) fn outline(&self, rewriter: &Rewriter<'_>, module: &Module, id: GraphId) -> Outline {
+    pub(crate) fn cost_graph(&self, rewriter: &Rewriter<'_>, module: &Module, id: GraphId) -> CostGraph {
         let patches = self.targets.iter().flat_map(|target| alternatives(rewriter, module, id, target)).collect();
-        let mut outline = Outline::new(self, &rewriter.settings, &module[id], is_body(module, id), patches);
-        waste::drop_wasteful(&mut outline, &module[id]);
-        outline
+        let mut cost_graph = CostGraph::new(self, &rewriter.settings, &module[id], is_body(module, id), patches);
+        waste::drop_wasteful(&mut cost_graph, &module[id]);
+        cost_graph
     }
 
     /// The score of one graph once the runtime has loaded it.
@@ -83,9 +88,9 @@ impl Planner<'_> {
     }
 
     pub(crate) fn score_as_it_stands(&self, settings: &Settings<'_>, graph: &Graph, is_body: bool) -> Score {
-        let outline = Outline::new(self, settings, graph, is_body, Vec::new());
-        let variant = outline.variant(&[]);
-        self.score(&variant, &self.seat(&variant))
+        let cost_graph = CostGraph::new(self, settings, graph, is_body, Vec::new());
+        let variant = cost_graph.variant(&[]);
+        self.score(&variant, &self.assign(&variant))
     }
 }
 

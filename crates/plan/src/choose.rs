@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::outline::Outline;
+use crate::cost_graph::CostGraph;
 use crate::simulate::Score;
 use crate::{Objective, Placer, Planner, problem};
 
@@ -12,34 +12,34 @@ const MAX_PASSES: usize = 4;
 
 impl Planner<'_> {
     /// Alternatives that do not overlap and that together beat the graph as it is. Empty if there are none.
-    pub(crate) fn choose(&self, outline: &Outline) -> Vec<usize> {
+    pub(crate) fn choose(&self, cost_graph: &CostGraph) -> Vec<usize> {
         let score = |chosen: &[usize]| {
-            let variant = outline.variant(chosen);
-            self.score(&variant, &self.seat(&variant))
+            let variant = cost_graph.variant(chosen);
+            self.score(&variant, &self.assign(&variant))
         };
-        let proposals = [Vec::new(), problem::proposal(self, outline), every_cure(outline)];
+        let proposals = [Vec::new(), problem::proposal(self, cost_graph), most_legalizing(cost_graph)];
         let scored = proposals.map(|chosen| (score(&chosen), chosen));
         let best =
             |best: (Score, Vec<usize>), other: (Score, Vec<usize>)| if other.0.beats(best.0) { other } else { best };
-        let [unchanged, solved, cured] = scored;
+        let [unchanged, solved, legalized] = scored;
         match self.placer {
-            Placer::Planner(_) => best(best(unchanged, solved), cured).1,
+            Placer::Planner(_) => best(best(unchanged, solved), legalized).1,
             // A policy such as "the largest partition alone" is beyond the solver, so its neighbours are tried too.
-            Placer::Runtime => best(unchanged, improve(outline, self.objective, best(solved, cured), score)).1,
+            Placer::Runtime => best(unchanged, improve(cost_graph, self.objective, best(solved, legalized), score)).1,
         }
     }
 }
 
-/// Takes the alternatives that cure most, as long as they do not overlap.
-fn every_cure(outline: &Outline) -> Vec<usize> {
+/// Takes the alternatives that legalize most, as long as they do not overlap.
+fn most_legalizing(cost_graph: &CostGraph) -> Vec<usize> {
     let mut order: Vec<usize> =
-        (0..outline.alternatives.len()).filter(|&index| outline.alternatives[index].cured > 0).collect();
+        (0..cost_graph.alternatives.len()).filter(|&index| cost_graph.alternatives[index].legalized > 0).collect();
     order.sort_by_key(|&index| {
-        (std::cmp::Reverse(outline.alternatives[index].cured), outline.alternatives[index].ops.len())
+        (std::cmp::Reverse(cost_graph.alternatives[index].legalized), cost_graph.alternatives[index].ops.len())
     });
-    let mut taken = vec![false; outline.ops.len()];
+    let mut taken = vec![false; cost_graph.ops.len()];
     order.retain(|&index| {
-        let replaces = &outline.alternatives[index].replaces;
+        let replaces = &cost_graph.alternatives[index].replaces;
         let is_free = replaces.iter().all(|&position| !taken[position]);
         replaces.iter().for_each(|&position| taken[position] |= is_free);
         is_free
@@ -49,24 +49,25 @@ fn every_cure(outline: &Outline) -> Vec<usize> {
 
 /// Switches single alternatives on and off while that lowers the score. One that gains nothing is switched off.
 fn improve(
-    outline: &Outline,
+    cost_graph: &CostGraph,
     objective: Objective,
     (mut best, chosen): (Score, Vec<usize>),
     score: impl Fn(&[usize]) -> Score,
 ) -> (Score, Vec<usize>) {
-    let (mut selection, mut trials) = (Selection::of(outline, chosen), SIMULATION_BUDGET / outline.ops.len().max(1));
+    let (mut selection, mut trials) =
+        (Selection::of(cost_graph, chosen), SIMULATION_BUDGET / cost_graph.ops.len().max(1));
     for _ in 0..MAX_PASSES {
         let mut changed = false;
-        for index in 0..outline.alternatives.len() {
+        for index in 0..cost_graph.alternatives.len() {
             let displaced = selection.in_the_way_of(index);
             let added = (!displaced.contains(&index)).then_some(index);
-            let cured = |&index: &usize| outline.alternatives[index].cured;
-            let lost = displaced.iter().map(cured).sum::<isize>() - added.iter().map(cured).sum::<isize>();
+            let legalized = |&index: &usize| cost_graph.alternatives[index].legalized;
+            let lost = displaced.iter().map(legalized).sum::<isize>() - added.iter().map(legalized).sum::<isize>();
             // The ops that no device takes are a floor to those on the CPU.
             let is_hopeless = objective == Objective::Placement
                 && best.faults == 0
                 && lost > 0
-                && selection.unwelcome + lost > best.cpu_ops as isize;
+                && selection.refused + lost > best.cpu_ops as isize;
             if is_hopeless || trials == 0 {
                 continue;
             }
@@ -75,7 +76,7 @@ fn improve(
             let trial = Vec::from_iter(kept.chain(added));
             let found = score(&trial);
             if found.beats(best) || (added.is_none() && !best.beats(found)) {
-                (best, selection, changed) = (found, Selection::of(outline, trial), true);
+                (best, selection, changed) = (found, Selection::of(cost_graph, trial), true);
             }
         }
         if !changed {
@@ -87,28 +88,28 @@ fn improve(
 
 /// Alternatives that do not overlap.
 struct Selection<'a> {
-    outline: &'a Outline,
+    cost_graph: &'a CostGraph,
     chosen: Vec<usize>,
     /// For each op, the one that replaces it.
     owners: Vec<Option<usize>>,
     /// How many ops are left that no device takes.
-    unwelcome: isize,
+    refused: isize,
 }
 
 impl<'a> Selection<'a> {
-    fn of(outline: &'a Outline, chosen: Vec<usize>) -> Selection<'a> {
-        let mut owners = vec![None; outline.ops.len()];
-        let mut unwelcome = outline.ops.iter().filter(|op| !op.is_welcome()).count() as isize;
+    fn of(cost_graph: &'a CostGraph, chosen: Vec<usize>) -> Selection<'a> {
+        let mut owners = vec![None; cost_graph.ops.len()];
+        let mut refused = cost_graph.ops.iter().filter(|op| !op.is_accepted()).count() as isize;
         for &index in &chosen {
-            outline.alternatives[index].replaces.iter().for_each(|&position| owners[position] = Some(index));
-            unwelcome -= outline.alternatives[index].cured;
+            cost_graph.alternatives[index].replaces.iter().for_each(|&position| owners[position] = Some(index));
+            refused -= cost_graph.alternatives[index].legalized;
         }
-        Selection { outline, chosen, owners, unwelcome }
+        Selection { cost_graph, chosen, owners, refused }
     }
 
     /// The chosen ones that overlap an alternative, sorted.
     fn in_the_way_of(&self, index: usize) -> Vec<usize> {
-        let replaces = self.outline.alternatives[index].replaces.iter();
+        let replaces = self.cost_graph.alternatives[index].replaces.iter();
         replaces.filter_map(|&position| self.owners[position]).collect::<BTreeSet<_>>().into_iter().collect()
     }
 }

@@ -165,14 +165,14 @@ impl Planner<'_> {
     }
 
     fn apply_best(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, id: GraphId) -> bool {
-        let outline = self.outline(rewriter, module, id);
-        let indices = self.choose(&outline);
-        let passed_over = outline.alternatives.iter().enumerate().filter(|(index, _)| !indices.contains(index));
+        let cost_graph = self.cost_graph(rewriter, module, id);
+        let indices = self.choose(&cost_graph);
+        let passed_over = cost_graph.alternatives.iter().enumerate().filter(|(index, _)| !indices.contains(index));
         if trace::is_watched() {
             passed_over
                 .for_each(|(_, other)| trace::outcome(&module[id], &other.patch, "the plan is no better with it"));
         }
-        let mut chosen: Vec<_> = indices.iter().map(|&index| &outline.alternatives[index]).collect();
+        let mut chosen: Vec<_> = indices.iter().map(|&index| &cost_graph.alternatives[index]).collect();
         if chosen.is_empty() {
             return false;
         }
@@ -184,7 +184,7 @@ impl Planner<'_> {
         for alternative in chosen {
             rewriter.commit(module, id, &alternative.patch);
         }
-        // The plan was made on an outline, and some of its patches may have failed their check.
+        // The plan was made on a cost graph, and some of its patches may have failed their check.
         let paid = self.score_graph(&rewriter.settings, module, id).beats(old_score);
         if !paid {
             module[id] = before;

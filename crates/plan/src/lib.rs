@@ -6,9 +6,9 @@
 mod arithmetic;
 mod assess;
 mod choose;
+mod cost_graph;
 mod fit;
 mod loaded;
-mod outline;
 mod placement;
 mod problem;
 mod simulate;
@@ -21,7 +21,7 @@ use inseam_targets::Target;
 
 pub use arithmetic::Execution;
 pub use assess::{Assessment, PlacedOp};
-pub use outline::work_of;
+pub use cost_graph::work_of;
 pub use placement::{Candidate, Overheads, place};
 
 /// One of the targets, by position, or the CPU.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use inseam_ir::{Graph, NodeId, TensorType, ValueId};
 
-use crate::solver::{Choice, Link, Problem, Site, solve_briefly};
+use crate::solver::{Choice, Decision, Link, Problem, solve_briefly};
 
 /// One way to run an op. `D` is whatever tells the caller's devices apart.
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub fn place<D: PartialEq>(
     (host, on_host): (&D, impl Fn(ValueId) -> bool),
     overheads: &mut impl Overheads<D>,
 ) -> Option<Vec<usize>> {
-    let (mut devices, mut sites, mut links) = (vec![host], Vec::new(), BTreeMap::new());
+    let (mut devices, mut decisions, mut links) = (vec![host], Vec::new(), BTreeMap::new());
     let link = |producer| Link { producer, consumers: Vec::new(), to_host: false, crossing: Vec::new() };
     links.extend(graph.inputs().iter().filter(|&&input| on_host(input)).map(|&input| (input, link(None))));
     for (position, (node, candidates)) in ops.iter().enumerate() {
@@ -42,7 +42,7 @@ pub fn place<D: PartialEq>(
             devices.extend((number == devices.len()).then_some(device));
             choices.push(Choice { device: number, cost: *cost, covers: Vec::new() });
         }
-        sites.push(Site { choices });
+        decisions.push(Decision { choices });
         graph[*node].reads().for_each(|value| _ = links.entry(value).and_modify(|link| link.consumers.push(position)));
         links.extend(graph[*node].outputs.iter().map(|&result| (result, link(Some(position)))));
     }
@@ -51,7 +51,7 @@ pub fn place<D: PartialEq>(
         let crossing = devices.iter().map(|device| overheads.crossing(device, &graph[value].ty)).collect();
         Link { to_host: graph.is_output(value) && on_host(value), crossing, ..link }
     };
-    let problem = Problem { sites, links: links.into_iter().map(priced).collect(), launch, host: 0 };
+    let problem = Problem { decisions, links: links.into_iter().map(priced).collect(), launch, host: 0 };
     solve_briefly(&problem)?.choices.into_iter().collect()
 }
 

@@ -2,8 +2,8 @@
 
 use inseam_targets::Verdict;
 
-use crate::outline::{Op, Outline, Variant};
-use crate::solver::{Choice, Link, Problem, Site};
+use crate::cost_graph::{CostGraph, Op, Variant};
+use crate::solver::{Choice, Decision, Link, Problem};
 use crate::{Device, Objective, Planner};
 
 /// The solver adds up single numbers. These weights make it compare faults, then CPU ops, then time, as a score does:
@@ -54,9 +54,9 @@ pub(crate) fn of_variant(planner: &Planner<'_>, variant: &Variant<'_>) -> Proble
 }
 
 fn weighted(planner: &Planner<'_>, variant: &Variant<'_>, weights: Weights) -> Problem {
-    let site = |op: &&Op| {
+    let decision = |op: &&Op| {
         let possible = devices(planner).filter(|&(_, device)| can_run(op, device));
-        Site {
+        Decision {
             choices: possible
                 .map(|(index, device)| Choice { device: index, cost: weights.cost(op, device), covers: Vec::new() })
                 .collect(),
@@ -72,31 +72,31 @@ fn weighted(planner: &Planner<'_>, variant: &Variant<'_>, weights: Weights) -> P
         crossing: [&flow.tensor.crossings[..], &[0.0]].concat(),
     });
     Problem {
-        sites: variant.ops.iter().map(site).collect(),
+        decisions: variant.ops.iter().map(decision).collect(),
         links: links.collect(),
         launch: planner.targets.iter().map(|target| target.launch_cost()).chain([0.0]).collect(),
         host: planner.targets.len(),
     }
 }
 
-/// The choice of alternatives and devices. Also gives, for each choice of each site, the alternative that it is.
+/// The choice of alternatives and devices. Also gives, for each choice of each decision, the alternative that it is.
 ///
 /// `price` gives the cost of an alternative's ops with its ends on a device, if they can be there.
 fn with_alternatives(
     planner: &Planner<'_>,
-    outline: &Outline,
+    cost_graph: &CostGraph,
     weights: Weights,
     price: impl Fn(&[Op], Device) -> Option<f64>,
 ) -> (Problem, Vec<Vec<Option<usize>>>) {
-    let mut problem = weighted(planner, &outline.variant(&[]), weights);
+    let mut problem = weighted(planner, &cost_graph.variant(&[]), weights);
     let mut meanings: Vec<Vec<Option<usize>>> =
-        problem.sites.iter().map(|site| vec![None; site.choices.len()]).collect();
-    for (index, alternative) in outline.alternatives.iter().enumerate() {
+        problem.decisions.iter().map(|decision| vec![None; decision.choices.len()]).collect();
+    for (index, alternative) in cost_graph.alternatives.iter().enumerate() {
         let (&first, rest) = alternative.replaces.split_first().expect("an alternative replaces something");
         for (device, cost) in
             devices(planner).filter_map(|(number, device)| Some((number, price(&alternative.ops, device)?)))
         {
-            problem.sites[first].choices.push(Choice { device, cost, covers: rest.to_vec() });
+            problem.decisions[first].choices.push(Choice { device, cost, covers: rest.to_vec() });
             meanings[first].push(Some(index));
         }
     }
@@ -104,18 +104,18 @@ fn with_alternatives(
 }
 
 /// The alternatives in the best plan that keeps each of them on one device.
-pub(crate) fn proposal(planner: &Planner<'_>, outline: &Outline) -> Vec<usize> {
-    let offered = outline.alternatives.iter().flat_map(|alternative| &alternative.ops);
-    let weights = Weights::new(planner, &outline.variant(&[]), offered);
+pub(crate) fn proposal(planner: &Planner<'_>, cost_graph: &CostGraph) -> Vec<usize> {
+    let offered = cost_graph.alternatives.iter().flat_map(|alternative| &alternative.ops);
+    let weights = Weights::new(planner, &cost_graph.variant(&[]), offered);
     let whole = |ops: &[Op], device| ops.iter().map(|op| can_run(op, device).then(|| weights.cost(op, device))).sum();
-    let (problem, meanings) = with_alternatives(planner, outline, weights, whole);
+    let (problem, meanings) = with_alternatives(planner, cost_graph, weights, whole);
     let choices = crate::solver::solve(&problem).map_or_else(Vec::new, |solution| solution.choices);
     choices.into_iter().zip(meanings).filter_map(|(choice, meanings)| meanings[choice?]).collect()
 }
 
 /// No choice of these alternatives, op order and placement takes less time. Launches are free in it, and so are
 /// crossings within an alternative.
-pub(crate) fn lower_bound(planner: &Planner<'_>, outline: &Outline) -> f64 {
+pub(crate) fn lower_bound(planner: &Planner<'_>, cost_graph: &CostGraph) -> f64 {
     let cheapest = |op: &Op| {
         devices(planner)
             .filter(|&(_, device)| can_run(op, device))
@@ -123,7 +123,7 @@ pub(crate) fn lower_bound(planner: &Planner<'_>, outline: &Outline) -> f64 {
             .fold(f64::INFINITY, f64::min)
     };
     let (mut problem, _) =
-        with_alternatives(planner, outline, Weights::TIME_ONLY, |ops, _| Some(ops.iter().map(cheapest).sum()));
+        with_alternatives(planner, cost_graph, Weights::TIME_ONLY, |ops, _| Some(ops.iter().map(cheapest).sum()));
     problem.launch.fill(0.0);
     crate::solver::solve(&problem).map_or(0.0, |solution| solution.lower_bound)
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use inseam_ir::Few;
 use inseam_targets::{Step, Taken, Traits, Verdict};
 
-use crate::outline::{Flow, Op, Variant};
+use crate::cost_graph::{Flow, Op, Variant};
 use crate::{Device, Objective, Placer, Planner, problem, solver};
 
 /// Where an op runs: a target and one of its partitions, or the CPU.
-pub(crate) type Seat = Option<(usize, u32)>;
+pub(crate) type Assignment = Option<(usize, u32)>;
 
 /// Compared field by field. Lower is better.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
@@ -40,36 +40,37 @@ impl std::iter::Sum for Score {
 
 impl Flow<'_> {
     /// In whose memory the tensor is made.
-    fn home(&self, variant: &Variant<'_>, seats: &[Seat]) -> Device {
-        let (producer, (target, _)) = self.producer.and_then(|producer| Some((producer, seats[producer]?)))?;
+    fn home(&self, variant: &Variant<'_>, assignments: &[Assignment]) -> Device {
+        let (producer, (target, _)) = self.producer.and_then(|producer| Some((producer, assignments[producer]?)))?;
         (!variant.ops[producer].traits[target].has_host_results).then_some(target)
     }
 
     /// In whose memory each reader wants it.
-    fn destinations(&self, seats: &[Seat]) -> impl Iterator<Item = Device> {
+    fn destinations(&self, assignments: &[Assignment]) -> impl Iterator<Item = Device> {
         // Both lists are in the order of the ops.
         let is_on_host = |reader: usize, target: usize| self.host_readers.binary_search(&(reader, target)).is_ok();
         let device = move |&reader: &usize| {
-            seats[reader].map(|(target, _)| target).filter(|&target| !is_on_host(reader, target))
+            assignments[reader].map(|(target, _)| target).filter(|&target| !is_on_host(reader, target))
         };
         self.readers.iter().map(device)
     }
 
-    pub(crate) fn is_copied(&self, variant: &Variant<'_>, seats: &[Seat]) -> bool {
-        let mut places = self.producer.map(|_| self.home(variant, seats)).into_iter().chain(self.destinations(seats));
+    pub(crate) fn is_copied(&self, variant: &Variant<'_>, assignments: &[Assignment]) -> bool {
+        let mut places =
+            self.producer.map(|_| self.home(variant, assignments)).into_iter().chain(self.destinations(assignments));
         places.next().is_some_and(|first| places.any(|place| place != first))
     }
 }
 
 impl Planner<'_> {
-    pub(crate) fn seat(&self, variant: &Variant<'_>) -> Vec<Seat> {
+    pub(crate) fn assign(&self, variant: &Variant<'_>) -> Vec<Assignment> {
         match self.placer {
-            Placer::Runtime => self.seat_by_policy(variant),
-            Placer::Planner(_) => self.seat_by_cost(variant),
+            Placer::Runtime => self.assign_by_policy(variant),
+            Placer::Planner(_) => self.assign_by_cost(variant),
         }
     }
 
-    fn seat_by_policy(&self, variant: &Variant<'_>) -> Vec<Seat> {
+    fn assign_by_policy(&self, variant: &Variant<'_>) -> Vec<Assignment> {
         let step = |op: &&Op| Step {
             taken: Taken::No,
             producers: Few::new(),
@@ -80,35 +81,35 @@ impl Planner<'_> {
         for flow in &variant.flows {
             flow.readers.iter().for_each(|&reader| steps[reader].producers.extend(flow.producer));
         }
-        let mut seats = vec![None; steps.len()];
+        let mut assignments = vec![None; steps.len()];
         for (index, target) in self.targets.iter().enumerate() {
-            for ((step, op), seat) in steps.iter_mut().zip(&variant.ops).zip(&seats) {
-                step.taken = if Option::is_some(seat) { Taken::No } else { op.verdicts[index].taken() };
+            for ((step, op), assignment) in steps.iter_mut().zip(&variant.ops).zip(&assignments) {
+                step.taken = if Option::is_some(assignment) { Taken::No } else { op.verdicts[index].taken() };
                 step.traits = op.traits[index];
             }
-            for (seat, partition) in seats.iter_mut().zip(target.partition(&steps)) {
-                *seat = seat.or(partition.map(|partition| (index, partition)));
+            for (assignment, partition) in assignments.iter_mut().zip(target.partition(&steps)) {
+                *assignment = assignment.or(partition.map(|partition| (index, partition)));
             }
         }
-        seats
+        assignments
     }
 
     /// Each run of ops on one device is a partition.
-    fn seat_by_cost(&self, variant: &Variant<'_>) -> Vec<Seat> {
+    fn assign_by_cost(&self, variant: &Variant<'_>) -> Vec<Assignment> {
         let devices =
             solver::solve(&problem::of_variant(self, variant)).map_or_else(Vec::new, |solution| solution.devices);
         let mut runs = 0;
-        let seat = |position: usize| {
+        let assignment = |position: usize| {
             let device = devices.get(position).copied().filter(|&device| device < self.targets.len())?;
             runs += u32::from(position > 0 && devices[position - 1] != device);
             Some((device, runs))
         };
-        (0..variant.ops.len()).map(seat).collect()
+        (0..variant.ops.len()).map(assignment).collect()
     }
 
-    pub(crate) fn score(&self, variant: &Variant<'_>, seats: &[Seat]) -> Score {
-        let device = |position: usize| -> Device { seats[position].map(|(target, _)| target) };
-        let partitions: BTreeSet<(usize, u32)> = seats.iter().flatten().copied().collect();
+    pub(crate) fn score(&self, variant: &Variant<'_>, assignments: &[Assignment]) -> Score {
+        let device = |position: usize| -> Device { assignments[position].map(|(target, _)| target) };
+        let partitions: BTreeSet<(usize, u32)> = assignments.iter().flatten().copied().collect();
         let mut score = Score {
             microseconds: partitions.iter().map(|&(target, _)| self.targets[target].launch_cost()).sum(),
             ..Score::default()
@@ -125,9 +126,9 @@ impl Planner<'_> {
             if flow.producer.is_some_and(|producer| variant.ops[producer].verdicts.contains(&Verdict::Absorbed)) {
                 continue;
             }
-            let home = flow.home(variant, seats);
+            let home = flow.home(variant, assignments);
             let mut destinations: Vec<Device> =
-                flow.destinations(seats).chain(flow.is_output.then_some(None)).filter(|&to| to != home).collect();
+                flow.destinations(assignments).chain(flow.is_output.then_some(None)).filter(|&to| to != home).collect();
             destinations.sort_unstable();
             destinations.dedup();
             let ends = destinations.iter().copied().chain(destinations.first().map(|_| home));

@@ -7,7 +7,7 @@ use inseam_ir::{Contents, Exactness, Graph};
 use inseam_rewrite::trace;
 use inseam_targets::Verdict;
 
-use crate::outline::{Alternative, Op, Outline};
+use crate::cost_graph::{Alternative, CostGraph, Op};
 
 /// Work and weights that are small in any model.
 const NEGLIGIBLE_WORK: f64 = 1e6;
@@ -16,20 +16,20 @@ const NEGLIGIBLE_BYTES: usize = 256 << 10;
 const MIN_WEIGHT_BYTES: usize = 128;
 
 /// Drops the alternatives that would more than double the graph's work or its weights, whatever they gain.
-pub(crate) fn drop_wasteful(outline: &mut Outline, graph: &Graph) {
+pub(crate) fn drop_wasteful(cost_graph: &mut CostGraph, graph: &Graph) {
     let room = LazyCell::new(|| stored_bytes(graph));
     let fits = |growth: usize| growth <= NEGLIGIBLE_BYTES || growth <= *room;
     let growth = |Alternative { patch, .. }: &Alternative| {
         stored_bytes(&patch.body).saturating_sub(stored_bytes(&patch.region.to_graph(graph)))
     };
-    retain(&mut outline.alternatives, graph, "it would more than double the weights", |alternative| {
+    retain(&mut cost_graph.alternatives, graph, "it would more than double the weights", |alternative| {
         fits(growth(alternative))
     });
 
     // Each layer of a quantized model could compute in floats, but together that is no longer a quantized model.
-    let ops = &outline.ops;
+    let ops = &cost_graph.ops;
     let mut counted = HashSet::new();
-    let widening = outline.alternatives.iter().filter(|alternative| widens_weights(alternative, ops, graph));
+    let widening = cost_graph.alternatives.iter().filter(|alternative| widens_weights(alternative, ops, graph));
     let distinct = widening.filter(|alternative| {
         let is_new = alternative.replaces.iter().all(|position| !counted.contains(position));
         counted.extend(alternative.replaces.iter().copied());
@@ -37,12 +37,12 @@ pub(crate) fn drop_wasteful(outline: &mut Outline, graph: &Graph) {
     });
     if !fits(distinct.map(growth).sum()) {
         let reason = "with those like it, it would turn the quantized model into a float one";
-        retain(&mut outline.alternatives, graph, reason, |alternative| !widens_weights(alternative, ops, graph));
+        retain(&mut cost_graph.alternatives, graph, reason, |alternative| !widens_weights(alternative, ops, graph));
     }
 
     let work = |ops: &mut dyn Iterator<Item = &Op>| ops.map(|op| op.work).sum::<f64>();
     let allowance = work(&mut ops.iter()).max(NEGLIGIBLE_WORK);
-    retain(&mut outline.alternatives, graph, "it would more than double the work", |alternative| {
+    retain(&mut cost_graph.alternatives, graph, "it would more than double the work", |alternative| {
         work(&mut alternative.ops.iter()) - work(&mut alternative.replaces.iter().map(|&position| &ops[position]))
             <= allowance
     });
@@ -60,7 +60,7 @@ fn stored_bytes(graph: &Graph) -> usize {
     distinct.into_iter().map(|data| data.0.len()).sum()
 }
 
-/// Whether it trades integer weights for floats, unasked and with no fault to cure.
+/// Whether it trades integer weights for floats, unasked and with no fault to mend.
 fn widens_weights(Alternative { patch, replaces, .. }: &Alternative, ops: &[Op], graph: &Graph) -> bool {
     let integer_bytes = |graph: &Graph| -> usize {
         let weights = graph.values().filter(|(_, value)| value.constant().is_some() && value.ty.dtype().bits() <= 8);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use inseam_ir::{Def, Dim, Exactness, Graph, GraphId, Module, Node, NodeId, Patch, Region, Value, ValueId};
-use inseam_ops::{Binary, Dialect, Op, Unary, add_spelled, lower_node};
+use inseam_ops::{Binary, Dialect, Op, Unary, add_selected, lower_node};
 
 use crate::core::{finish_body, pure_meaning};
 use crate::inline::Inliner;
@@ -143,7 +143,7 @@ fn flatten(dialect: &dyn Dialect, module: &Module, id: GraphId, node: NodeId) ->
             let ty = dims.map_or_else(|| body[like].ty.clone(), |dims| body[like].ty.with_dims(dims));
             let same_types = operands[1..].iter().all(|&side| body[side].ty == ty);
             let result = same_types.then(|| body.add_value(Value::new("", ty, Def::Unbound)))?;
-            add_spelled(dialect, body, &op, operands, Node { outputs: vec![result], ..Node::default() })
+            add_selected(dialect, body, &op, operands, Node { outputs: vec![result], ..Node::default() })
                 .ok()
                 .map(|_| result)
         };

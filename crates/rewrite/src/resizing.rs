@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use inseam_eval::Interpreter;
 use inseam_ir::{Def, Dim, Exactness, Graph, GraphId, IdSet, Module, Node, Tensor, TensorType, Value, ValueId};
-use inseam_ops::{Dialect, Op, Operand, SliceAxis, Undefined, add_spelled, lower_node};
+use inseam_ops::{Dialect, Op, Operand, SliceAxis, Undefined, add_selected, lower_node};
 use inseam_targets::Precision;
 
 use crate::Rewriter;
@@ -264,8 +264,8 @@ fn reopen_reshapes(before: &Resizable<'_>, open: &[&Node], accepted: &[(Resized,
         let axis = accepted.iter().find_map(only_change)?;
         dims[axis] = Dim::Unknown;
         let (operand, ty) = (Operand { ty: &graph[x].ty, constant: None }, graph[result].ty.with_dims(dims.clone()));
-        let spelling = before.dialect.spell(&Op::Reshape(dims), &[operand], &[&ty]).into_iter().next()?;
-        let Node { op, attrs, inputs, .. } = spelling.to_node(before.dialect, graph, |_, _| x).ok()?;
+        let selection = before.dialect.select(&Op::Reshape(dims), &[operand], &[&ty]).into_iter().next()?;
+        let Node { op, attrs, inputs, .. } = selection.to_node(before.dialect, graph, |_, _| x).ok()?;
         graph.edit_node(id, |node| (node.op, node.attrs, node.inputs) = (op, attrs, inputs));
         Some(())
     };
@@ -330,7 +330,7 @@ fn guarded(dialect: &dyn Dialect, graph: &Graph, input: ValueId, dims: &[Dim], i
         let name = format!("{}/{}{GUARD_SUFFIX}", stored.name, added.len());
         let result = graph.add_value(Value::new(name, stored.ty.with_dims(dims), Def::Unbound));
         added.push(result);
-        add_spelled(dialect, &mut graph, &op, operands, Node { outputs: vec![result], ..Node::default() }).ok()?;
+        add_selected(dialect, &mut graph, &op, operands, Node { outputs: vec![result], ..Node::default() }).ok()?;
         Some(result)
     };
     let mut checked = add(Op::Reshape(dims.clone()), &[input], dims.clone())?;

@@ -41,7 +41,9 @@ pub(crate) fn restructured(rewrite: &str, ops: &[Location]) {
 /// Says why a rule does not fire. That its pattern is not there at all is so common that it has the level `TRACE`.
 pub(crate) fn no_match(graph: &Graph, node: NodeId, rewrite: &str, why: &NoMatch) {
     match why {
-        NoMatch::Pattern(_) => tracing::trace!(target: ATTEMPTS, rewrite, ops = %Origins(graph, &[node]), outcome = %why),
+        NoMatch::Pattern(_) => {
+            tracing::trace!(target: ATTEMPTS, rewrite, ops = %Origins(graph, &[node]), outcome = %why)
+        }
         _ => declined(graph, &[node], rewrite, why),
     }
 }

@@ -10,7 +10,7 @@ use toml::de::{DeTable, Deserializer};
 use crate::error::{Lines, Result};
 use crate::partition::{Absorb, Keep, Side};
 use crate::patterns::Outcome;
-use crate::{Objective, Precision, RefusalKind, spelling};
+use crate::{Objective, Precision, RefusalKind, letter_case};
 
 const FORMAT: u32 = 1;
 
@@ -232,7 +232,7 @@ impl File {
         let lines = Lines::new(name, text);
         let located = |error: toml::de::Error| lines.place(error.span().unwrap_or(0..0)).error(error.message());
         let mut table = DeTable::parse(text).map_err(located)?;
-        spelling::tidy(table.get_mut(), false);
+        letter_case::tidy(table.get_mut(), false);
         match Header::deserialize(Deserializer::from(table.clone())).map_err(located)?.format {
             None => Err(lines.place(0..0).error(format!("a target file starts with `format = {FORMAT}`"))),
             Some(format) if *format.get_ref() != FORMAT => {

@@ -37,9 +37,9 @@ impl Target {
     /// The verdict on what the runtime makes of the node and its neighbours, if it rewrites them.
     pub(crate) fn once_rewritten(&self, Subject { dialect, graph, id }: Subject<'_>) -> Option<Verdict> {
         (!self.patterns.written.is_empty()).then_some(())?;
-        let motifs = self.patterns.motifs(&self.definitions, dialect);
-        self.patterns.rewrites(&motifs).find_map(|(written, motif)| {
-            let patch = motif.around(dialect, graph, id)?.into_patch(written.name.clone())?;
+        let runtime_patterns = self.patterns.runtime_patterns(&self.definitions, dialect);
+        self.patterns.rewrites(&runtime_patterns).find_map(|(written, runtime_pattern)| {
+            let patch = runtime_pattern.around(dialect, graph, id)?.into_patch(written.name.clone())?;
             let (body, region) = (&patch.body, &patch.region.nodes);
             let is_needed_elsewhere = region.last() != Some(&id)
                 && graph[id].outputs.iter().any(|&value| graph.users(value).any(|user| !region.contains(&user)));
@@ -70,9 +70,9 @@ impl Target {
 
     fn fused(&self, Subject { dialect, graph, id }: Subject<'_>) -> Option<Group> {
         (!self.patterns.written.is_empty()).then_some(())?;
-        let motifs = self.patterns.motifs(&self.definitions, dialect);
-        self.patterns.fusions(&motifs).find_map(|(written, motif)| {
-            Some(Group { nodes: motif.around(dialect, graph, id)?.region.nodes, verdict: written.verdict() })
+        let runtime_patterns = self.patterns.runtime_patterns(&self.definitions, dialect);
+        self.patterns.fusions(&runtime_patterns).find_map(|(written, runtime_pattern)| {
+            Some(Group { nodes: runtime_pattern.around(dialect, graph, id)?.region.nodes, verdict: written.verdict() })
         })
     }
 

@@ -42,9 +42,12 @@ impl Target {
     /// What the runtime puts in place of a pattern that ends in `root`. It has the right form, but not the right
     /// numbers, so it must never reach a model that is run or written.
     pub fn rewrite_at(&self, dialect: &dyn Dialect, graph: &Graph, root: NodeId) -> Option<Patch> {
-        let motifs = self.patterns.motifs(&self.definitions, dialect);
-        self.patterns.rewrites(&motifs).find_map(|(written, motif)| {
-            motif.at(dialect, graph, root)?.into_patch(written.name.clone()).filter(|patch| patch.check(graph).is_ok())
+        let runtime_patterns = self.patterns.runtime_patterns(&self.definitions, dialect);
+        self.patterns.rewrites(&runtime_patterns).find_map(|(written, runtime_pattern)| {
+            runtime_pattern
+                .at(dialect, graph, root)?
+                .into_patch(written.name.clone())
+                .filter(|patch| patch.check(graph).is_ok())
         })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use inseam_expr::Scope;
 use inseam_ir::Name;
 use inseam_ops::Dialect;
-use inseam_rules::Motif;
+use inseam_rules::RuntimePattern;
 use serde::Deserialize;
 
 use crate::error::{Place, Result};
@@ -35,20 +35,20 @@ pub struct Written {
 }
 
 /// One for each written pattern. `None` where the pattern names what the opset lacks.
-pub type Motifs = Arc<[Option<Motif>]>;
+pub type RuntimePatterns = Arc<[Option<RuntimePattern>]>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Patterns {
     pub written: Vec<Written>,
     /// Only a dialect can read a pattern, and each opset reads it in its own way.
-    by_opset: Arc<Mutex<BTreeMap<i64, Motifs>>>,
+    by_opset: Arc<Mutex<BTreeMap<i64, RuntimePatterns>>>,
 }
 
 impl Written {
-    pub fn read(&self, definitions: &Scope, dialect: &dyn Dialect) -> Result<Motif> {
+    pub fn read(&self, definitions: &Scope, dialect: &dyn Dialect) -> Result<RuntimePattern> {
         let (mut scope, located) = (definitions.clone(), |error| fault(&self.place, &self.text, error));
         scope.define(&format!("{OPSET_NAME} = {}", dialect.revision())).map_err(located)?;
-        Motif::parse(&self.text, self.outcome.is_none(), &scope, dialect).map_err(located)
+        RuntimePattern::parse(&self.text, self.outcome.is_none(), &scope, dialect).map_err(located)
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -62,21 +62,33 @@ impl Written {
 }
 
 impl Patterns {
-    pub fn motifs(&self, definitions: &Scope, dialect: &dyn Dialect) -> Motifs {
+    pub fn runtime_patterns(&self, definitions: &Scope, dialect: &dyn Dialect) -> RuntimePatterns {
         let read = || self.written.iter().map(|written| written.read(definitions, dialect).ok()).collect();
         let mut by_opset = self.by_opset.lock().unwrap_or_else(PoisonError::into_inner);
         by_opset.entry(dialect.revision()).or_insert_with(read).clone()
     }
 
-    pub fn rewrites<'a>(&'a self, motifs: &'a Motifs) -> impl Iterator<Item = (&'a Written, &'a Motif)> {
-        self.readable(motifs).filter(|(written, _)| written.outcome.is_none())
+    pub fn rewrites<'a>(
+        &'a self,
+        runtime_patterns: &'a RuntimePatterns,
+    ) -> impl Iterator<Item = (&'a Written, &'a RuntimePattern)> {
+        self.readable(runtime_patterns).filter(|(written, _)| written.outcome.is_none())
     }
 
-    pub fn fusions<'a>(&'a self, motifs: &'a Motifs) -> impl Iterator<Item = (&'a Written, &'a Motif)> {
-        self.readable(motifs).filter(|(written, _)| written.outcome.is_some())
+    pub fn fusions<'a>(
+        &'a self,
+        runtime_patterns: &'a RuntimePatterns,
+    ) -> impl Iterator<Item = (&'a Written, &'a RuntimePattern)> {
+        self.readable(runtime_patterns).filter(|(written, _)| written.outcome.is_some())
     }
 
-    fn readable<'a>(&'a self, motifs: &'a Motifs) -> impl Iterator<Item = (&'a Written, &'a Motif)> {
-        self.written.iter().zip(motifs.iter()).filter_map(|(written, motif)| Some((written, motif.as_ref()?)))
+    fn readable<'a>(
+        &'a self,
+        runtime_patterns: &'a RuntimePatterns,
+    ) -> impl Iterator<Item = (&'a Written, &'a RuntimePattern)> {
+        self.written
+            .iter()
+            .zip(runtime_patterns.iter())
+            .filter_map(|(written, runtime_pattern)| Some((written, runtime_pattern.as_ref()?)))
     }
 }

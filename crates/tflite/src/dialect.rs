@@ -1,6 +1,6 @@
 use inseam_ir::{Graph, Module, Node, TensorType};
 use inseam_ops::{
-    Dialect, Lowering, Op, OpSchema, Operand, Request, Result, Spelling, Unary, Val, Weights, require, unsupported,
+    Dialect, Lowering, Op, OpSchema, Operand, Request, Result, Selection, Unary, Val, Weights, require, unsupported,
 };
 
 use crate::flat::UNKNOWN_FIELDS;
@@ -40,21 +40,21 @@ impl Dialect for Tflite {
         meaning(cx)
     }
 
-    fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling> {
+    fn select(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Selection> {
         let request = Request { op, operands, results };
         if !crate::ops::fits_the_format(&request) {
             return Vec::new();
         }
-        let spellings = ops::all().iter().filter_map(|def| Some(def.spelling.as_ref()?(&request)?.named(def.name)));
-        spellings.filter(|spelling| !ops::has_empty_constant(spelling)).collect()
+        let selections = ops::all().iter().filter_map(|def| Some(def.selection.as_ref()?(&request)?.named(def.name)));
+        selections.filter(|selection| !ops::has_empty_constant(selection)).collect()
     }
 
-    fn fuse_clamp(&self, spelling: &Spelling, low: f32, high: f32) -> Option<Spelling> {
+    fn fuse_clamp(&self, selection: &Selection, low: f32, high: f32) -> Option<Selection> {
         const OPTION: &str = "fused_activation_function";
-        ops::named(&spelling.op)?.defaults.get(OPTION)?;
+        ops::named(&selection.op)?.defaults.get(OPTION)?;
         let is_it = |name: &&str| ops::clamp_named(name) == Some(Unary::Clamp { low, high });
         let activation = ["RELU", "RELU6", "RELU_N1_TO_1"].into_iter().find(is_it)?;
-        Some(Spelling { attrs: spelling.attrs.clone().with(OPTION, activation), ..spelling.clone() })
+        Some(Selection { attrs: selection.attrs.clone().with(OPTION, activation), ..selection.clone() })
     }
 
     fn rounds_alike_in_any_shape(&self) -> bool {

@@ -31,6 +31,11 @@ impl Hints {
         Hints { is_size: true, ..Hints::default() }
     }
 
+    /// Any other value than 0 and 1 would drown the scores that such a mask is added to.
+    pub fn is_flag(&self) -> bool {
+        self.is_mask && self.is_amplified
+    }
+
     fn near(landmarks: impl IntoIterator<Item = f64>) -> Hints {
         Hints { landmarks: landmarks.into_iter().filter(|c| c.abs() <= MAX_LANDMARK).collect(), ..Hints::default() }
     }
@@ -142,13 +147,26 @@ impl Analysis<'_> {
             }
             (Op::Gather { .. } | Op::GatherNd, 0) | (Op::Select, 1 | 2) | (Op::Cast, _) => result.clone(),
             (Op::Unary(Unary::Floor | Unary::Round), _) if result.index_limit.is_some() => result.clone(),
+            // What is rounded, rectified or scaled into a mask's flags gives valid ones from 0 and 1.
+            (Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Clamp { low: 0.0, .. }), _)
+                if result.is_flag() =>
+            {
+                result.clone()
+            }
+            (Op::Binary(Binary::Mul), _) if result.is_flag() && other_constant().is_none_or(|c| c > 0.0) => {
+                result.clone()
+            }
             (op, _) if op.is_movement() => result.clone(),
             (Op::Reduce { .. } | Op::Unary(Unary::Abs), _) => Hints::near(result.landmarks.clone()),
             (Op::Unary(Unary::Clamp { low, high }), _) => Hints::near([*low, *high].map(f64::from)),
             (Op::Binary(Binary::Min | Binary::Max), _) => with_result(Hints::near(other_constant())),
             (Op::Binary(Binary::Mul), _) => {
                 let factor = other_constant().unwrap_or(0.0);
-                Hints { is_amplified: factor.abs() >= MASK_FACTOR, is_mask: factor <= -MAX_LANDMARK, ..Hints::default() }
+                Hints {
+                    is_amplified: factor.abs() >= MASK_FACTOR,
+                    is_mask: factor <= -MAX_LANDMARK,
+                    ..Hints::default()
+                }
             }
             (Op::Binary(Binary::Sub), 0) => {
                 let is_mask = result.is_amplified && other_constant() == Some(1.0);

@@ -102,9 +102,7 @@ impl Domain {
         }
         let is_count = dtype.is_integer() && !element.is_quantized();
         let limit = hints.index_limit.map(|limit| (0.0, (limit - 1) as f64));
-        // Any other value than 0 and 1 would drown the scores that such a mask is added to.
-        let is_flag = hints.is_mask && hints.is_amplified && !element.is_quantized();
-        let limit = limit.or(is_flag.then_some((0.0, 1.0)));
+        let limit = limit.or((hints.is_flag() && !element.is_quantized()).then_some((0.0, 1.0)));
         for window in limit.into_iter().chain((hints.is_size && is_count).then_some((-1.0, LARGEST_SIZE))) {
             bounds = intersect(bounds, window).unwrap_or(bounds);
         }

@@ -176,7 +176,11 @@ impl<'a> Simulation<'a> {
     }
 
     fn reference(&self, rung: usize) -> Option<&Observed> {
-        let observe = || self.observe(&mut self.declared.borrow_mut(), &self.ideal, rung, None);
+        let has_nan =
+            |tensor: &Tensor| !tensor.is_finite() && tensor.to_floats().into_iter().flatten().any(f64::is_nan);
+        // The model is not for inputs on which it gives NaN even in float32.
+        let is_usable = |observed: &Observed| self.rungs[rung].is_expected || !observed.outputs.iter().any(has_nan);
+        let observe = || self.observe(&mut self.declared.borrow_mut(), &self.ideal, rung, None).filter(is_usable);
         self.references[rung].get_or_init(observe).as_ref()
     }
 

@@ -89,3 +89,11 @@ host = [{ overhead = 1, macs_per_us = 2000, arithmetic_per_us = 1000, bytes_per_
     assert!(fitted("").contains("tfl.log"));
     assert!(fitted(" --approximate --skip-rule log-by-tanh").contains("tfl.log"));
 }
+
+#[test]
+fn a_rule_that_overflows_float16_fails_its_check() {
+    let desk = desk_with("tfl.neg", "tfl.abs");
+    let late = RULE.replace("exact", "rounding").replace("into Abs(x)", "into Div(Abs(Mul(x, 4096)), 4096)");
+    desk.put("my.rules", late.replace("not is_quantized(x)", "dtype(x) == float32"));
+    assert!(desk.output("rules check my.rules", 1).contains("in float16 it overflows"));
+}

@@ -20,3 +20,4 @@ mod splitting;
 mod stored_formats;
 mod tac;
 mod verifying;
+mod watching;

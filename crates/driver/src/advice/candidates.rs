@@ -24,9 +24,9 @@ const NARROW_RANGE: u32 = 255;
 const MAX_SETTING_ELEMENTS: usize = 8;
 
 pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement) -> Vec<Remedy> {
-    let (rewrite, seating) = (&options.rewrite, &fitted.seating);
-    let has_refused_state = inseam_edit::has_state(&seating.module)
-        && refused(fitted).any(|placed| seating.node((placed.graph, placed.node)).has_effects);
+    let (rewrite, placed_module) = (&options.rewrite, &fitted.placed_module);
+    let has_refused_state = inseam_edit::has_state(&placed_module.module)
+        && refused(fitted).any(|placed| placed_module.node((placed.graph, placed.node)).has_effects);
     let offered = unused_rewrites(model, options, fitted);
     let is_timed = options.planner(model).is_ok_and(|planner| planner.objective == Objective::Latency);
     let [wide, narrow] = ranges(options, fitted);
@@ -51,11 +51,11 @@ pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement) -> Ve
 }
 
 fn refused(placement: &Placement) -> impl Iterator<Item = &PlacedOp> {
-    placement.seating.ops.iter().filter(|placed| !placed.verdicts.iter().any(|verdict| verdict.is_good()))
+    placement.placed_module.ops.iter().filter(|placed| !placed.verdicts.iter().any(|verdict| verdict.is_good()))
 }
 
 fn inputs(placement: &Placement) -> Vec<Input> {
-    let module = &placement.seating.module;
+    let module = &placement.placed_module.module;
     module.entries().into_iter().flat_map(|graph| entry_inputs(module, graph)).collect()
 }
 
@@ -74,7 +74,7 @@ pub(super) fn shapes(model: &Model, options: &FitOptions, placement: &Placement)
     };
     let remedy = |length| {
         let shape = |input: &Input| {
-            let stored = stored_shape(&placement.seating.module, input);
+            let stored = stored_shape(&placement.placed_module.module, input);
             (input.label().into(), stored.unwrap_or_else(|| example(&input.ty, length)))
         };
         Remedy::Shapes(dynamic.iter().filter(|input| input.ty.is_ranked()).map(shape).collect())
@@ -102,7 +102,7 @@ fn ranges(options: &FitOptions, fitted: &Placement) -> [Option<Remedy>; 2] {
 
 /// Values for the small inputs that steer control flow, or that feed an operand which should be constant.
 fn values(model: &Model, fitted: &Placement) -> Option<Remedy> {
-    let module = &fitted.seating.module;
+    let module = &fitted.placed_module.module;
     let wants_constant = |placed: &&PlacedOp| {
         let (graph, node) = (&module[placed.graph], &module[placed.graph][placed.node]);
         let mut refusals = placed.verdicts.iter().filter_map(|verdict| verdict.refusal());
@@ -129,7 +129,7 @@ fn sources<'a>(
     ops: impl Iterator<Item = &'a PlacedOp>,
     is_of_sort: impl Fn(&Value) -> bool,
 ) -> Vec<Input> {
-    let module = &placement.seating.module;
+    let module = &placement.placed_module.module;
     let mut pending: Vec<_> = ops.map(|placed| (placed.graph, placed.node)).collect();
     let mut reached = HashSet::<(_, ValueId)>::new();
     while let Some((id, node)) = pending.pop() {
@@ -142,7 +142,7 @@ fn sources<'a>(
 
 /// The classes of the rewrites, approximate ones included, that would leave fewer ops refused.
 fn unused_rewrites(model: &Model, options: &FitOptions, fitted: &Placement) -> BTreeSet<Exactness> {
-    let module = &fitted.seating.module;
+    let module = &fitted.placed_module.module;
     let Ok(resolved) = options.rewrite.resolve(&model.module, model.dialect_of(module)) else { return BTreeSet::new() };
     let graphs = BTreeSet::from_iter(refused(fitted).map(|placed| placed.graph));
     resolved.with_settings(&options.targets, |settings| {

@@ -20,7 +20,7 @@ const DYNAMIC_RESULT: &str = "A shape here is known only at run time. Pad to a f
                               the padding.";
 
 pub(super) fn advice(model: &Model, placement: &Placement, finding: &OpFinding) -> Advice {
-    let PlacedOp { device, verdicts, .. } = placement.seating.placed(finding.seat);
+    let PlacedOp { device, verdicts, .. } = placement.placed_module.placed(finding.node_place);
     match verdicts[device.unwrap_or(0)].refusal() {
         // One target may refuse an op that the next one would take.
         Some(refusal) if device.is_some() || verdicts.iter().all(|verdict| !verdict.is_good()) => {
@@ -39,14 +39,14 @@ pub(super) fn after_dropping(model: &Model, placement: &Placement, finding: &OpF
 }
 
 fn change(model: &Model, placement: &Placement, finding: &OpFinding, kind: RefusalKind) -> String {
-    let (module, targets) = (&placement.seating.module, &placement.seating.targets);
-    let (graph, node) = (&module[finding.seat.0], placement.node(finding));
+    let (module, targets) = (&placement.placed_module.module, &placement.placed_module.targets);
+    let (graph, node) = (&module[finding.node_place.0], placement.node(finding));
     let tensors = || node.reads().chain(node.outputs.iter().copied()).map(|value| &graph[value].ty);
     let lowered = lower_node(model.dialect_of(module), graph, node);
     let converts = lowered
         .as_ref()
         .is_ok_and(|lowered| matches!(lowered.program.instrs(), [only] if matches!(only.op, Op::Cast | Op::Convert)));
-    let is_entry = module.entries().contains(&finding.seat.0);
+    let is_entry = module.entries().contains(&finding.node_place.0);
     if let Some(text) = (converts && is_entry).then(|| change_port(graph, node)).flatten() {
         return text;
     }

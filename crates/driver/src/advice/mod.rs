@@ -57,7 +57,7 @@ pub(crate) fn before_fitting(model: &Model, options: &FitOptions, placement: &mu
         return advise_each(placement, |placement, finding| cause::advice(model, placement, finding));
     };
     adviser.advise(&mut fitted, None);
-    let (problems, findings) = (ProblemOps::of(&fitted), fitted.findings_by_seat());
+    let (problems, findings) = (ProblemOps::of(&fitted), fitted.findings_by_node_place());
     advise_each(placement, |placement, finding| match problems.derived_from(placement.node(finding)) {
         None => remedy::advice(&adviser.needed),
         Some(derived) => inherit(model, placement, finding, findings.get(&derived).copied()),

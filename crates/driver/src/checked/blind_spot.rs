@@ -5,7 +5,7 @@
 //! replaced by a number in both models, so that the outputs vouch for the rest again.
 
 use inseam_ir::{DType, Def, Graph, GraphId, Location, Module, Node, NodeId, Tensor, Value, ValueId};
-use inseam_ops::{Binary, Dialect, Op, add_spelled};
+use inseam_ops::{Binary, Dialect, Op, add_selected};
 use inseam_rewrite::infer_shapes;
 use inseam_verify::{Baseline, Weakness};
 
@@ -40,11 +40,11 @@ impl BlindSpot {
     pub fn covered(&self, original: &Module, dialect: &dyn Dialect) -> Module {
         let mut module = original.clone();
         let graph = &mut module[GraphId::MAIN];
-        // Spelling needs ranks. What an op makes of them is for the interpreter to say.
+        // Selection needs ranks. What an op makes of them is for the interpreter to say.
         _ = infer_shapes(dialect, graph, false);
         let sources = graph.nodes().filter(|(_, node)| self.is_source(node)).map(|(id, _)| id);
         for source in Vec::from_iter(sources) {
-            // Where the format cannot spell this, both models keep their NaNs.
+            // Where the format cannot select this, both models keep their NaNs.
             if (0..graph[source].outputs.len()).any(|at| cover(dialect, graph, source, at).is_none()) {
                 return original.clone();
             }
@@ -72,6 +72,6 @@ fn cover(dialect: &dyn Dialect, graph: &mut Graph, source: NodeId, position: usi
         graph.add_constant(&ty.dtype().is_float().then(|| Tensor::filled(ty.dtype(), Vec::new(), STAND_IN))?);
     graph.edit_node(source, |node| node.outputs[position] = raw);
     let giving = |output: ValueId| Node { outputs: vec![output], ..Node::default() };
-    add_spelled(dialect, graph, &Op::Binary(Binary::Equal), &[raw, raw], giving(is_number)).ok()?;
-    add_spelled(dialect, graph, &Op::Select, &[is_number, raw, stand_in], giving(result)).ok().map(drop)
+    add_selected(dialect, graph, &Op::Binary(Binary::Equal), &[raw, raw], giving(is_number)).ok()?;
+    add_selected(dialect, graph, &Op::Select, &[is_number, raw, stand_in], giving(result)).ok().map(drop)
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use inseam_ir::{DType, Dim, Graph, GraphId, Module, Node, NodeId, Origin, TensorType};
-use inseam_ops::{Binary, Dialect, Lowering, Op, OpSchema, Operand, Result, Spelling, Val};
+use inseam_ops::{Binary, Dialect, Lowering, Op, OpSchema, Operand, Result, Selection, Val};
 use inseam_rewrite::rounds_floats;
 
 use super::bisect::first_true;
@@ -121,8 +121,8 @@ impl Dialect for Perturbed<'_> {
         self.dialect.estimate(cx)
     }
 
-    fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling> {
-        self.dialect.spell(op, operands, results)
+    fn select(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Selection> {
+        self.dialect.select(op, operands, results)
     }
 
     fn required_version(&self, graph: &Graph, node: &Node) -> u32 {

@@ -161,7 +161,8 @@ fn counting_nodes(dialect: &dyn Dialect, graph: &Graph) -> BTreeSet<NodeId> {
         let variables = || node.reads().filter(|&value| !graph.is_constant(value));
         let is_wide_integer = |value: ValueId| matches!(graph[value].ty.dtype(), DType::I32 | DType::I64);
         let floats = Vec::from_iter(variables().filter(|&value| graph[value].ty.dtype().is_float()));
-        let is_mask = || node.reads().filter_map(|value| graph[value].tensor()).any(|factor| peak(&factor) > FLOAT16_MAX);
+        let is_mask =
+            || node.reads().filter_map(|value| graph[value].tensor()).any(|factor| peak(&factor) > FLOAT16_MAX);
         let is_counting = match floats.is_empty() {
             true => variables().any(is_wide_integer) && has(|op| matches!(op, Op::Cast)),
             false => floats.iter().all(|value| counts.contains(value)) && !reads_matrix(graph, id) && !is_mask(),

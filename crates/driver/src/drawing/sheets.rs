@@ -5,7 +5,7 @@ use inseam_plan::{Device, PlacedOp};
 use inseam_report::{Op, Sheet, Status, Tensor};
 use inseam_targets::Verdict;
 
-use crate::placement::Seat;
+use crate::placement::NodePlace;
 use crate::{OpFinding, Placement};
 
 /// Longer attributes are tables of data.
@@ -13,16 +13,16 @@ const MAX_ATTRIBUTE_CHARS: usize = 120;
 
 /// One for each graph, in order.
 pub(super) fn sheets(placement: &Placement) -> Vec<Sheet<'_>> {
-    let findings = &placement.findings_by_seat();
+    let findings = &placement.findings_by_node_place();
     let sheet = |(id, graph)| {
         SheetBuilder { placement, findings, id, graph, numbers: HashMap::new(), tensors: Vec::new() }.sheet()
     };
-    placement.seating.module.graphs().map(sheet).collect()
+    placement.placed_module.module.graphs().map(sheet).collect()
 }
 
 struct SheetBuilder<'a, 'b> {
     placement: &'a Placement,
-    findings: &'b HashMap<Seat, &'a OpFinding>,
+    findings: &'b HashMap<NodePlace, &'a OpFinding>,
     id: GraphId,
     graph: &'a Graph,
     numbers: HashMap<ValueId, usize>,
@@ -40,7 +40,8 @@ impl<'a> SheetBuilder<'a, '_> {
 
     /// Model Explorer knows a graph by the same name.
     fn name(&self) -> String {
-        let signature = self.placement.seating.module.signatures.iter().find(|signature| signature.graph == self.id);
+        let signature =
+            self.placement.placed_module.module.signatures.iter().find(|signature| signature.graph == self.id);
         match signature.map(|signature| &*signature.key) {
             _ if !self.graph.name.is_empty() => self.graph.name.to_string(),
             Some(key) if !key.is_empty() => key.into(),
@@ -50,7 +51,7 @@ impl<'a> SheetBuilder<'a, '_> {
     }
 
     fn placed(&self, node: NodeId) -> &'a PlacedOp {
-        self.placement.seating.placed((self.id, node))
+        self.placement.placed_module.placed((self.id, node))
     }
 
     fn op(&mut self, id: NodeId) -> Op<'a> {
@@ -64,7 +65,7 @@ impl<'a> SheetBuilder<'a, '_> {
             op: &node.op,
             name: node.location.origins().first().map_or("", |origin| &origin.name),
             device: placed.device,
-            device_name: self.placement.seating.name_of(placed.device),
+            device_name: self.placement.placed_module.name_of(placed.device),
             status: if hazard.is_some() { Status::Faulty } else { status(placed) },
             microseconds: placed.microseconds,
             reason: (hazard.map(|hazard| &*hazard.reason))
@@ -108,7 +109,7 @@ impl<'a> SheetBuilder<'a, '_> {
         let readers = graph.users(id).map(|node| self.placed(node).device).chain(graph.is_output(id).then_some(None));
         let ends: BTreeSet<Device> = readers.chain([home]).collect();
         let ty = value.default_shape.clone().map_or_else(|| value.ty.clone(), |shape| value.ty.with_dims(shape));
-        let targets = &self.placement.seating.targets;
+        let targets = &self.placement.placed_module.targets;
         (ends.len() > 1).then(|| ends.into_iter().flatten().map(|target| targets[target].transfer_cost(&ty)).sum())
     }
 }

@@ -207,7 +207,7 @@ impl<'a> Translation<'a> {
 
     fn checked(&self, original: &Model, options: &RewriteOptions, floats: Floats) -> Result<Attempt> {
         let last = RefCell::new(None);
-        // Drift in floats is no one rewrite's fault, and the next attempt is the cure.
+        // Drift in floats is no one rewrite's fault, and the next attempt removes it.
         let mut job = Job::new(original, options, &[])?;
         job.on_mismatch = if floats == Floats::Never { OnMismatch::DropLoosest } else { OnMismatch::Fail };
         let outcome = job.run(|rewriter, module| {

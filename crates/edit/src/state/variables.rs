@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use inseam_ir::{DType, Def, Graph, GraphId, Module, Name, Node, Tensor, TensorType, Value, ValueId};
-use inseam_ops::{Dialect, Op, add_spelled};
+use inseam_ops::{Dialect, Op, add_selected};
 
 use super::{Expand, make_state_explicit, remove_ports};
 use crate::error::{Error, Result};
@@ -51,5 +51,5 @@ fn add(
     regions: &[GraphId],
 ) -> Result<()> {
     let node = Node { outputs, regions: regions.to_vec(), ..Node::default() };
-    add_spelled(dialect, graph, op, operands, node).map(drop).map_err(|undefined| Error(undefined.to_string()))
+    add_selected(dialect, graph, op, operands, node).map(drop).map_err(|undefined| Error(undefined.to_string()))
 }

@@ -1,5 +1,5 @@
 use inseam_ir::{DType, Def, Module, Node, Tensor, Value};
-use inseam_ops::{Dialect, Op, add_spelled};
+use inseam_ops::{Dialect, Op, add_selected};
 
 use super::StatePort;
 use crate::error::{Error, Result};
@@ -26,7 +26,7 @@ pub fn carry_state_as_floats(module: &mut Module, dialect: &dyn Dialect, port: &
     graph.set_outputs(graph.outputs().iter().copied().map(renamed).collect());
     for (from, to) in [(input, port.input), (port.output, output)] {
         let node = Node { outputs: vec![to], ..Node::default() };
-        add_spelled(dialect, &mut graph, &Op::Convert, &[from], node)
+        add_selected(dialect, &mut graph, &Op::Convert, &[from], node)
             .map_err(|undefined| Error(undefined.to_string()))?;
     }
     module[port.graph] = graph;

@@ -6,34 +6,34 @@ use super::numbers::{Wide, greater, lesser, read, widened, write};
 use super::parallel::{ELEMENT_COST, elementwise, split};
 use super::simd::{LANES, map_inline, vectorized, zip_inline};
 use super::walk::{Walk, broadcast_strides};
-use super::{Arg, Kernel, Site, folded, kernel, movement, quantized, through, with_operand};
+use super::{Arg, Kernel, KernelSpec, folded, kernel, movement, quantized, through, with_operand};
 use crate::buffer::{view, view_mut};
 use crate::error::{Result, fail};
 
 /// A constant is broadcast ahead of time to at most this many elements.
 const MAX_SPREAD: usize = 1024;
 
-pub fn prepare(op: Binary, site: &Site<'_>) -> Result<Kernel> {
-    let dtype = site.operands[0].dtype();
-    if site.operands.iter().any(Arg::is_quantized) {
-        return match quantized::binary(op, site) {
-            Some(inner) => broadcasting(site, inner?),
-            None => through(DType::F32, &Op::Binary(op), site),
+pub fn prepare(op: Binary, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let dtype = spec.operands[0].dtype();
+    if spec.operands.iter().any(Arg::is_quantized) {
+        return match quantized::binary(op, spec) {
+            Some(inner) => broadcasting(spec, inner?),
+            None => through(DType::F32, &Op::Binary(op), spec),
         };
     }
     match op {
-        Binary::And if dtype == DType::Bool => broadcasting(site, flat(|a: u8, b| u8::from((a != 0) & (b != 0)))?),
-        Binary::Or if dtype == DType::Bool => broadcasting(site, flat(|a: u8, b| u8::from((a | b) != 0))?),
-        _ if op.is_comparison() => broadcasting(site, comparison(op, dtype)?),
-        _ if dtype == DType::F32 => float32(op, site),
-        Binary::Add if dtype == DType::I32 => strided(site, i32::wrapping_add),
-        _ if dtype.is_float() => broadcasting(site, plain(dtype, dtype, move |a, b| real(op, a, b))?),
-        _ => broadcasting(site, plain(dtype, dtype, move |a, b| integer(op, dtype, a, b))?),
+        Binary::And if dtype == DType::Bool => broadcasting(spec, flat(|a: u8, b| u8::from((a != 0) & (b != 0)))?),
+        Binary::Or if dtype == DType::Bool => broadcasting(spec, flat(|a: u8, b| u8::from((a | b) != 0))?),
+        _ if op.is_comparison() => broadcasting(spec, comparison(op, dtype)?),
+        _ if dtype == DType::F32 => float32(op, spec),
+        Binary::Add if dtype == DType::I32 => strided(spec, i32::wrapping_add),
+        _ if dtype.is_float() => broadcasting(spec, plain(dtype, dtype, move |a, b| real(op, a, b))?),
+        _ => broadcasting(spec, plain(dtype, dtype, move |a, b| integer(op, dtype, a, b))?),
     }
 }
 
 /// `(condition, if true, if false)`.
-pub fn select(site: &Site<'_>) -> Result<Kernel> {
+pub fn select(spec: &KernelSpec<'_>) -> Result<Kernel> {
     fn sized<const SIZE: usize>() -> Result<Kernel> {
         kernel(|inputs, out| {
             let choices = inputs[1].as_chunks::<SIZE>().0.iter().zip(inputs[2].as_chunks::<SIZE>().0);
@@ -43,20 +43,20 @@ pub fn select(site: &Site<'_>) -> Result<Kernel> {
             Ok(())
         })
     }
-    let inner = match site.result.dtype().size() {
+    let inner = match spec.result.dtype().size() {
         1 => sized::<1>(),
         2 => sized::<2>(),
         4 => sized::<4>(),
         _ => sized::<8>(),
     };
-    broadcasting(site, inner?)
+    broadcasting(spec, inner?)
 }
 
 /// Gives `inner` all its operands in the shape of the result.
-fn broadcasting(site: &Site<'_>, mut inner: Kernel) -> Result<Kernel> {
-    for (position, operand) in site.operands.iter().enumerate() {
-        if operand.count() != site.result.count() {
-            let whole = Arg::new(operand.dtype(), site.result.shape.clone());
+fn broadcasting(spec: &KernelSpec<'_>, mut inner: Kernel) -> Result<Kernel> {
+    for (position, operand) in spec.operands.iter().enumerate() {
+        if operand.count() != spec.result.count() {
+            let whole = Arg::new(operand.dtype(), spec.result.shape.clone());
             let spread = movement::broadcast(operand, &whole.shape)?;
             let whole = if whole.count() <= MAX_SPREAD { folded(&spread, operand, whole)? } else { whole };
             inner = with_operand(position, spread, whole, inner)?;
@@ -113,39 +113,39 @@ pub fn holds<T: PartialOrd>(comparison: Binary, a: T, b: T) -> bool {
     }
 }
 
-fn float32(op: Binary, site: &Site<'_>) -> Result<Kernel> {
-    let exponent = || site.operands[1].constant.as_ref().filter(|_| site.operands[0].count() == site.result.count());
+fn float32(op: Binary, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let exponent = || spec.operands[1].constant.as_ref().filter(|_| spec.operands[0].count() == spec.result.count());
     match op {
-        Binary::Add => strided(site, |a: f32, b| a + b),
-        Binary::Sub => strided(site, |a: f32, b| a - b),
-        Binary::Mul => strided(site, |a: f32, b| a * b),
-        Binary::Div => strided(site, |a: f32, b| a / b),
-        Binary::Max => strided::<f32>(site, greater),
-        Binary::Min => strided::<f32>(site, lesser),
-        Binary::SquaredDifference => strided(site, |a: f32, b| (a - b) * (a - b)),
-        Binary::Prelu => strided(site, |a: f32, b| if a >= 0.0 { a } else { a * b }),
+        Binary::Add => strided(spec, |a: f32, b| a + b),
+        Binary::Sub => strided(spec, |a: f32, b| a - b),
+        Binary::Mul => strided(spec, |a: f32, b| a * b),
+        Binary::Div => strided(spec, |a: f32, b| a / b),
+        Binary::Max => strided::<f32>(spec, greater),
+        Binary::Min => strided::<f32>(spec, lesser),
+        Binary::SquaredDifference => strided(spec, |a: f32, b| (a - b) * (a - b)),
+        Binary::Prelu => strided(spec, |a: f32, b| if a >= 0.0 { a } else { a * b }),
         Binary::Pow if exponent().and_then(Tensor::uniform_value) == Some(2.0) => elementwise(|a: f32| a * a),
         Binary::Pow if exponent().and_then(Tensor::uniform_value) == Some(3.0) => {
             elementwise(|a: f32| cube(a.into()) as f32)
         }
         // The quotient is rounded to float32 before its floor is taken.
-        Binary::FloorDiv => strided(site, |a: f32, b| (a / b).floor()),
-        _ => broadcasting(site, plain(DType::F32, DType::F32, move |a, b| real(op, a, b))?),
+        Binary::FloorDiv => strided(spec, |a: f32, b| (a / b).floor()),
+        _ => broadcasting(spec, plain(DType::F32, DType::F32, move |a, b| real(op, a, b))?),
     }
 }
 
 /// Steps through both operands in the order of the result.
-pub fn broadcast_walk(site: &Site<'_>) -> Walk<2> {
-    let shape = &site.result.shape;
-    let [a, b] = [0, 1].map(|position| broadcast_strides(&site.operands[position].shape, shape.len()));
+pub fn broadcast_walk(spec: &KernelSpec<'_>) -> Walk<2> {
+    let shape = &spec.result.shape;
+    let [a, b] = [0, 1].map(|position| broadcast_strides(&spec.operands[position].shape, shape.len()));
     Walk::new(shape, [&a, &b], [0, 0])
 }
 
 /// Reads broadcast operands in place, unless that leaves runs too short for vectors.
-fn strided<T: Pod>(site: &Site<'_>, f: impl Fn(T, T) -> T + Copy + Send + Sync + 'static) -> Result<Kernel> {
-    let walk = broadcast_walk(site);
+fn strided<T: Pod>(spec: &KernelSpec<'_>, f: impl Fn(T, T) -> T + Copy + Send + Sync + 'static) -> Result<Kernel> {
+    let walk = broadcast_walk(spec);
     let is_spread_once = |arg: &Arg| arg.count() == walk.count() || arg.constant.is_some();
-    let is_ready = walk.count() <= MAX_SPREAD && site.operands.iter().all(is_spread_once);
+    let is_ready = walk.count() <= MAX_SPREAD && spec.operands.iter().all(is_spread_once);
     let is_choppy = walk.run.length < walk.count().min(if is_ready { 32 * LANES } else { LANES });
     let walk = if is_choppy { Walk::new(&[walk.count()], [&[1], &[1]], [0, 0]) } else { walk };
     let run = kernel(move |inputs, out| {
@@ -154,7 +154,7 @@ fn strided<T: Pod>(site: &Site<'_>, f: impl Fn(T, T) -> T + Copy + Send + Sync +
             Ok(())
         })
     });
-    if is_choppy { broadcasting(site, run?) } else { run }
+    if is_choppy { broadcasting(spec, run?) } else { run }
 }
 
 #[inline(always)]

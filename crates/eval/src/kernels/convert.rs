@@ -6,12 +6,12 @@ use super::numbers::{Wide, limits, read, widened, write};
 use super::parallel::elementwise;
 use super::quantized::Grid;
 use super::simd::truncate;
-use super::{Arg, Kernel, Site, kernel, quantized};
+use super::{Arg, Kernel, KernelSpec, kernel, quantized};
 use crate::buffer::{view, view_mut};
 use crate::error::{Result, fail};
 
-pub fn cast(site: &Site<'_>) -> Result<Kernel> {
-    cast_between(site.operands[0].dtype(), site.result.dtype())
+pub fn cast(spec: &KernelSpec<'_>) -> Result<Kernel> {
+    cast_between(spec.operands[0].dtype(), spec.result.dtype())
 }
 
 fn cast_between(from: DType, to: DType) -> Result<Kernel> {
@@ -93,11 +93,11 @@ impl Scales {
     }
 }
 
-pub fn dims(dims: &[Dim], site: &Site<'_>) -> Result<Kernel> {
+pub fn dims(dims: &[Dim], spec: &KernelSpec<'_>) -> Result<Kernel> {
     let Some(lengths) = dims.iter().map(|dim| dim.fixed().map(i128::from)).collect::<Option<Vec<_>>>() else {
         fail!(Unsupported, "lengths that are not known");
     };
-    let dtype = site.result.dtype();
+    let dtype = spec.result.dtype();
     kernel(move |_, out| {
         write(dtype, &lengths, out);
         Ok(())

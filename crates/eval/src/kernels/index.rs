@@ -4,7 +4,7 @@ use inseam_ir::row_major_strides;
 use inseam_ops::{Binary, Op};
 
 use super::numbers::read;
-use super::{Arg, Kernel, Site, kernel, movement, prepare};
+use super::{Arg, Kernel, KernelSpec, kernel, movement, prepare};
 use crate::buffer::{Scratch, zeroed};
 use crate::error::{Result, fail};
 
@@ -82,8 +82,8 @@ impl Locator {
     }
 }
 
-pub fn gather(axis: usize, batch_dims: usize, site: &Site<'_>) -> Result<Kernel> {
-    let (data, indices) = (&site.operands[0], &site.operands[1]);
+pub fn gather(axis: usize, batch_dims: usize, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (data, indices) = (&spec.operands[0], &spec.operands[1]);
     let ([outer, length, inner], batches) = (data.around(axis), data.shape[..batch_dims].iter().product::<usize>());
     let (size, per_batch) = (inner * data.dtype().size(), indices.count() / batches);
     Locator { indices: indices.clone(), lengths: vec![length], count: indices.count() }.kernel(
@@ -96,20 +96,20 @@ pub fn gather(axis: usize, batch_dims: usize, site: &Site<'_>) -> Result<Kernel>
     )
 }
 
-pub fn gather_nd(site: &Site<'_>) -> Result<Kernel> {
-    let locator = Locator::for_coordinates(&site.operands[0], &site.operands[1]);
-    let size = site.result.byte_size() / locator.count;
+pub fn gather_nd(spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let locator = Locator::for_coordinates(&spec.operands[0], &spec.operands[1]);
+    let size = spec.result.byte_size() / locator.count;
     locator.kernel(move |positions, inputs, out| {
         take(inputs[0], positions, size, out);
         Ok(())
     })
 }
 
-pub fn scatter_nd(combine: Option<Binary>, site: &Site<'_>) -> Result<Kernel> {
-    let data = &site.operands[0];
-    let locator = Locator::for_coordinates(data, &site.operands[1]);
+pub fn scatter_nd(combine: Option<Binary>, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let data = &spec.operands[0];
+    let locator = Locator::for_coordinates(data, &spec.operands[1]);
     let piece = Arg::new(data.element.clone(), data.shape[locator.lengths.len()..].to_vec());
-    let pair = Site { operands: &[piece.clone(), piece.clone()], result: &piece, ..*site };
+    let pair = KernelSpec { operands: &[piece.clone(), piece.clone()], result: &piece, ..*spec };
     let combine = match combine {
         Some(op) if op.is_comparison() => fail!(Invalid, "{op:?} cannot combine updates"),
         _ => combine.map(|op| prepare(&Op::Binary(op), &pair)).transpose()?,
@@ -130,8 +130,8 @@ pub fn scatter_nd(combine: Option<Binary>, site: &Site<'_>) -> Result<Kernel> {
     })
 }
 
-pub fn update_slice(site: &Site<'_>) -> Result<Kernel> {
-    let (shape, update, dtype) = (site.result.shape.clone(), site.operands[1].clone(), site.operands[2].dtype());
+pub fn update_slice(spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (shape, update, dtype) = (spec.result.shape.clone(), spec.operands[1].clone(), spec.operands[2].dtype());
     kernel(move |inputs, out| {
         let room = shape.iter().zip(&update.shape).map(|(whole, part)| (whole - part) as i128);
         let corner: Vec<_> =

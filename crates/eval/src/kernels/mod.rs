@@ -51,7 +51,7 @@ pub struct Bounds {
 
 /// What a kernel is prepared for.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct KernelSpec<'a> {
     pub operands: &'a [Arg],
     pub result: &'a Arg,
     /// Which of the op's results the kernel computes.
@@ -92,7 +92,7 @@ impl Arg {
     }
 }
 
-impl Site<'_> {
+impl KernelSpec<'_> {
     fn is_quantized(&self) -> bool {
         self.result.is_quantized() || self.operands.iter().any(Arg::is_quantized)
     }
@@ -142,62 +142,62 @@ pub fn keeps_bytes(op: &Op) -> bool {
 }
 
 /// The op has passed its type rule on these types.
-pub fn prepare(op: &Op, site: &Site<'_>) -> Result<Kernel> {
+pub fn prepare(op: &Op, spec: &KernelSpec<'_>) -> Result<Kernel> {
     let only_copies = op.is_movement() || matches!(op, Op::Gather { .. } | Op::GatherNd | Op::Bitcast(_));
-    for arg in site.operands.iter().chain([site.result]) {
+    for arg in spec.operands.iter().chain([spec.result]) {
         if arg.dtype().size() == 0 || !(only_copies || arg.dtype().is_numeric()) {
             fail!(Unsupported, "tensors of {}", arg.dtype());
         }
     }
-    if site.result.count() == 0 {
+    if spec.result.count() == 0 {
         return kernel(|_, _| Ok(()));
     }
     match op {
-        Op::Unary(unary) => unary::prepare(*unary, site),
-        Op::Binary(binary) => binary::prepare(*binary, site),
-        Op::Select => binary::select(site),
-        Op::Cast => convert::cast(site),
-        Op::Convert => convert::convert(&site.operands[0], site.result),
-        Op::Reduce { kind, axes, .. } => reduce::prepare(op, *kind, axes, site),
-        Op::ArgExtreme { greatest, axis } => scan::arg_extreme(*greatest, *axis, site),
-        Op::CumSum { axis, exclusive, reverse } => scan::cumulative_sum(op, *axis, *exclusive, *reverse, site),
-        Op::Softmax { axis, beta } => scan::softmax(op, *axis, *beta, site),
-        Op::LogSoftmax { axis } => scan::softmax(op, *axis, 1.0, site),
-        Op::TopK { k } => scan::top_k(*k, site),
-        Op::MatMul { .. } | Op::Conv { .. } | Op::ConvTranspose { .. } => contract::prepare(op, site),
-        Op::Pool { kind, window } => pool::prepare(op, *kind, window, site),
-        Op::Resize { sampling, coordinates, .. } => resize::prepare(op, *sampling, *coordinates, site),
-        Op::Reshape(_) | Op::Bitcast(_) => movement::copy(site),
-        Op::Transpose(permutation) => movement::transpose(&site.operands[0], permutation),
-        Op::Slice(ranges) => movement::slice(ranges, site),
-        Op::Pad { amounts, mode } => movement::pad(amounts, *mode, site),
-        Op::Concat { axis } => movement::concat(*axis, site),
-        Op::Broadcast(_) => movement::broadcast(&site.operands[0], &site.result.shape),
-        Op::Tile(repeats) => movement::tile(&site.operands[0], repeats),
-        Op::Gather { axis, batch_dims } => index::gather(*axis, *batch_dims, site),
-        Op::GatherNd => index::gather_nd(site),
-        Op::ScatterNd { combine } => index::scatter_nd(*combine, site),
-        Op::UpdateSlice => index::update_slice(site),
-        Op::Dims(dims) => convert::dims(dims, site),
+        Op::Unary(unary) => unary::prepare(*unary, spec),
+        Op::Binary(binary) => binary::prepare(*binary, spec),
+        Op::Select => binary::select(spec),
+        Op::Cast => convert::cast(spec),
+        Op::Convert => convert::convert(&spec.operands[0], spec.result),
+        Op::Reduce { kind, axes, .. } => reduce::prepare(op, *kind, axes, spec),
+        Op::ArgExtreme { greatest, axis } => scan::arg_extreme(*greatest, *axis, spec),
+        Op::CumSum { axis, exclusive, reverse } => scan::cumulative_sum(op, *axis, *exclusive, *reverse, spec),
+        Op::Softmax { axis, beta } => scan::softmax(op, *axis, *beta, spec),
+        Op::LogSoftmax { axis } => scan::softmax(op, *axis, 1.0, spec),
+        Op::TopK { k } => scan::top_k(*k, spec),
+        Op::MatMul { .. } | Op::Conv { .. } | Op::ConvTranspose { .. } => contract::prepare(op, spec),
+        Op::Pool { kind, window } => pool::prepare(op, *kind, window, spec),
+        Op::Resize { sampling, coordinates, .. } => resize::prepare(op, *sampling, *coordinates, spec),
+        Op::Reshape(_) | Op::Bitcast(_) => movement::copy(spec),
+        Op::Transpose(permutation) => movement::transpose(&spec.operands[0], permutation),
+        Op::Slice(ranges) => movement::slice(ranges, spec),
+        Op::Pad { amounts, mode } => movement::pad(amounts, *mode, spec),
+        Op::Concat { axis } => movement::concat(*axis, spec),
+        Op::Broadcast(_) => movement::broadcast(&spec.operands[0], &spec.result.shape),
+        Op::Tile(repeats) => movement::tile(&spec.operands[0], repeats),
+        Op::Gather { axis, batch_dims } => index::gather(*axis, *batch_dims, spec),
+        Op::GatherNd => index::gather_nd(spec),
+        Op::ScatterNd { combine } => index::scatter_nd(*combine, spec),
+        Op::UpdateSlice => index::update_slice(spec),
+        Op::Dims(dims) => convert::dims(dims, spec),
         _ => fail!(Unsupported, "{op:?} has no kernel"),
     }
 }
 
 /// Computes the op on the real numbers that its operands stand for, in a float type, and rounds once at the end.
-fn through(dtype: DType, op: &Op, site: &Site<'_>) -> Result<Kernel> {
+fn through(dtype: DType, op: &Op, spec: &KernelSpec<'_>) -> Result<Kernel> {
     let (mut operands, mut steps) = (Vec::new(), Vec::new());
-    for operand in site.operands {
+    for operand in spec.operands {
         let wide = Arg::new(dtype, operand.shape.clone());
         let step = (operand.dtype() != dtype).then(|| convert::convert(operand, &wide)).transpose()?;
         operands.push(step.as_ref().map_or(Ok(operand.clone()), |step| folded(step, operand, wide))?);
         steps.push(step);
     }
-    let mut inner = if site.result.dtype() == dtype || site.result.dtype() == DType::Bool {
-        prepare(op, &Site { operands: &operands, ..*site })?
+    let mut inner = if spec.result.dtype() == dtype || spec.result.dtype() == DType::Bool {
+        prepare(op, &KernelSpec { operands: &operands, ..*spec })?
     } else {
-        let wide = Arg::new(dtype, site.result.shape.clone());
-        let compute = prepare(op, &Site { operands: &operands, result: &wide, ..*site })?;
-        then(compute, wide.byte_size(), convert::convert(&wide, site.result)?)?
+        let wide = Arg::new(dtype, spec.result.shape.clone());
+        let compute = prepare(op, &KernelSpec { operands: &operands, result: &wide, ..*spec })?;
+        then(compute, wide.byte_size(), convert::convert(&wide, spec.result)?)?
     };
     for (position, (step, operand)) in steps.into_iter().zip(operands).enumerate() {
         if let Some(step) = step {

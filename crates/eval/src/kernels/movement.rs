@@ -6,7 +6,7 @@ use inseam_ops::{PadMode, SliceAxis};
 use super::parallel::{ELEMENT_COST, is_worth_splitting, split};
 use super::simd::{Isa, LANES, vectorized};
 use super::walk::{Walk, broadcast_strides, dense_strides};
-use super::{Arg, Kernel, Site, index, kernel};
+use super::{Arg, Kernel, KernelSpec, index, kernel};
 use crate::error::{Result, fail};
 
 /// Copies between two strided arrays.
@@ -163,9 +163,9 @@ pub fn placement(part: &Arg, whole: &[usize], corner: &[usize]) -> Transfer {
     Transfer::new(part.dtype().size(), &part.shape, [&dense_strides(&part.shape), &strides], [0, start])
 }
 
-pub fn copy(site: &Site<'_>) -> Result<Kernel> {
-    if site.operands[0].byte_size() != site.result.byte_size() {
-        fail!(Invalid, "{} bytes cannot become {}", site.operands[0].byte_size(), site.result.byte_size());
+pub fn copy(spec: &KernelSpec<'_>) -> Result<Kernel> {
+    if spec.operands[0].byte_size() != spec.result.byte_size() {
+        fail!(Invalid, "{} bytes cannot become {}", spec.operands[0].byte_size(), spec.result.byte_size());
     }
     kernel(|inputs, out| {
         out.copy_from_slice(inputs[0]);
@@ -179,15 +179,15 @@ pub fn transpose(x: &Arg, permutation: &[usize]) -> Result<Kernel> {
     read_view(x, &shape, &strides, 0)
 }
 
-pub fn slice(ranges: &[SliceAxis], site: &Site<'_>) -> Result<Kernel> {
-    let (x, mut start) = (&site.operands[0], 0);
+pub fn slice(ranges: &[SliceAxis], spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (x, mut start) = (&spec.operands[0], 0);
     let mut strides = dense_strides(&x.shape);
-    for ((range, stride), &length) in ranges.iter().zip(&mut strides).zip(&site.result.shape) {
+    for ((range, stride), &length) in ranges.iter().zip(&mut strides).zip(&spec.result.shape) {
         let Some(first) = range.start.fixed() else { fail!(Unsupported, "a slice whose start is not known") };
         start += first as usize * *stride as usize;
         *stride *= if length > 1 { range.step as isize } else { 1 };
     }
-    read_view(x, &site.result.shape, &strides, start)
+    read_view(x, &spec.result.shape, &strides, start)
 }
 
 pub fn broadcast(x: &Arg, shape: &[usize]) -> Result<Kernel> {
@@ -199,13 +199,13 @@ pub fn tile(x: &Arg, repeats: &[usize]) -> Result<Kernel> {
     read_view(x, &shape, &dense_strides(&x.shape).into_iter().flat_map(|stride| [0, stride]).collect::<Vec<_>>(), 0)
 }
 
-pub fn concat(axis: usize, site: &Site<'_>) -> Result<Kernel> {
-    let (mut corner, mut parts) = (vec![0; site.result.shape.len()], Vec::new());
-    for part in site.operands {
+pub fn concat(axis: usize, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (mut corner, mut parts) = (vec![0; spec.result.shape.len()], Vec::new());
+    for part in spec.operands {
         parts.push((Arg::new(part.dtype(), part.shape.clone()), corner.clone()));
         corner[axis] += part.shape[axis];
     }
-    assemble(parts, site.result.shape.clone())
+    assemble(parts, spec.result.shape.clone())
 }
 
 /// Places each of the first operands, given as its type and its corner, in a result of `shape`.
@@ -234,8 +234,8 @@ fn assemble(parts: Vec<(Arg, Vec<usize>)>, shape: Vec<usize>) -> Result<Kernel> 
     })
 }
 
-pub fn pad(amounts: &[(i64, i64)], mode: PadMode, site: &Site<'_>) -> Result<Kernel> {
-    let (x, shape) = (&site.operands[0], &site.result.shape);
+pub fn pad(amounts: &[(i64, i64)], mode: PadMode, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (x, shape) = (&spec.operands[0], &spec.result.shape);
     if mode != PadMode::Constant {
         let edge = i64::from(mode == PadMode::Symmetric);
         return index::resample(x, shape, |axis, position| {
@@ -243,7 +243,7 @@ pub fn pad(amounts: &[(i64, i64)], mode: PadMode, site: &Site<'_>) -> Result<Ker
             (if at < 0 { -at - edge } else { at.min(2 * last + edge - at) }) as usize
         });
     }
-    let background = read_view(x, &[site.result.count()], &[0], 0)?;
+    let background = read_view(x, &[spec.result.count()], &[0], 0)?;
     let corner = amounts.iter().map(|amount| amount.0 as usize).collect();
     let foreground = assemble(vec![(Arg::new(x.dtype(), x.shape.clone()), corner)], shape.clone())?;
     kernel(move |inputs, out| {

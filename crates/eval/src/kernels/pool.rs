@@ -7,7 +7,7 @@ use super::parallel::{ELEMENT_COST, split};
 use super::quantized::Grid;
 use super::simd::vectorized;
 use super::window::Windows;
-use super::{Kernel, Site, kernel, through};
+use super::{Kernel, KernelSpec, kernel, through};
 use crate::buffer::{Scratch, view, view_mut, zeroed};
 use crate::error::Result;
 
@@ -18,11 +18,11 @@ struct Pool {
     counts: Vec<u32>,
 }
 
-pub fn prepare(op: &Op, kind: Pooling, window: &[WindowAxis], site: &Site<'_>) -> Result<Kernel> {
-    let (x, result) = (&site.operands[0], site.result);
+pub fn prepare(op: &Op, kind: Pooling, window: &[WindowAxis], spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (x, result) = (&spec.operands[0], spec.result);
     let grid = Grid::of(x).filter(|_| x.element == result.element);
-    if site.is_quantized() && grid.is_none() {
-        return through(DType::F32, op, site);
+    if spec.is_quantized() && grid.is_none() {
+        return through(DType::F32, op, spec);
     }
     let pool = Pool::new(kind, window, &x.shape, &result.shape)?;
     match (kind, grid) {

@@ -6,7 +6,7 @@ use super::numbers::{Wide, greater, lesser, limits, read, widened, write};
 use super::parallel::{ELEMENT_COST, split};
 use super::quantized::Total;
 use super::simd::{LANES, fold_lanes, update_inline, vectorized};
-use super::{Arg, Kernel, Site, kernel, movement, through, with_operand};
+use super::{Arg, Kernel, KernelSpec, kernel, movement, through, with_operand};
 use crate::buffer::{Scratch, view, view_mut, zeroed};
 use crate::error::{Result, fail};
 
@@ -17,12 +17,12 @@ struct Extent {
     inner: usize,
 }
 
-pub fn prepare(op: &Op, kind: Reduction, axes: &[usize], site: &Site<'_>) -> Result<Kernel> {
-    let (x, result) = (&site.operands[0], site.result);
+pub fn prepare(op: &Op, kind: Reduction, axes: &[usize], spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (x, result) = (&spec.operands[0], spec.result);
     let picks = matches!(kind, Reduction::Max | Reduction::Min) && x.element == result.element;
-    let total = Total::new(kind, axes, site);
-    if site.is_quantized() && total.is_none() && !(picks && x.element.per_tensor().is_some()) {
-        return through(DType::F32, op, site);
+    let total = Total::new(kind, axes, spec);
+    if spec.is_quantized() && total.is_none() && !(picks && x.element.per_tensor().is_some()) {
+        return through(DType::F32, op, spec);
     }
     let (reduced, kept): (Vec<usize>, Vec<usize>) = (0..x.shape.len()).partition(|axis| axes.contains(axis));
     let length = reduced.iter().map(|&axis| x.shape[axis]).product();

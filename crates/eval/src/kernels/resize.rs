@@ -3,7 +3,7 @@ use inseam_ops::{Coordinates, Op, Sampling};
 
 use super::numbers::{read, write};
 use super::simd::{vectorized, zip_inline};
-use super::{Kernel, Site, index, kernel, quantized, through};
+use super::{Kernel, KernelSpec, index, kernel, quantized, through};
 use crate::buffer::{Scratch, view, view_mut, zeroed};
 use crate::error::{Result, fail};
 
@@ -45,8 +45,8 @@ impl Stretch {
     }
 }
 
-pub fn prepare(op: &Op, sampling: Sampling, coordinates: Coordinates, site: &Site<'_>) -> Result<Kernel> {
-    let (x, result) = (&site.operands[0], site.result);
+pub fn prepare(op: &Op, sampling: Sampling, coordinates: Coordinates, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (x, result) = (&spec.operands[0], spec.result);
     if x.count() == 0 {
         fail!(Invalid, "an empty tensor cannot be resized");
     }
@@ -59,11 +59,11 @@ pub fn prepare(op: &Op, sampling: Sampling, coordinates: Coordinates, site: &Sit
             |axis, i| if is_spatial(axis) { stretch(axis).pick(sampling, i) } else { i },
         );
     }
-    if let Some(kernel) = quantized::bilinear(coordinates, site) {
+    if let Some(kernel) = quantized::bilinear(coordinates, spec) {
         return kernel;
     }
-    if site.is_quantized() || !x.dtype().is_float() {
-        return through(DType::F32, op, site);
+    if spec.is_quantized() || !x.dtype().is_float() {
+        return through(DType::F32, op, spec);
     }
     let (mut shape, mut passes) = (x.shape.clone(), Vec::new());
     for axis in (0..shape.len()).rev().filter(|&axis| is_spatial(axis)) {

@@ -8,18 +8,18 @@ use inseam_ops::Op;
 use super::numbers::{Wide, greater, read, widened, write};
 use super::parallel::{ELEMENT_COST, split};
 use super::simd::{fold_lanes, vectorized, widely};
-use super::{Arg, Kernel, Site, kernel, math, movement, quantized, then, through};
+use super::{Arg, Kernel, KernelSpec, kernel, math, movement, quantized, then, through};
 use crate::buffer::{view, view_mut, zeroed};
 use crate::error::{Result, fail};
 
 /// A plain kernel in which `f` makes each line of the result from the same line of the operand.
 fn by_line<W: Wide>(
     axis: usize,
-    site: &Site<'_>,
+    spec: &KernelSpec<'_>,
     f: impl Fn(&[W], &mut [W]) + Send + Sync + 'static,
 ) -> Result<Kernel> {
-    let ([outer, length, inner], count) = (site.operands[0].around(axis), site.result.count());
-    let (from, to, made) = (site.operands[0].dtype(), site.result.dtype(), count / (outer * inner));
+    let ([outer, length, inner], count) = (spec.operands[0].around(axis), spec.result.count());
+    let (from, to, made) = (spec.operands[0].dtype(), spec.result.dtype(), count / (outer * inner));
     kernel(move |inputs, out| {
         let (values, mut results) = (read::<W>(from, inputs[0])?, zeroed::<W>(count)?);
         let (mut line, mut result) = (zeroed(length)?, zeroed(made)?);
@@ -33,31 +33,31 @@ fn by_line<W: Wide>(
     })
 }
 
-fn require_one_scale(site: &Site<'_>) -> Result<DType> {
-    let x = &site.operands[0];
+fn require_one_scale(spec: &KernelSpec<'_>) -> Result<DType> {
+    let x = &spec.operands[0];
     if x.is_quantized() && x.element.per_tensor().is_none() {
         fail!(Unsupported, "ordering numbers of different scales");
     }
     Ok(x.dtype())
 }
 
-pub fn arg_extreme(greatest: bool, axis: usize, site: &Site<'_>) -> Result<Kernel> {
-    fn plain<W: Wide>(greatest: bool, axis: usize, site: &Site<'_>) -> Result<Kernel> {
-        by_line(axis, site, move |line: &[W], out| {
+pub fn arg_extreme(greatest: bool, axis: usize, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    fn plain<W: Wide>(greatest: bool, axis: usize, spec: &KernelSpec<'_>) -> Result<Kernel> {
+        by_line(axis, spec, move |line: &[W], out| {
             let beats = |a: usize, b: usize| if greatest { line[a] > line[b] } else { line[a] < line[b] };
             out[0] = W::from_int((1..line.len()).fold(0, |best, i| if beats(i, best) { i } else { best }) as i128);
         })
     }
-    if site.operands[0].shape[axis] == 0 {
+    if spec.operands[0].shape[axis] == 0 {
         fail!(Invalid, "an empty axis has no extreme");
     }
-    widened!(require_one_scale(site)?, plain(greatest, axis, site))
+    widened!(require_one_scale(spec)?, plain(greatest, axis, spec))
 }
 
-pub fn top_k(k: usize, site: &Site<'_>) -> Result<Kernel> {
-    fn plain<W: Wide>(k: usize, site: &Site<'_>) -> Result<Kernel> {
-        let gives_values = site.which == 0;
-        by_line(site.result.shape.len() - 1, site, move |line: &[W], out| {
+pub fn top_k(k: usize, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    fn plain<W: Wide>(k: usize, spec: &KernelSpec<'_>) -> Result<Kernel> {
+        let gives_values = spec.which == 0;
+        by_line(spec.result.shape.len() - 1, spec, move |line: &[W], out| {
             // NaN counts as the greatest, which makes the order total.
             let falling = |a: W, b: W| b.partial_cmp(&a).unwrap_or_else(|| b.is_nan().cmp(&a.is_nan()));
             let order = |a: &usize, b: &usize| -> Ordering { falling(line[*a], line[*b]).then(a.cmp(b)) };
@@ -69,12 +69,12 @@ pub fn top_k(k: usize, site: &Site<'_>) -> Result<Kernel> {
             }
         })
     }
-    widened!(require_one_scale(site)?, plain(k, site))
+    widened!(require_one_scale(spec)?, plain(k, spec))
 }
 
-pub fn cumulative_sum(op: &Op, axis: usize, exclusive: bool, reverse: bool, site: &Site<'_>) -> Result<Kernel> {
-    fn plain<W: Wide>(axis: usize, exclusive: bool, reverse: bool, site: &Site<'_>) -> Result<Kernel> {
-        by_line(axis, site, move |line: &[W], out| {
+pub fn cumulative_sum(op: &Op, axis: usize, exclusive: bool, reverse: bool, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    fn plain<W: Wide>(axis: usize, exclusive: bool, reverse: bool, spec: &KernelSpec<'_>) -> Result<Kernel> {
+        by_line(axis, spec, move |line: &[W], out| {
             let mut total = W::ZERO;
             for i in (0..line.len()).map(|i| if reverse { line.len() - 1 - i } else { i }) {
                 out[i] = if exclusive { total } else { total.plus(line[i]) };
@@ -82,17 +82,17 @@ pub fn cumulative_sum(op: &Op, axis: usize, exclusive: bool, reverse: bool, site
             }
         })
     }
-    if site.is_quantized() {
-        return through(DType::F32, op, site);
+    if spec.is_quantized() {
+        return through(DType::F32, op, spec);
     }
-    widened!(site.result.dtype(), plain(axis, exclusive, reverse, site))
+    widened!(spec.result.dtype(), plain(axis, exclusive, reverse, spec))
 }
 
-pub fn softmax(op: &Op, axis: usize, beta: f32, site: &Site<'_>) -> Result<Kernel> {
-    let ([outer, length, inner], is_log) = (site.result.around(axis), matches!(op, Op::LogSoftmax { .. }));
-    match site.result.dtype() {
-        _ if site.is_quantized() => {
-            quantized::softmax(axis, (!is_log).then_some(beta), site).unwrap_or_else(|| through(DType::F32, op, site))
+pub fn softmax(op: &Op, axis: usize, beta: f32, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let ([outer, length, inner], is_log) = (spec.result.around(axis), matches!(op, Op::LogSoftmax { .. }));
+    match spec.result.dtype() {
+        _ if spec.is_quantized() => {
+            quantized::softmax(axis, (!is_log).then_some(beta), spec).unwrap_or_else(|| through(DType::F32, op, spec))
         }
         DType::F32 if inner == 1 && !is_log && beta > 0.0 => kernel(move |inputs, out| {
             split(out, length * size_of::<f32>(), 4 * ELEMENT_COST * length, &|row, out| {
@@ -103,11 +103,12 @@ pub fn softmax(op: &Op, axis: usize, beta: f32, site: &Site<'_>) -> Result<Kerne
         DType::F32 if !is_log && beta > 0.0 => {
             let [apart, rows] =
                 [[outer, length, inner], [outer, inner, length]].map(|shape| Arg::new(DType::F32, shape.to_vec()));
-            let by_row = softmax(op, 2, beta, &Site { operands: std::slice::from_ref(&rows), result: &rows, ..*site })?;
+            let by_row =
+                softmax(op, 2, beta, &KernelSpec { operands: std::slice::from_ref(&rows), result: &rows, ..*spec })?;
             let back = then(by_row, rows.byte_size(), movement::transpose(&rows, &[0, 2, 1])?)?;
             then(movement::transpose(&apart, &[0, 2, 1])?, rows.byte_size(), back)
         }
-        dtype if dtype.is_float() => by_line(axis, site, move |line: &[f64], out| {
+        dtype if dtype.is_float() => by_line(axis, spec, move |line: &[f64], out| {
             out.iter_mut().zip(line).for_each(|(out, x)| *out = x * f64::from(beta));
             let peak = out.iter().copied().fold(f64::NEG_INFINITY, greater);
             let log_total = libm::log(out.iter().map(|x| libm::exp(x - peak)).sum());

@@ -6,15 +6,15 @@ use inseam_ops::{Op, Unary};
 use super::numbers::{Wide, greater, lesser, read, write};
 use super::parallel::{ELEMENT_COST, elementwise, piecewise};
 use super::simd::{map, map_inline, vectorized};
-use super::{Bounds, Kernel, Site, kernel, math, quantized, through};
+use super::{Bounds, Kernel, KernelSpec, kernel, math, quantized, through};
 use crate::error::{Result, fail};
 
 const CURVE_COST: usize = 4 * ELEMENT_COST;
 
-pub fn prepare(op: Unary, site: &Site<'_>) -> Result<Kernel> {
-    let (x, dtype) = (&site.operands[0], site.result.dtype());
-    if x.is_quantized() || site.result.is_quantized() {
-        return quantized::unary(op, site).unwrap_or_else(|| through(DType::F32, &Op::Unary(op), site));
+pub fn prepare(op: Unary, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (x, dtype) = (&spec.operands[0], spec.result.dtype());
+    if x.is_quantized() || spec.result.is_quantized() {
+        return quantized::unary(op, spec).unwrap_or_else(|| through(DType::F32, &Op::Unary(op), spec));
     }
     match op {
         Unary::Not if dtype.is_float() => fail!(Invalid, "Not cannot take {dtype}"),

@@ -10,7 +10,7 @@ use super::build::{Builder, Slot, Task, TaskKind};
 use crate::buffer::Scratch;
 use crate::error::{Error, Result};
 use crate::kernels::parallel::{ELEMENT_COST, split};
-use crate::kernels::{self, Arg, Bounds, Kernel, Site};
+use crate::kernels::{self, Arg, Bounds, Kernel, KernelSpec};
 
 /// Roughly how many elements of each value are at hand at once.
 const TILE: usize = 1024;
@@ -162,7 +162,7 @@ impl Builder {
             _ => {}
         }
         let (operands, result): (Vec<Arg>, _) = (task.operands.iter().map(tile).collect(), tile(&task.results[0]));
-        kernels::prepare(&op, &Site { operands: &operands, result: &result, which: 0, bounds: Bounds::NONE })
+        kernels::prepare(&op, &KernelSpec { operands: &operands, result: &result, which: 0, bounds: Bounds::NONE })
     }
 }
 

@@ -10,7 +10,7 @@ use super::build::{Builder, Slot, SlotInfo, Task, TaskKind};
 use super::{Export, Memory, Place, Plan, Step};
 use crate::buffer::Buffer;
 use crate::error::Result;
-use crate::kernels::{self, Arg, Bounds, Kernel, Site};
+use crate::kernels::{self, Arg, Bounds, Kernel, KernelSpec};
 use crate::memo::Recall;
 
 const MAX_LIVE_BYTES: u64 = 16 << 30;
@@ -163,9 +163,9 @@ impl<'a> Scheduler<'a> {
         {
             return Ok(kernel.clone());
         }
-        let site = Site { operands, result, which, bounds: *bounds };
-        let recalling = self.memo.and_then(|recall| recall.memo.kernel(op, &site, recall.keeps));
-        let kernel = Arc::new(recalling.map_or_else(|| kernels::prepare(op, &site), Ok)?);
+        let spec = KernelSpec { operands, result, which, bounds: *bounds };
+        let recalling = self.memo.and_then(|recall| recall.memo.kernel(op, &spec, recall.keeps));
+        let kernel = Arc::new(recalling.map_or_else(|| kernels::prepare(op, &spec), Ok)?);
         self.kernels.extend(address.map(|address| (address, (recipe, kernel.clone()))));
         Ok(kernel)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use inseam_ir::{Def, Graph, GraphId, Module, Node, TensorType, Value, ValueId};
-use inseam_ops::{Activations, Binary, Dialect, Lowering, OpSchema, Operand, Spelling, Unary, Val, unsupported};
+use inseam_ops::{Activations, Binary, Dialect, Lowering, OpSchema, Operand, Selection, Unary, Val, unsupported};
 
 use super::*;
 use crate::{ErrorKind, Interpreter};
@@ -51,7 +51,7 @@ impl Dialect for Toy {
         if op.needs_module() { Ok(cx.emit_declared(op, operands, declared)) } else { cx.emit_all(op, operands) }
     }
 
-    fn spell(&self, _: &Op, _: &[Operand<'_>], _: &[&TensorType]) -> Vec<Spelling> {
+    fn select(&self, _: &Op, _: &[Operand<'_>], _: &[&TensorType]) -> Vec<Selection> {
         Vec::new()
     }
 

@@ -62,7 +62,7 @@ enum Item {
 /// | `$attrs`, `$type`, `$name` | The other attributes; the function type; any other [`Directive`] |
 /// | `(? … ?)` | What is there only if its first operand, attribute or list of types is |
 /// | `(\| … \|)` | Types, or the function type where the signature does not fit |
-pub(crate) struct Form {
+pub(crate) struct CustomForm {
     items: Vec<Item>,
     signature: Option<Signature>,
 }
@@ -121,9 +121,9 @@ fn items(rest: &mut &'static str) -> Vec<Item> {
     }
 }
 
-impl Form {
-    pub(super) fn new(mut template: &'static str, signature: Option<Signature>) -> Form {
-        Form { items: items(&mut template), signature }
+impl CustomForm {
+    pub(super) fn new(mut template: &'static str, signature: Option<Signature>) -> CustomForm {
+        CustomForm { items: items(&mut template), signature }
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &'static str> {

@@ -11,7 +11,7 @@ mod tensorflow;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use form::Form;
+use form::CustomForm;
 pub(crate) use hlo::shorten_bounds;
 pub(crate) use table::Definition;
 
@@ -28,7 +28,7 @@ pub(crate) fn definition(op: &str) -> Option<&'static Definition> {
 }
 
 /// Looks up a name that was written without quotes, and perhaps without its dialect.
-pub(crate) fn custom_form(word: &str) -> Option<(&'static Definition, &'static Form)> {
+pub(crate) fn custom_form(word: &str) -> Option<(&'static Definition, &'static CustomForm)> {
     let prefixed = || ["func", "builtin"].iter().find_map(|dialect| definition(&format!("{dialect}.{word}")));
     let known = definition(word).or_else(prefixed)?;
     Some((known, known.form.as_ref()?))

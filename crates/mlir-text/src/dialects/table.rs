@@ -6,20 +6,20 @@
 //!
 //! | Line | Gives |
 //! | --- | --- |
-//! | ``form `template` `` | The custom form, in the notation of [`Form`]. The attributes that it names are inherent. |
+//! | ``form `template` `` | The custom form, in the notation of [`CustomForm`]. The attributes that it names are inherent. |
 //! | `types A* -> A` | How the types in the form give those of operands and results: a [`Signature`]. |
 //! | `only dialect` | The one dialect that has the form. |
 //! | `unquoted` | Where the form does not fit, the generic one is used with the name unquoted. |
 //! | `results a* b` | The names of the results. One with `*` stands for any number. |
 
-use super::form::Form;
+use super::form::CustomForm;
 use super::signature::Signature;
 use crate::Name;
 
 pub(crate) struct Definition {
     pub(crate) name: Name,
     inherent: Vec<&'static str>,
-    pub(crate) form: Option<Form>,
+    pub(crate) form: Option<CustomForm>,
     pub(crate) unquoted: bool,
     results: Vec<&'static str>,
 }
@@ -66,9 +66,9 @@ pub(super) fn read(table: &'static str) -> Vec<Definition> {
 fn define(name: String, inherent: &[&'static str], details: &[&'static str]) -> Definition {
     let detail = |key: &str| details.iter().find_map(|line| line.trim().strip_prefix(key)).map(str::trim);
     let form =
-        detail("form").map(|template| Form::new(template.trim_matches('`'), detail("types").map(Signature::new)));
+        detail("form").map(|template| CustomForm::new(template.trim_matches('`'), detail("types").map(Signature::new)));
     Definition {
-        inherent: inherent.iter().copied().chain(form.iter().flat_map(Form::keys)).collect(),
+        inherent: inherent.iter().copied().chain(form.iter().flat_map(CustomForm::keys)).collect(),
         form: form.filter(|_| detail("only").is_none_or(|only| only == super::dialect(&name))),
         unquoted: detail("unquoted").is_some(),
         results: detail("results").unwrap_or_default().split_whitespace().collect(),

@@ -14,7 +14,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
         plain("Sub", 7, Sub, NUMBERS),
         plain("Mul", 7, Mul, NUMBERS).commutative(),
         plain("Div", 7, Div, NUMBERS),
-        op("PRelu", 7, 2..=2).means(|cx| folded(cx, Prelu)).spells(|r| {
+        op("PRelu", 7, 2..=2).means(|cx| folded(cx, Prelu)).selects(|r| {
             // Only the slope is broadcast.
             r.direct(&Op::Binary(Prelu), FLOATS).filter(|_| r.x().is_static() && r.x() == r.results[0])
         }),
@@ -29,23 +29,23 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
         compare("Greater", 7, Greater, from(9)),
         compare("LessOrEqual", 12, LessEqual, NUMBERS),
         compare("GreaterOrEqual", 12, GreaterEqual, NUMBERS),
-        variadic("Max", Max).spells(move |r| r.direct(&Op::Binary(Max), from(12)).filter(|_| opset >= 8)),
-        variadic("Min", Min).spells(move |r| r.direct(&Op::Binary(Min), from(12)).filter(|_| opset >= 8)),
+        variadic("Max", Max).selects(move |r| r.direct(&Op::Binary(Max), from(12)).filter(|_| opset >= 8)),
+        variadic("Min", Min).selects(move |r| r.direct(&Op::Binary(Min), from(12)).filter(|_| opset >= 8)),
         variadic("Sum", Add),
         op("Mean", 6, 1..=MANY)
             .means(|cx| folded(cx, Add).and_then(|sum| cx.div(sum, cx.node.operands().len() as f64))),
-        op("Pow", 7, 2..=2).means(power).spells(|r| r.direct(&Op::Binary(Pow), FLOATS)),
-        op("Mod", 10, 2..=2).attr("fmod", 0).means(remainder).spells(|r| r.direct(&Op::Binary(FloorMod), &[I32, I64])),
+        op("Pow", 7, 2..=2).means(power).selects(|r| r.direct(&Op::Binary(Pow), FLOATS)),
+        op("Mod", 10, 2..=2).attr("fmod", 0).means(remainder).selects(|r| r.direct(&Op::Binary(FloorMod), &[I32, I64])),
         op("BitShift", 11, 2..=2).attr("direction", "").means(shift),
         op("Where", 9, 3..=3)
             .gives(&[Like(1)])
             .means(|cx| cx.operands().and_then(|operands| cx.emit(Op::Select, &operands)))
-            .spells(|r| r.direct(&Op::Select, NUMBERS)),
+            .selects(|r| r.direct(&Op::Select, NUMBERS)),
     ]
 }
 
 fn plain(name: &'static str, since: i64, binary: Binary, dtypes: &'static [DType]) -> OpDef {
-    op(name, since, 2..=2).means(move |cx| folded(cx, binary)).spells(move |r| r.direct(&Op::Binary(binary), dtypes))
+    op(name, since, 2..=2).means(move |cx| folded(cx, binary)).selects(move |r| r.direct(&Op::Binary(binary), dtypes))
 }
 
 fn variadic(name: &'static str, binary: Binary) -> OpDef {

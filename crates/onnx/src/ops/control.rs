@@ -15,7 +15,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
         op(OVERRIDABLE, 0, 1..=1)
             .effects()
             .means(|cx| cx.operand(0).and_then(|x| routine(cx, "default", &[x], |operands| Ok(operands[0].clone())))),
-        op("Identity", 1, 1..=1).means(|cx| cx.operand(0)).spells(|r| {
+        op("Identity", 1, 1..=1).means(|cx| cx.operand(0)).selects(|r| {
             matches!(r.op, Op::Reshape(dims) if dims == r.x().dims() && !dims.contains(&Dim::Unknown))
                 .then(|| r.as_given())
         }),

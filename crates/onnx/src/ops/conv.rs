@@ -15,7 +15,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
     };
     let global = |name, kind| {
         let def = op(name, 1, 1..=1).means(move |cx| cx.operand(0).and_then(|x| cx.reduce(kind, x, 2..cx.rank(x))));
-        def.spells(move |r| {
+        def.selects(move |r| {
             let axes = Vec::from_iter(2..r.operands.first()?.ty.rank());
             r.direct(&Op::Reduce { kind, axes, keep_dims: true }, FLOATS).filter(|_| r.x().rank() == 4)
         })
@@ -26,12 +26,12 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
                 let (x, weights, bias) = (cx.operand(0)?, cx.operand(1)?, cx.optional(2)?);
                 convolve(cx, x, weights, bias)
             })
-            .spells(spell_conv),
+            .selects(select_conv),
         windowed(op("ConvTranspose", 1, 2..=3))
             .attr("group", 1)
             .lists(&["output_padding", "output_shape"])
             .means(transposed)
-            .spells(spell_transposed)
+            .selects(select_transposed)
             .estimates(|cx| spatial_unknown(cx, cx.operand_type(1).ok()?.dims().get(1)?.clone() * cx.int("group"))),
         op("CausalConvWithState", 27, 2..=4).attr("dilation", 1).attr("activation", "none").means_all(causal),
         pool("MaxPool", 1)
@@ -42,12 +42,12 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
                 let (window, _) = pool_window(cx, x)?;
                 slide(cx, Op::Pool { kind: Pooling::Max, window }, x, &[])
             })
-            .spells(move |r| {
-                spell_pool(r, opset >= 10).filter(|_| matches!(r.op, Op::Pool { kind: Pooling::Max, .. }))
+            .selects(move |r| {
+                select_pool(r, opset >= 10).filter(|_| matches!(r.op, Op::Pool { kind: Pooling::Max, .. }))
             }),
-        pool("AveragePool", 1).attr("count_include_pad", 0).means(average).spells(move |r| {
+        pool("AveragePool", 1).attr("count_include_pad", 0).means(average).selects(move |r| {
             let Op::Pool { kind: Pooling::Average { count_padding }, .. } = *r.op else { return None };
-            Some(spell_pool(r, opset >= 19)?.with("count_include_pad", i64::from(count_padding)))
+            Some(select_pool(r, opset >= 19)?.with("count_include_pad", i64::from(count_padding)))
         }),
         pool("LpPool", 2).attr("p", 2).means(|cx| {
             let x = cx.wide(0)?;
@@ -250,51 +250,53 @@ fn causal(cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
 }
 
 /// The first operand with its channels second, and the attributes of the window.
-fn spell_window(r: &Request<'_>, window: &[WindowAxis]) -> Option<Spelling> {
+fn select_window(r: &Request<'_>, window: &[WindowAxis]) -> Option<Selection> {
     let each = |field: fn(&WindowAxis) -> i64| Vec::from_iter(window.iter().map(field));
     let pads = [each(|axis| axis.before), each(|axis| axis.after.max(0))].concat();
     let fits = (1..=3).contains(&window.len()) && pads.iter().all(|&pad| pad >= 0);
     let is_float =
         r.operands.iter().all(|operand| operand.ty.dtype() == r.x().dtype()) && FLOATS.contains(&r.x().dtype());
-    let spelling = (fits && is_float).then(|| form().given(0).in_layout(channels_second(window.len() + 2)))?;
-    let spelling = spelling.with("kernel_shape", each(|axis| axis.size)).with("strides", each(|axis| axis.stride));
+    let selection = (fits && is_float).then(|| form().given(0).in_layout(channels_second(window.len() + 2)))?;
+    let selection = selection.with("kernel_shape", each(|axis| axis.size)).with("strides", each(|axis| axis.stride));
     let is_dilated = window.iter().any(|axis| axis.dilation > 1);
-    Some(if is_dilated { spelling.with("dilations", each(|axis| axis.dilation)) } else { spelling }.with("pads", pads))
+    Some(
+        if is_dilated { selection.with("dilations", each(|axis| axis.dilation)) } else { selection }.with("pads", pads),
+    )
 }
 
 fn channels_second(rank: usize) -> Vec<usize> {
     [0, rank - 1].into_iter().chain(1..rank - 1).collect()
 }
 
-fn with_weights(spelling: Spelling, r: &Request<'_>, weights: Tensor, groups: usize) -> Spelling {
-    (2..r.operands.len()).fold(spelling.constant(weights), Spelling::given).with("group", groups as i64)
+fn with_weights(selection: Selection, r: &Request<'_>, weights: Tensor, groups: usize) -> Selection {
+    (2..r.operands.len()).fold(selection.constant(weights), Selection::given).with("group", groups as i64)
 }
 
-fn spell_conv(r: &Request<'_>) -> Option<Spelling> {
+fn select_conv(r: &Request<'_>) -> Option<Selection> {
     let Op::Conv { window, groups, .. } = r.op else { return None };
-    let spelling = spell_window(r, window).filter(|_| window.iter().all(|axis| axis.after >= 0))?;
-    Some(with_weights(spelling, r, r.operands[1].constant?.transposed(&channels_second(window.len() + 2)), *groups))
+    let selection = select_window(r, window).filter(|_| window.iter().all(|axis| axis.after >= 0))?;
+    Some(with_weights(selection, r, r.operands[1].constant?.transposed(&channels_second(window.len() + 2)), *groups))
 }
 
-fn spell_transposed(r: &Request<'_>) -> Option<Spelling> {
+fn select_transposed(r: &Request<'_>) -> Option<Selection> {
     let Op::ConvTranspose { window, groups, .. } = r.op else { return None };
-    let mut spelling = spell_window(r, window).filter(|_| window.iter().all(|axis| -axis.after < axis.stride))?;
+    let mut selection = select_window(r, window).filter(|_| window.iter().all(|axis| -axis.after < axis.stride))?;
     if window.iter().any(|axis| axis.after < 0) {
-        spelling = spelling.with("output_padding", Vec::from_iter(window.iter().map(|axis| (-axis.after).max(0))));
+        selection = selection.with("output_padding", Vec::from_iter(window.iter().map(|axis| (-axis.after).max(0))));
     }
     let filter = r.operands[1].constant?;
     let &[outputs, ref kernel @ .., inputs] = filter.shape() else { return None };
     let by_group = filter.reinterpreted(filter.dtype(), [&[*groups, outputs / groups], kernel, &[inputs]].concat())?;
     let weights = by_group.transposed(&channels_second(kernel.len() + 3));
     let weights = weights.reinterpreted(filter.dtype(), [&[groups * inputs, outputs / groups], kernel].concat())?;
-    Some(with_weights(spelling, r, weights, *groups))
+    Some(with_weights(selection, r, weights, *groups))
 }
 
 /// ONNX Runtime refuses a window that could lie in the padding alone.
-fn spell_pool(r: &Request<'_>, can_dilate: bool) -> Option<Spelling> {
+fn select_pool(r: &Request<'_>, can_dilate: bool) -> Option<Selection> {
     let Op::Pool { window, .. } = r.op else { return None };
     let fits = |axis: &WindowAxis| {
         axis.after >= 0 && axis.before.max(axis.after) < axis.size && (can_dilate || axis.dilation == 1)
     };
-    spell_window(r, window).filter(|_| window.iter().all(fits))
+    select_window(r, window).filter(|_| window.iter().all(fits))
 }

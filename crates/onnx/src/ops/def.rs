@@ -1,7 +1,7 @@
 use std::ops::RangeInclusive;
 
 use inseam_ir::{Attr, Attrs, DType, Dim};
-use inseam_ops::{Lowering, Request, Result, Spelling, Val, unsupported};
+use inseam_ops::{Lowering, Request, Result, Selection, Val, unsupported};
 
 use crate::schema::key;
 use crate::types::dtype_of;
@@ -13,7 +13,7 @@ pub const MANY: usize = usize::MAX;
 pub const UNSET: i64 = i64::MIN + 7;
 
 type Define = dyn Fn(&mut Lowering<'_>) -> Result<Vec<Val>> + Send + Sync;
-type Spell = dyn Fn(&Request<'_>) -> Option<Spelling> + Send + Sync;
+type Selects = dyn Fn(&Request<'_>) -> Option<Selection> + Send + Sync;
 type Estimate = fn(&Lowering<'_>) -> Option<Vec<Dim>>;
 
 /// All that is known of one op, in one opset.
@@ -29,7 +29,7 @@ pub struct OpDef {
     results: &'static [Gives],
     pub meaning: Box<Define>,
     pub estimate: Option<Estimate>,
-    pub spelling: Option<Box<Spell>>,
+    pub selection: Option<Box<Selects>>,
 }
 
 /// Where an element type comes from. A file need not declare it, and it must be known before any shape is.
@@ -69,7 +69,7 @@ pub fn op(name: &'static str, since: i64, operands: RangeInclusive<usize>) -> Op
         results: &[Gives::Like(0)],
         meaning: Box::new(move |_| unsupported!("the op {name}")),
         estimate: None,
-        spelling: None,
+        selection: None,
     }
 }
 
@@ -111,7 +111,7 @@ impl OpDef {
     /// The op where the opset lacks it. It keeps its form, so that rules which name it can be read, and never fire.
     pub fn opaque(self) -> OpDef {
         let name = self.name;
-        OpDef { results: &[Gives::Always(DType::Unknown)], estimate: None, spelling: None, ..self }
+        OpDef { results: &[Gives::Always(DType::Unknown)], estimate: None, selection: None, ..self }
             .means_all(move |_| unsupported!("{name} in this opset"))
     }
 
@@ -125,7 +125,7 @@ impl OpDef {
             Some(_) => meaning(cx),
             None => unsupported!("{name} in this opset"),
         });
-        OpDef { since: 1, meaning, spelling: None, ..self }
+        OpDef { since: 1, meaning, selection: None, ..self }
     }
 
     pub fn gives(self, results: &'static [Gives]) -> OpDef {
@@ -147,8 +147,8 @@ impl OpDef {
     }
 
     /// How the op stands for a core op, where it can and ONNX Runtime has a kernel for that.
-    pub fn spells(self, spell: impl Fn(&Request<'_>) -> Option<Spelling> + Send + Sync + 'static) -> OpDef {
-        OpDef { spelling: Some(Box::new(spell)), ..self }
+    pub fn selects(self, select: impl Fn(&Request<'_>) -> Option<Selection> + Send + Sync + 'static) -> OpDef {
+        OpDef { selection: Some(Box::new(select)), ..self }
     }
 
     pub fn result_dtype(&self, position: usize, attrs: &Attrs, operands: &[Option<DType>]) -> DType {

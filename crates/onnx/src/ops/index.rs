@@ -18,7 +18,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
                 let axis = cx.axis(x)?;
                 from_start(cx, indices, &cx.dims(x)[axis..=axis]).and_then(|indices| cx.take(x, axis, indices))
             })
-            .spells(|r| {
+            .selects(|r| {
                 let Op::Gather { axis, batch_dims: 0 } = *r.op else { return None };
                 Some(r.direct(r.op, &[I32, I64])?.with("axis", axis as i64))
             }),
@@ -32,7 +32,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
         op("GatherND", 11, 2..=2)
             .when(opset >= 12, |def| def.attr("batch_dims", 0))
             .means(gather_nd)
-            .spells(|r| r.direct(&Op::GatherNd, &[I64])),
+            .selects(|r| r.direct(&Op::GatherNd, &[I64])),
         op("ScatterND", 11, 3..=3)
             .attr("reduction", "none")
             .estimates(same_shape)
@@ -40,7 +40,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
                 let (x, indices) = (cx.operand(0)?, cx.operand(1)?);
                 tuples(cx, x, indices, 0).and_then(|indices| scatter(cx, indices))
             })
-            .spells(|r| {
+            .selects(|r| {
                 (*r.op == Op::ScatterNd { combine: None } && r.operands[1].ty.dtype() == I64).then(|| r.as_given())
             }),
         scatter_elements("ScatterElements", 11),

@@ -6,7 +6,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
     let scaled =
         |name, since, operands| op(name, since, operands).attr("alpha", 1.0).attr("transA", 0).attr("transB", 0);
     vec![
-        op("MatMul", 1, 2..=2).means(|cx| cx.operands().and_then(|x| product(cx, x[0], x[1]))).spells(|r| {
+        op("MatMul", 1, 2..=2).means(|cx| cx.operands().and_then(|x| product(cx, x[0], x[1]))).selects(|r| {
             let plain = Op::MatMul {
                 transpose_lhs: false,
                 transpose_rhs: false,
@@ -15,7 +15,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
             };
             r.direct(&plain, FLOATS).filter(|_| r.operands.len() == 2)
         }),
-        scaled("Gemm", 7, 2..=3).attr("beta", 1.0).means(general).spells(move |r| {
+        scaled("Gemm", 7, 2..=3).attr("beta", 1.0).means(general).selects(move |r| {
             let Op::MatMul { transpose_lhs, transpose_rhs, .. } = *r.op else { return None };
             let has_bias = r.operands.len() == 3;
             let is_needed = has_bias || (opset >= 11 && (transpose_lhs || transpose_rhs));

@@ -1,4 +1,4 @@
-//! The table of ops. Each entry holds an op's form, its meaning and its spelling, in one opset.
+//! The table of ops. Each entry holds an op's form, its meaning and its selection, in one opset.
 
 mod attention;
 mod binary;
@@ -19,29 +19,29 @@ mod reshape;
 mod resize;
 mod routine;
 mod sample;
+mod selection;
 mod signal;
 mod slice;
-mod spelling;
 mod suppression;
 mod unary;
 
 pub use control::{OVERRIDABLE, call};
 pub use def::OpDef;
-pub use slice::spell_split;
-pub use spelling::{fits_the_format, form};
+pub use selection::{fits_the_format, form};
+pub use slice::select_split;
 
 mod prelude {
     pub use inseam_ir::DType::{self, Bool, F16, F32, F64, I32, I64};
     pub use inseam_ir::{Dim, Tensor, TensorType};
     pub use inseam_ops::{
-        Binary, Lowering, Op, Reduction, Request, Result, SliceAxis, Spelling, Unary, Undefined, Val, normalize_axis,
+        Binary, Lowering, Op, Reduction, Request, Result, Selection, SliceAxis, Unary, Undefined, Val, normalize_axis,
         require, unsupported,
     };
 
     pub use super::def::Gives::*;
     pub use super::def::{MANY, OpDef, UNSET, op};
     pub use super::meaning::*;
-    pub use super::spelling::{FLOATS, Lists, form};
+    pub use super::selection::{FLOATS, Lists, form};
 }
 
 pub fn all(opset: i64) -> Vec<OpDef> {

@@ -15,7 +15,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
             }
             cx.reduce(kind, x, axes)
         };
-        reduction(name, has_operand, reducer).spells(move |r| {
+        reduction(name, has_operand, reducer).selects(move |r| {
             let Op::Reduce { kind: own, axes, keep_dims } = r.op else { return None };
             let given = r
                 .direct(r.op, if kind == Reduction::Mean { FLOATS } else { &[F16, F32, I32, I64] })
@@ -50,7 +50,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
                 let sum = Op::CumSum { axis, exclusive: cx.flag("exclusive"), reverse: cx.flag("reverse") };
                 cx.emit(sum, &[x])
             })
-            .spells(|r| {
+            .selects(|r| {
                 let Op::CumSum { axis, exclusive, reverse } = *r.op else { return None };
                 let given =
                     r.direct(r.op, &[F32, I32, I64])?.constant(Tensor::from_ints(I64, Vec::new(), &[axis as i64]));
@@ -64,9 +64,9 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
             })
         }),
         softmax("Softmax", opset, |cx, x, axis| cx.emit(Op::Softmax { axis, beta: 1.0 }, &[x]))
-            .spells(move |r| if let Op::Softmax { axis, beta: 1.0 } = *r.op { along(r, axis) } else { None }),
+            .selects(move |r| if let Op::Softmax { axis, beta: 1.0 } = *r.op { along(r, axis) } else { None }),
         softmax("LogSoftmax", opset, log_softmax)
-            .spells(move |r| if let Op::LogSoftmax { axis } = *r.op { along(r, axis) } else { None }),
+            .selects(move |r| if let Op::LogSoftmax { axis } = *r.op { along(r, axis) } else { None }),
         softmax("Hardmax", opset, |cx, x, axis| {
             let best = cx.emit_as(Op::ArgExtreme { greatest: true, axis }, &[x], I64)?;
             let (best, all) = (cx.unsqueeze(best, axis)?, cx.positions(&cx.dims(x)[axis], axis, cx.rank(x))?);
@@ -131,7 +131,7 @@ fn log_sum_exp(cx: &mut Lowering<'_>, x: Val, axes: Vec<usize>) -> Result<Val> {
 
 fn extreme(name: &'static str, greatest: bool) -> OpDef {
     let def = op(name, 1, 1..=1).attr("axis", 0).attr("keepdims", 1).attr("select_last_index", 0);
-    let def = def.spells(move |r| {
+    let def = def.selects(move |r| {
         let Op::ArgExtreme { axis, .. } = *r.op else { return None };
         let given = r.direct(&Op::ArgExtreme { greatest, axis }, &[F16, F32, I32]);
         Some(given.filter(|_| r.results[0].dtype() == I64)?.with("axis", axis as i64).with("keepdims", 0))

@@ -24,7 +24,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
             .when(opset >= 14, |def| def.attr("allowzero", 0))
             .means(reshape)
             .estimates(|cx| rank_listed(cx, 1))
-            .spells(spell_reshape),
+            .selects(select_reshape),
         op("Flatten", 1, 1..=1)
             .attr("axis", 1)
             .means(|cx| {
@@ -32,8 +32,8 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
                 let axis = if cx.int("axis") == cx.rank(x) as i64 { cx.rank(x) } else { cx.axis(x)? };
                 flatten(cx, x, axis)
             })
-            .spells(move |r| spell_flatten(r).filter(|_| opset >= 9 || r.x().dtype() == F32)),
-        with_axes("Squeeze", 1).means(squeeze).spells(move |r| {
+            .selects(move |r| select_flatten(r).filter(|_| opset >= 9 || r.x().dtype() == F32)),
+        with_axes("Squeeze", 1).means(squeeze).selects(move |r| {
             Some(r.as_given().list_or_attr(opset >= 13, "axes", added_units(dynamic_reshape(r)?, r.x().dims())?))
         }),
         with_axes("Unsqueeze", 2)
@@ -44,18 +44,18 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
                 sorted.into_iter().for_each(|axis| dims.insert(axis, Dim::Fixed(1)));
                 cx.reshape(x, dims)
             })
-            .spells(move |r| {
+            .selects(move |r| {
                 let axes = dynamic_reshape(r).and_then(|dims| added_units(r.x().dims(), dims))?;
                 Some(r.as_given().list_or_attr(opset >= 13, "axes", axes))
             }),
-        op("Transpose", 1, 1..=1).lists(&["perm"]).means(transpose).spells(|r| {
+        op("Transpose", 1, 1..=1).lists(&["perm"]).means(transpose).selects(|r| {
             let Op::Transpose(permutation) = r.op else { return None };
             Some(r.as_given().with("perm", signed(permutation)))
         }),
         op("Concat", 4, 1..=MANY)
             .attr("axis", UNSET)
             .means(|cx| cx.operands().and_then(|parts| cx.concat(&parts, cx.axis(parts[0])?)))
-            .spells(
+            .selects(
                 |r| if let Op::Concat { axis } = *r.op { Some(r.as_given().with("axis", axis as i64)) } else { None },
             ),
         op("Expand", 8, 2..=2)
@@ -64,7 +64,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
                 cx.broadcast(x, broadcast_dims(cx.ty(x).dims(), &cx.operand_partial_dims(1)?)?)
             })
             .estimates(|cx| broadcast_dims(&same_shape(cx)?, &rank_listed(cx, 1)?).ok())
-            .spells(|r| if let Op::Broadcast(dims) = r.op { r.as_given().lengths(dims) } else { None }),
+            .selects(|r| if let Op::Broadcast(dims) = r.op { r.as_given().lengths(dims) } else { None }),
         op("Tile", 6, 2..=2)
             .means(|cx| {
                 let (x, repeats) = (cx.operand(0)?, cx.list("", 1)?);
@@ -75,7 +75,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
                 let Ok(repeats) = cx.operand_partial_dims(1) else { return same_rank(cx) };
                 Some(same_shape(cx)?.into_iter().zip(repeats).map(|(length, count)| length * count).collect())
             })
-            .spells(|r| {
+            .selects(|r| {
                 let Op::Tile(repeats) = r.op else { return None };
                 (r.x().dtype() != F16).then(|| r.as_given().list(signed(repeats)))
             }),
@@ -136,7 +136,7 @@ fn added_units(short: &[Dim], long: &[Dim]) -> Option<Vec<i64>> {
 }
 
 /// A dynamic length can be copied from the same axis of the operand, and one more can be left open.
-fn spell_reshape(r: &Request<'_>) -> Option<Spelling> {
+fn select_reshape(r: &Request<'_>) -> Option<Selection> {
     let Op::Reshape(dims) = r.op else { return None };
     let entry = |(axis, dim): (usize, &Dim)| match dim.fixed() {
         _ if dim.fixed().is_none_or(|length| length <= 0)
@@ -161,9 +161,9 @@ fn moves_only_units(r: &Request<'_>, dims: &[Dim]) -> bool {
 }
 
 /// For a matrix whose lengths no constant shape can state.
-fn spell_flatten(r: &Request<'_>) -> Option<Spelling> {
+fn select_flatten(r: &Request<'_>) -> Option<Selection> {
     let (from, to @ [rows, columns]) = (r.x().dims(), dynamic_reshape(r)?) else { return None };
-    (spell_reshape(r).is_none() && !moves_only_units(r, to)).then_some(())?;
+    (select_reshape(r).is_none() && !moves_only_units(r, to)).then_some(())?;
     let splits = |&axis: &usize| {
         Dim::product(&from[..axis]).provably_equals(rows) && Dim::product(&from[axis..]).provably_equals(columns)
     };

@@ -15,7 +15,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
                 axes.into_iter().for_each(|axis| dims[axis] = Dim::Unknown);
                 Some(dims)
             })
-            .spells(move |r| spell_slice(r, opset)),
+            .selects(move |r| select_slice(r, opset)),
         op("Split", 2, 1..=if opset >= 13 { 2 } else { 1 })
             .attr("axis", 0)
             .when(opset < 13, |def| def.lists(&["split"]))
@@ -26,7 +26,7 @@ pub fn ops(opset: i64) -> Vec<OpDef> {
             .when(opset < 11, |def| def.lists(&["pads"]).attr("value", 0.0))
             .means(pad)
             .estimates(estimate_padded)
-            .spells(move |r| spell_pad(r, opset)),
+            .selects(move |r| select_pad(r, opset)),
         op("CenterCropPad", 18, 2..=2).lists(&["axes"]).means(center).estimates(same_rank),
     ]
 }
@@ -104,7 +104,7 @@ fn range(start: &Dim, end: &Dim, step: i64, length: &Dim) -> SliceAxis {
     SliceAxis { start: if length.is(0) { 0.into() } else { first }, step, length }
 }
 
-fn spell_slice(r: &Request<'_>, opset: i64) -> Option<Spelling> {
+fn select_slice(r: &Request<'_>, opset: i64) -> Option<Selection> {
     let Op::Slice(ranges) = r.op else { return None };
     let [mut starts, mut ends, mut axes, mut steps] = [const { Vec::new() }; 4];
     for (axis, range) in ranges.iter().enumerate().filter(|(axis, range)| !range.is_whole(&r.x().dims()[*axis])) {
@@ -140,7 +140,7 @@ fn split(cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
     Ok(parts)
 }
 
-pub fn spell_split(opset: i64, whole: &TensorType, axis: usize, lengths: &[i64]) -> Option<Spelling> {
+pub fn select_split(opset: i64, whole: &TensorType, axis: usize, lengths: &[i64]) -> Option<Selection> {
     let split = form().given(0).list_or_attr(opset >= 13, "split", lengths.to_vec()).with("axis", axis as i64);
     matches!(whole.dtype(), F16 | F32 | I32 | I64).then(|| split.named("Split"))
 }
@@ -172,7 +172,7 @@ fn pad(cx: &mut Lowering<'_>) -> Result<Val> {
     padded(cx, x, &amounts, cx.word("mode"), value)
 }
 
-fn spell_pad(r: &Request<'_>, opset: i64) -> Option<Spelling> {
+fn select_pad(r: &Request<'_>, opset: i64) -> Option<Selection> {
     let Op::Pad { amounts, mode } = r.op else { return None };
     let pads = amounts.iter().map(|amount| amount.0).chain(amounts.iter().map(|amount| amount.1)).collect();
     let has_kernel = FLOATS.contains(&r.x().dtype()) || (opset >= 11 && matches!(r.x().dtype(), I32 | I64));

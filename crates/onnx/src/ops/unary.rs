@@ -27,7 +27,7 @@ fn core_functions() -> Vec<OpDef> {
     let def = |name, since, unary, dtypes: &'static [DType]| {
         op(name, since, 1..=1)
             .means(move |cx| cx.operand(0).and_then(|x| cx.unary(unary, x)))
-            .spells(move |r| r.direct(&Op::Unary(unary), dtypes))
+            .selects(move |r| r.direct(&Op::Unary(unary), dtypes))
     };
     let others =
         [def("Not", 1, Not, &[Bool]), def("BitwiseNot", 18, Not, &[I32, I64]), def("com.microsoft.Gelu", 1, Gelu, &[])];
@@ -111,7 +111,7 @@ fn with_alpha(name: &'static str, default: f32, unary: fn(f32) -> Unary) -> OpDe
         cx.unary(unary(alpha), x)
     })
     .attr("alpha", default)
-    .spells(move |r| {
+    .selects(move |r| {
         let Op::Unary(Unary::LeakyRelu { alpha } | Unary::Elu { alpha }) = *r.op else { return None };
         Some(r.direct(&Op::Unary(unary(alpha)), FLOATS)?.with("alpha", alpha))
     })
@@ -121,7 +121,7 @@ fn activations(opset: i64) -> Vec<OpDef> {
     vec![
         with_alpha("LeakyRelu", 0.01, |alpha| Unary::LeakyRelu { alpha }),
         with_alpha("Elu", 1.0, |alpha| Unary::Elu { alpha }),
-        function("Reciprocal", 1, |cx, x| cx.scalar_like(x, 1.0).and_then(|one| cx.div(one, x))).spells(|r| {
+        function("Reciprocal", 1, |cx, x| cx.scalar_like(x, 1.0).and_then(|one| cx.div(one, x))).selects(|r| {
             r.direct(&Op::Binary(Binary::Div), FLOATS)?;
             let one = r.operands[0].constant.filter(|one| one.shape().is_empty() && one.uniform_value() == Some(1.0));
             one.map(|_| form().given(1))
@@ -163,14 +163,14 @@ fn activations(opset: i64) -> Vec<OpDef> {
         function("Shrink", 9, shrink).attr("lambd", 0.5).attr("bias", 0.0),
         function("Swish", 24, swish).attr("alpha", 1.0),
         function("com.microsoft.QuickGelu", 1, swish).attr("alpha", 1.702f32),
-        function("Gelu", 20, gelu).attr("approximate", "none").spells(|r| {
+        function("Gelu", 20, gelu).attr("approximate", "none").selects(|r| {
             let tanh = || Some(r.direct(&Op::Unary(Unary::GeluTanh), FLOATS)?.with("approximate", "tanh"));
             r.direct(&Op::Unary(Unary::Gelu), FLOATS).or_else(tanh)
         }),
         op("Clip", 6, 1..=3)
             .when(opset < 11, |def| def.attr("min", f32::MIN).attr("max", f32::MAX))
             .means(clip)
-            .spells(move |r| {
+            .selects(move |r| {
                 let Op::Unary(clamp @ Unary::Clamp { low, high }) = *r.op else { return None };
                 let given = r.direct(r.op, FLOATS).filter(|_| clamp != RELU)?;
                 let bound = |value: f32| Tensor::from_floats(r.x().dtype(), Vec::new(), &[value.into()]);
@@ -270,7 +270,7 @@ fn conversions(opset: i64) -> Vec<OpDef> {
             .when(opset >= 19, modes)
             .gives(&[Named("to")])
             .means(|cx| cast(cx, cx.named_dtype("to", DType::Unknown)?))
-            .spells(|r| {
+            .selects(|r| {
                 // Widening bytes is the first step of DequantizeLinear, which is taken apart only for weights.
                 let (from, to) = (r.operands.first()?.ty.dtype(), r.results.first()?.dtype());
                 let widens = matches!(from, I8 | U8) && to.is_float() && r.operands[0].constant.is_none();

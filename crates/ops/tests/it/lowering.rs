@@ -2,7 +2,7 @@
 
 use inseam_ir::{Attrs, DType, Dim, Graph, Node, Tensor, TensorType};
 use inseam_ops::{
-    Binary, Dialect, Fact, Known, Lowering, Op, OpSchema, Operand, Result, Spelling, Undefined, Val, add_inferred,
+    Binary, Dialect, Fact, Known, Lowering, Op, OpSchema, Operand, Result, Selection, Undefined, Val, add_inferred,
     lower, lower_node,
 };
 
@@ -34,7 +34,7 @@ impl Dialect for Toy {
         Ok(vec![factor.map_or(Ok(x), |factor| cx.binary(Binary::Mul, x, factor))?])
     }
 
-    fn spell(&self, _: &Op, _: &[Operand<'_>], _: &[&TensorType]) -> Vec<Spelling> {
+    fn select(&self, _: &Op, _: &[Operand<'_>], _: &[&TensorType]) -> Vec<Selection> {
         Vec::new()
     }
 

@@ -8,7 +8,7 @@ use inseam_mlir::{Annotated, functions, has_body, new_function};
 use super::marks::{
     self, COMPILER_VERSION, CPU, FINGERPRINT, INTERFACE, InferenceType, is_placeable, stamp, variant_name,
 };
-use crate::clusters::{gather, outline};
+use crate::clusters::{cost_graph, gather};
 use crate::context::{Message, Result};
 use crate::editing::{CALL, inline_regions};
 
@@ -57,7 +57,7 @@ impl Raiser {
         clusters.into_iter().map(|cluster| cluster.nodes).collect()
     }
 
-    /// Outlines annotated ops that are listed together. Returns the call and the function.
+    /// CostGraphs annotated ops that are listed together. Returns the call and the function.
     pub fn raise(&mut self, module: &mut Module, block: GraphId, nodes: &[NodeId]) -> Result<(NodeId, GraphId)> {
         let (graph, first) = (&module[block], &module[block][nodes[0]]);
         let device = marks::device(first).unwrap_or_else(|| CPU.into());
@@ -79,7 +79,7 @@ impl Raiser {
                 (own, _) => own.into_iter().for_each(|own| function.annotate(mark, own.clone())),
             }
         }
-        Ok(outline(module, block, nodes, function, call))
+        Ok(cost_graph(module, block, nodes, function, call))
     }
 
     fn fresh_names(&mut self, device: &str, inference_type: InferenceType) -> (String, String) {

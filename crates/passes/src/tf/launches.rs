@@ -3,7 +3,7 @@
 use inseam_ir::{Attr, Attrs, Graph, GraphId, Module, Name, NodeId};
 use inseam_mlir::{Annotated, declared, functions, has_body, set_terminator};
 
-use crate::clusters::{Cluster, gather, outline};
+use crate::clusters::{Cluster, cost_graph, gather};
 use crate::context::{Context, Result};
 use crate::editing::{blocks, inline_regions, is_op, new_op};
 use crate::options::Options;
@@ -35,5 +35,5 @@ fn launch(module: &mut Module, id: GraphId, Cluster { key, nodes }: Cluster<Name
     }
     let mut body = Graph::default();
     set_terminator(&mut body, "tf_device.return");
-    outline(module, id, &nodes, body, new_op(LAUNCH, []).with_attrs(Attrs::new().with(DEVICE, Attr::Str(key))));
+    cost_graph(module, id, &nodes, body, new_op(LAUNCH, []).with_attrs(Attrs::new().with(DEVICE, Attr::Str(key))));
 }

@@ -1,4 +1,4 @@
-//! The live tensors between two sites, and which devices hold each of them.
+//! The live tensors between two decisions, and which devices hold each of them.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ struct Span {
     readers: Vec<usize>,
 }
 
-/// A site's part in a link.
+/// A decision's part in a link.
 struct Touch {
     link: usize,
     slot: usize,
@@ -44,15 +44,21 @@ pub(super) struct Frontier<'a> {
 
 impl<'a> Frontier<'a> {
     pub fn of(problem: &'a Problem, prices: &Prices, max_slots: usize) -> Frontier<'a> {
-        let possible: Vec<Devices> = (0..problem.sites.len()).map(|site| prices.devices(site)).collect();
+        let possible: Vec<Devices> = (0..problem.decisions.len()).map(|decision| prices.devices(decision)).collect();
         let mut spans: Vec<Span> = (0..problem.links.len()).filter_map(|link| span(problem, &possible, link)).collect();
         spans.sort_by_key(|span| span.first);
         let slots = allocate(&spans, max_slots);
-        let mut touches: Vec<Vec<Touch>> = problem.sites.iter().map(|_| Vec::new()).collect();
+        let mut touches: Vec<Vec<Touch>> = problem.decisions.iter().map(|_| Vec::new()).collect();
         for (span, slot) in spans.iter().zip(&slots).filter_map(|(span, slot)| Some((span, (*slot)?))) {
             let Span { link, first, last, certain, .. } = *span;
-            for &site in [&first].into_iter().chain(span.readers.iter().filter(|&&site| site != first)) {
-                touches[site].push(Touch { link, slot, is_first: site == first, is_last: site == last, certain });
+            for &decision in [&first].into_iter().chain(span.readers.iter().filter(|&&decision| decision != first)) {
+                touches[decision].push(Touch {
+                    link,
+                    slot,
+                    is_first: decision == first,
+                    is_last: decision == last,
+                    certain,
+                });
             }
         }
         Frontier { problem, touches, slot_count: slots.iter().flatten().max().map_or(0, |last| last + 1) }
@@ -62,20 +68,20 @@ impl<'a> Frontier<'a> {
         Holdings(vec![0; self.slot_count.div_ceil(self.slots_per_word())])
     }
 
-    /// The link in each slot before the first site. [`Frontier::update_tenants`] keeps it up to date.
+    /// The link in each slot before the first decision. [`Frontier::update_tenants`] keeps it up to date.
     pub fn tenants(&self) -> Vec<usize> {
         vec![0; self.slot_count]
     }
 
-    pub fn update_tenants(&self, site: usize, tenants: &mut [usize]) {
-        self.touches[site].iter().filter(|touch| !touch.is_last).for_each(|touch| tenants[touch.slot] = touch.link);
+    pub fn update_tenants(&self, decision: usize, tenants: &mut [usize]) {
+        self.touches[decision].iter().filter(|touch| !touch.is_last).for_each(|touch| tenants[touch.slot] = touch.link);
     }
 
-    /// Runs a site on a device, and returns the cost of the transfers.
-    pub fn run(&self, site: usize, device: usize, holdings: &mut Holdings) -> f64 {
+    /// Runs a decision on a device, and returns the cost of the transfers.
+    pub fn run(&self, decision: usize, device: usize, holdings: &mut Holdings) -> f64 {
         let host = self.problem.host;
         let mut cost = 0.0;
-        for touch in &self.touches[site] {
+        for touch in &self.touches[decision] {
             let link = &self.problem.links[touch.link];
             let mut held = match (touch.is_first, link.producer) {
                 (true, Some(_)) => 1 << device,
@@ -132,22 +138,22 @@ impl<'a> Frontier<'a> {
 fn span(problem: &Problem, possible: &[Devices], link: usize) -> Option<Span> {
     let Link { producer, consumers, to_host, .. } = &problem.links[link];
     let (fixed, mut readers): (Vec<usize>, Vec<usize>) =
-        consumers.iter().partition(|&&site| possible[site].is_power_of_two());
+        consumers.iter().partition(|&&decision| possible[decision].is_power_of_two());
     readers.sort_unstable();
     readers.dedup();
-    let certain = fixed.iter().fold(Devices::from(*to_host) << problem.host, |set, &site| set | possible[site]);
+    let certain = fixed.iter().fold(Devices::from(*to_host) << problem.host, |set, &decision| set | possible[decision]);
     let first = producer.or(consumers.iter().min().copied())?;
     Some(Span { link, first, last: readers.last().map_or(first, |&last| last), certain, readers })
 }
 
-/// A slot for each span, in order of their first sites. When all are taken, the span that ends last goes without.
+/// A slot for each span, in order of their first decisions. When all are taken, the span that ends last goes without.
 fn allocate(spans: &[Span], max_slots: usize) -> Vec<Option<usize>> {
     let mut slots = vec![None; spans.len()];
     let mut free: BTreeSet<usize> = (0..max_slots).collect();
     let mut live: BTreeSet<(usize, usize)> = BTreeSet::new();
     for (index, span) in spans.iter().enumerate() {
         if span.first == span.last {
-            // It begins and ends at one site, so it never uses the slot.
+            // It begins and ends at one decision, so it never uses the slot.
             slots[index] = Some(0);
             continue;
         }

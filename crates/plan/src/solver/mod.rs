@@ -11,13 +11,13 @@ mod search;
 mod tests;
 
 pub use greedy::greedy;
-pub use problem::{Choice, Link, Problem, Site, Solution};
+pub use problem::{Choice, Decision, Link, Problem, Solution};
 
 use frontier::Frontier;
 use prices::Prices;
 use search::{Overflow, Search};
 
-/// The states kept over all sites, which sets the time of a search that does not fit.
+/// The states kept over all decisions, which sets the time of a search that does not fit.
 const STATE_BUDGET: usize = 1 << 18;
 const MIN_WIDTH: usize = 16;
 const MAX_WIDTH: usize = 2048;
@@ -27,15 +27,15 @@ const MAX_SLOTS: usize = 512;
 /// The cheapest plan found, never dearer than [`greedy`]'s.
 ///
 /// `None` if the problem is not [well formed](Problem::is_well_formed) or no plan was found. One is always found if
-/// each site has a choice that covers nothing else.
+/// each decision has a choice that covers nothing else.
 pub fn solve(problem: &Problem) -> Option<Solution> {
-    let width = (STATE_BUDGET / problem.sites.len().max(1)).clamp(MIN_WIDTH, MAX_WIDTH);
+    let width = (STATE_BUDGET / problem.decisions.len().max(1)).clamp(MIN_WIDTH, MAX_WIDTH);
     solve_within(problem, width, MAX_SLOTS)
 }
 
 /// Like [`solve`], with a small share of its effort. That is for many devices, where each state has many successors.
 pub fn solve_briefly(problem: &Problem) -> Option<Solution> {
-    let width = (STATE_BUDGET / 16 / problem.sites.len().max(1)).clamp(MIN_WIDTH, MAX_WIDTH);
+    let width = (STATE_BUDGET / 16 / problem.decisions.len().max(1)).clamp(MIN_WIDTH, MAX_WIDTH);
     solve_within(problem, width, MAX_SLOTS / 8)
 }
 
@@ -56,7 +56,7 @@ fn solve_within(problem: &Problem, width: usize, slots: usize) -> Option<Solutio
         .filter_map(|choices| problem.solution(choices?, lower_bound))
         .min_by(|a, b| a.cost.total_cmp(&b.cost));
     cheapest.or_else(|| {
-        // Both ran into a site with nothing left to choose. Without tensors, the whole width goes to covering.
+        // Both ran into a decision with nothing left to choose. Without tensors, the whole width goes to covering.
         let frontier = Frontier::of(problem, &prices, 0);
         let found = Search { frontier: &frontier, width: MAX_WIDTH, ..search }.run(Overflow::Drop)?;
         problem.solution(found.choices, lower_bound)

@@ -1,17 +1,17 @@
 /// Ops in the order in which they run, and the tensors between them. Devices are indices into `launch`.
 #[derive(Clone, Debug, Default)]
 pub struct Problem {
-    pub sites: Vec<Site>,
+    pub decisions: Vec<Decision>,
     pub links: Vec<Link>,
-    /// For each device, the cost of starting a partition: paid at the first site, and wherever the device changes.
+    /// For each device, the cost of starting a partition: paid at the first decision, and wherever the device changes.
     pub launch: Vec<f64>,
     /// The device that holds the model's inputs, and through which every transfer goes.
     pub host: usize,
 }
 
-/// An op. Either one of its choices is taken, or exactly one choice of an earlier site covers it.
+/// An op. Either one of its choices is taken, or exactly one choice of an earlier decision covers it.
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct Decision {
     pub choices: Vec<Choice>,
 }
 
@@ -20,7 +20,7 @@ pub struct Site {
 pub struct Choice {
     pub device: usize,
     pub cost: f64,
-    /// Later sites that this alternative also computes. They take its device, at no cost of their own.
+    /// Later decisions that this alternative also computes. They take its device, at no cost of their own.
     pub covers: Vec<usize>,
 }
 
@@ -38,7 +38,7 @@ pub struct Link {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Solution {
-    /// For each site, the index of its choice, or `None` if it is covered.
+    /// For each decision, the index of its choice, or `None` if it is covered.
     pub choices: Vec<Option<usize>>,
     pub devices: Vec<usize>,
     pub cost: f64,
@@ -77,23 +77,27 @@ impl Problem {
     pub fn is_well_formed(&self) -> bool {
         let devices = self.launch.len();
         let are_prices = |costs: &[f64]| costs.iter().all(|cost| cost.is_finite() && *cost >= 0.0);
-        let follow = |sites: &[usize], first: Option<usize>| {
-            first.is_none_or(|first| first < self.sites.len())
-                && sites.iter().all(|&site| Some(site) > first && site < self.sites.len())
+        let follow = |decisions: &[usize], first: Option<usize>| {
+            first.is_none_or(|first| first < self.decisions.len())
+                && decisions.iter().all(|&decision| Some(decision) > first && decision < self.decisions.len())
         };
-        let is_choice = |site, choice: &Choice| {
-            choice.device < devices && choice.cost.is_finite() && follow(&choice.covers, Some(site))
+        let is_choice = |decision, choice: &Choice| {
+            choice.device < devices && choice.cost.is_finite() && follow(&choice.covers, Some(decision))
         };
         let is_link = |link: &Link| {
             let is_priced = link.crossing.len() == devices && are_prices(&link.crossing);
             is_priced && link.crossing[self.host] == 0.0 && follow(&link.consumers, link.producer)
         };
         (self.host < devices && devices <= Devices::BITS as usize && are_prices(&self.launch))
-            && self.sites.iter().enumerate().all(|(index, site)| site.choices.iter().all(|c| is_choice(index, c)))
+            && self
+                .decisions
+                .iter()
+                .enumerate()
+                .all(|(index, decision)| decision.choices.iter().all(|c| is_choice(index, c)))
             && self.links.iter().all(is_link)
     }
 
-    /// The cost of a plan for a well-formed problem. `None` unless each site is chosen or covered exactly once.
+    /// The cost of a plan for a well-formed problem. `None` unless each decision is chosen or covered exactly once.
     pub fn cost_of(&self, choices: &[Option<usize>]) -> Option<f64> {
         Some(self.cost_on(choices, &self.devices_of(choices)?))
     }
@@ -111,14 +115,15 @@ impl Problem {
     }
 
     pub(super) fn devices_of(&self, choices: &[Option<usize>]) -> Option<Vec<usize>> {
-        if choices.len() != self.sites.len() {
+        if choices.len() != self.decisions.len() {
             return None;
         }
         let mut owners = vec![None; choices.len()];
-        for (site, index) in choices.iter().enumerate().filter_map(|(site, index)| Some((site, (*index)?))) {
-            let choice = self.sites[site].choices.get(index)?;
-            for &computed in choice.covers.iter().chain([&site]) {
-                if owners[computed].replace((site, choice.device)).is_some_and(|(other, _)| other != site) {
+        for (decision, index) in choices.iter().enumerate().filter_map(|(decision, index)| Some((decision, (*index)?)))
+        {
+            let choice = self.decisions[decision].choices.get(index)?;
+            for &computed in choice.covers.iter().chain([&decision]) {
+                if owners[computed].replace((decision, choice.device)).is_some_and(|(other, _)| other != decision) {
                     return None;
                 }
             }
@@ -127,13 +132,14 @@ impl Problem {
     }
 
     fn cost_on(&self, choices: &[Option<usize>], devices: &[usize]) -> f64 {
-        let compute = self.sites.iter().zip(choices).filter_map(|(site, index)| Some(site.choices[(*index)?].cost));
+        let compute =
+            self.decisions.iter().zip(choices).filter_map(|(decision, index)| Some(decision.choices[(*index)?].cost));
         let previous = [None].into_iter().chain(devices.iter().copied().map(Some));
         let launches = previous.zip(devices).map(|(previous, &device)| self.launch_cost(previous, device));
         let transfers = self.links.iter().map(|link| {
             let output = Devices::from(link.to_host) << self.host;
-            let wanted = link.consumers.iter().fold(output, |set, &site| set | 1 << devices[site]);
-            link.bring(&mut (1 << link.producer.map_or(self.host, |site| devices[site])), wanted, self.host)
+            let wanted = link.consumers.iter().fold(output, |set, &decision| set | 1 << devices[decision]);
+            link.bring(&mut (1 << link.producer.map_or(self.host, |decision| devices[decision])), wanted, self.host)
         });
         compute.chain(launches).chain(transfers).sum()
     }

@@ -1,4 +1,4 @@
-//! Dynamic programming from the first site to the last. A state holds all that a partial plan's future depends on.
+//! Dynamic programming from the first decision to the last. A state holds all that a partial plan's future depends on.
 
 use super::frontier::{Frontier, Holdings};
 use super::prices::Prices;
@@ -6,14 +6,14 @@ use super::problem::{Problem, members};
 
 /// Each state is tested for dominance against this many of the cheapest.
 const LEADERS: usize = 8;
-/// Width that one site leaves unused passes to later ones, up to this many times the average.
+/// Width that one decision leaves unused passes to later ones, up to this many times the average.
 const BURST: usize = 8;
 
 pub(super) struct Search<'a> {
     pub problem: &'a Problem,
     pub prices: &'a Prices,
     pub frontier: &'a Frontier<'a>,
-    /// How many states are kept after a site, on average.
+    /// How many states are kept after a decision, on average.
     pub width: usize,
 }
 
@@ -34,12 +34,12 @@ pub(super) struct Outcome {
     pub is_exact: bool,
 }
 
-/// The later sites that a partial plan has already paid for.
+/// The later decisions that a partial plan has already paid for.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Prepaid {
-    /// The site and index of each choice that has sites left to cover.
+    /// The decision and index of each choice that has decisions left to cover.
     open: Vec<(usize, usize)>,
-    /// After a merge: any site before this one may have been covered.
+    /// After a merge: any decision before this one may have been covered.
     unsure_before: usize,
 }
 
@@ -52,7 +52,7 @@ struct State {
     step: Step,
 }
 
-/// The choice at one site, and the position of the state before it among its own site's.
+/// The choice at one decision, and the position of the state before it among its own decision's.
 #[derive(Clone, Copy)]
 struct Step {
     parent: usize,
@@ -66,9 +66,9 @@ impl Search<'_> {
         let mut tenants = self.frontier.tenants();
         let mut trail: Vec<Vec<Step>> = Vec::new();
         let (mut is_exact, mut room) = (true, 0);
-        for site in 0..self.problem.sites.len() {
-            self.frontier.update_tenants(site, &mut tenants);
-            states = self.undominated(self.successors(site, &states), &tenants);
+        for decision in 0..self.problem.decisions.len() {
+            self.frontier.update_tenants(decision, &mut tenants);
+            states = self.undominated(self.successors(decision, &states), &tenants);
             room = (room + self.width).min(BURST * self.width);
             let dearest = states.split_off(room.min(states.len()));
             room -= states.len();
@@ -88,45 +88,46 @@ impl Search<'_> {
         Some(Outcome { choices, cost: self.prices.floor + best.cost, is_exact })
     }
 
-    fn covers(&self, (site, index): (usize, usize)) -> &[usize] {
-        &self.prices.offers[site][index].covers
+    fn covers(&self, (decision, index): (usize, usize)) -> &[usize] {
+        &self.prices.offers[decision][index].covers
     }
 
-    fn coverer(&self, state: &State, site: usize) -> Option<(usize, usize)> {
-        state.prepaid.open.iter().copied().find(|&open| self.covers(open).binary_search(&site).is_ok())
+    fn coverer(&self, state: &State, decision: usize) -> Option<(usize, usize)> {
+        state.prepaid.open.iter().copied().find(|&open| self.covers(open).binary_search(&decision).is_ok())
     }
 
-    fn successors(&self, site: usize, states: &[State]) -> Vec<State> {
+    fn successors(&self, decision: usize, states: &[State]) -> Vec<State> {
         let mut successors = Vec::new();
         for (parent, state) in states.iter().enumerate() {
-            let mut take = |device, choice| successors.push(self.advance(site, state, device, Step { parent, choice }));
-            if let Some((earlier, index)) = self.coverer(state, site) {
+            let mut take =
+                |device, choice| successors.push(self.advance(decision, state, device, Step { parent, choice }));
+            if let Some((earlier, index)) = self.coverer(state, decision) {
                 take(self.prices.offers[earlier][index].device, None);
                 continue;
             }
-            for (index, offer) in self.prices.offers[site].iter().enumerate() {
+            for (index, offer) in self.prices.offers[decision].iter().enumerate() {
                 if offer.covers.iter().all(|&covered| self.coverer(state, covered).is_none()) {
                     take(offer.device, Some(index));
                 }
             }
-            if site < state.prepaid.unsure_before {
-                members(self.prices.covered_on[site]).for_each(|device| take(device, None));
+            if decision < state.prepaid.unsure_before {
+                members(self.prices.covered_on[decision]).for_each(|device| take(device, None));
             }
         }
         successors
     }
 
-    fn advance(&self, site: usize, state: &State, device: usize, step: Step) -> State {
+    fn advance(&self, decision: usize, state: &State, device: usize, step: Step) -> State {
         let mut next = State { device: Some(device), step, ..state.clone() };
         next.cost +=
-            self.problem.launch_cost(state.device, device) + self.frontier.run(site, device, &mut next.holdings);
+            self.problem.launch_cost(state.device, device) + self.frontier.run(decision, device, &mut next.holdings);
         if let Some(index) = step.choice {
-            let offer = &self.prices.offers[site][index];
+            let offer = &self.prices.offers[decision][index];
             next.cost += offer.excess;
-            next.prepaid.open.extend((!offer.covers.is_empty()).then_some((site, index)));
+            next.prepaid.open.extend((!offer.covers.is_empty()).then_some((decision, index)));
         }
-        next.prepaid.open.retain(|&open| self.covers(open).last() > Some(&site));
-        if next.prepaid.unsure_before <= site + 1 {
+        next.prepaid.open.retain(|&open| self.covers(open).last() > Some(&decision));
+        if next.prepaid.unsure_before <= decision + 1 {
             next.prepaid.unsure_before = 0;
         }
         next

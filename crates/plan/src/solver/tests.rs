@@ -4,16 +4,16 @@ use good_lp::{Expression, ProblemVariables, Solution as _, SolverModel, Variable
 use super::*;
 
 /// Costs are small whole numbers, so that sums are exact and ties are common.
-fn random_problem(seed: u64, sites: usize, reach: usize) -> Problem {
+fn random_problem(seed: u64, decisions: usize, reach: usize) -> Problem {
     let mut rng = Rng::with_seed(seed);
     let devices = rng.usize(2..=3);
     let host = rng.usize(..devices);
     let later = |rng: &mut Rng, first: usize, count: usize| -> Vec<usize> {
-        (0..count).map(|_| first + rng.usize(..reach)).filter(|&site| site < sites).collect()
+        (0..count).map(|_| first + rng.usize(..reach)).filter(|&decision| decision < decisions).collect()
     };
     let mut problem =
         Problem { launch: (0..devices).map(|_| rng.u8(..6).into()).collect(), host, ..Problem::default() };
-    for site in 0..sites {
+    for decision in 0..decisions {
         let mut choices = Vec::new();
         for device in 0..devices {
             if rng.u8(..4) > 0 {
@@ -24,13 +24,13 @@ fn random_problem(seed: u64, sites: usize, reach: usize) -> Problem {
             choices.push(on(host, rng.u8(..20).into(), &[]));
         }
         while rng.u8(..3) == 0 {
-            choices.push(on(rng.usize(..devices), rng.u8(..30).into(), &later(&mut rng, site + 1, 2)));
+            choices.push(on(rng.usize(..devices), rng.u8(..30).into(), &later(&mut rng, decision + 1, 2)));
         }
-        problem.sites.push(Site { choices });
+        problem.decisions.push(Decision { choices });
         for _ in 0..rng.usize(1..=2) {
-            let (producer, count) = ((rng.u8(..6) > 0).then_some(site), rng.usize(..=3));
+            let (producer, count) = ((rng.u8(..6) > 0).then_some(decision), rng.usize(..=3));
             let crossing = (0..devices).map(|device| if device == host { 0.0 } else { rng.u8(..9).into() }).collect();
-            let consumers = later(&mut rng, site + usize::from(producer.is_some()), count);
+            let consumers = later(&mut rng, decision + usize::from(producer.is_some()), count);
             problem.links.push(Link { producer, consumers, to_host: rng.u8(..6) == 0, crossing });
         }
     }
@@ -41,27 +41,28 @@ fn on(device: usize, cost: f64, covers: &[usize]) -> Choice {
     Choice { device, cost, covers: covers.to_vec() }
 }
 
-/// Sites in a row between an input and an output. Device 0 is the host.
-fn chain(sites: Vec<Vec<Choice>>, crossing: f64, launch: f64) -> Problem {
-    let count = sites.len();
+/// Decisions in a row between an input and an output. Device 0 is the host.
+fn chain(decisions: Vec<Vec<Choice>>, crossing: f64, launch: f64) -> Problem {
+    let count = decisions.len();
     let link = |next: usize| Link {
         producer: next.checked_sub(1),
         consumers: Vec::from_iter((next < count).then_some(next)),
         to_host: next == count,
         crossing: vec![0.0, crossing],
     };
-    let sites = sites.into_iter().map(|choices| Site { choices }).collect();
-    Problem { sites, links: (0..=count).map(link).collect(), launch: vec![0.0, launch], host: 0 }
+    let decisions = decisions.into_iter().map(|choices| Decision { choices }).collect();
+    Problem { decisions, links: (0..=count).map(link).collect(), launch: vec![0.0, launch], host: 0 }
 }
 
 fn exhaustive(problem: &Problem, choices: &mut Vec<Option<usize>>) -> Option<f64> {
-    let site = choices.len();
-    if site == problem.sites.len() {
+    let decision = choices.len();
+    if decision == problem.decisions.len() {
         return problem.cost_of(choices);
     }
-    let is_covered = (choices.iter().zip(&problem.sites))
-        .any(|(index, earlier)| index.is_some_and(|index| earlier.choices[index].covers.contains(&site)));
-    let options = if is_covered { vec![None] } else { (0..problem.sites[site].choices.len()).map(Some).collect() };
+    let is_covered = (choices.iter().zip(&problem.decisions))
+        .any(|(index, earlier)| index.is_some_and(|index| earlier.choices[index].covers.contains(&decision)));
+    let options =
+        if is_covered { vec![None] } else { (0..problem.decisions[decision].choices.len()).map(Some).collect() };
     let costs = options.into_iter().filter_map(|option| {
         choices.push(option);
         let cost = exhaustive(problem, choices);
@@ -77,12 +78,14 @@ fn integer_program(problem: &Problem) -> Option<f64> {
     let mut variables = ProblemVariables::new();
     let mut objective = Expression::from(0);
     let mut constraints = Vec::new();
-    let mut runs_on = vec![vec![Expression::from(0); devices]; problem.sites.len()];
-    for (site, choice) in problem.sites.iter().enumerate().flat_map(|(i, s)| s.choices.iter().map(move |c| (i, c))) {
+    let mut runs_on = vec![vec![Expression::from(0); devices]; problem.decisions.len()];
+    for (decision, choice) in
+        problem.decisions.iter().enumerate().flat_map(|(i, s)| s.choices.iter().map(move |c| (i, c)))
+    {
         let taken = variables.add(variable().binary());
         objective += choice.cost * taken;
-        let computed = std::collections::BTreeSet::from_iter(choice.covers.iter().copied().chain([site]));
-        computed.into_iter().for_each(|site| runs_on[site][choice.device] += taken);
+        let computed = std::collections::BTreeSet::from_iter(choice.covers.iter().copied().chain([decision]));
+        computed.into_iter().for_each(|decision| runs_on[decision][choice.device] += taken);
     }
     let mut pay_if_any = |cost: f64, conditions: Vec<Expression>| {
         let paid: Variable = variables.add(variable().min(0));
@@ -90,18 +93,20 @@ fn integer_program(problem: &Problem) -> Option<f64> {
         constraints.extend(conditions.into_iter().map(|condition| condition.leq(paid)));
     };
     for (device, &launch) in problem.launch.iter().enumerate() {
-        let at = |site: Option<usize>| site.map_or(Expression::from(0), |site| runs_on[site][device].clone());
-        for site in 0..problem.sites.len() {
-            pay_if_any(launch, vec![at(Some(site)) - at(site.checked_sub(1))]);
+        let at = |decision: Option<usize>| {
+            decision.map_or(Expression::from(0), |decision| runs_on[decision][device].clone())
+        };
+        for decision in 0..problem.decisions.len() {
+            pay_if_any(launch, vec![at(Some(decision)) - at(decision.checked_sub(1))]);
         }
         for link in &problem.links {
-            let arrives = link.consumers.iter().map(|&site| at(Some(site)) - at(link.producer));
+            let arrives = link.consumers.iter().map(|&decision| at(Some(decision)) - at(link.producer));
             let readers = link.consumers.iter().copied().map(Some).chain(link.to_host.then_some(None));
             let leaves = readers.map(|reader| at(link.producer) - at(reader));
             pay_if_any(link.crossing[device], arrives.chain(leaves).collect());
         }
     }
-    constraints.extend(runs_on.iter().map(|site| site.iter().sum::<Expression>().eq(1)));
+    constraints.extend(runs_on.iter().map(|decision| decision.iter().sum::<Expression>().eq(1)));
     let solution = variables.minimise(&objective).using(microlp).with_all(constraints).solve().ok()?;
     Some(solution.eval(objective).round())
 }
@@ -149,9 +154,9 @@ fn agrees_with_an_integer_program() {
 
 #[test]
 fn a_tensor_goes_through_the_host_once_for_each_device() {
-    let sites = [1, 2, 2, 0].map(|device| Site { choices: vec![on(device, 0.5, &[])] }).to_vec();
+    let decisions = [1, 2, 2, 0].map(|device| Decision { choices: vec![on(device, 0.5, &[])] }).to_vec();
     let link = Link { producer: Some(0), consumers: vec![1, 2, 3], to_host: true, crossing: vec![0.0, 10.0, 20.0] };
-    let problem = Problem { sites, links: vec![link], launch: vec![100.0, 200.0, 400.0], host: 0 };
+    let problem = Problem { decisions, links: vec![link], launch: vec![100.0, 200.0, 400.0], host: 0 };
     assert_eq!(problem.cost_of(&[Some(0); 4]), Some(2.0 + 30.0 + 700.0));
 }
 
@@ -164,7 +169,7 @@ fn a_dearer_rewrite_is_taken_only_if_it_saves_more_in_transfers() {
 }
 
 #[test]
-fn a_region_takes_its_sites_along_and_each_site_counts_once() {
+fn a_region_takes_its_decisions_along_and_each_decision_counts_once() {
     let slow = || on(0, 10.0, &[]);
     let problem =
         chain(vec![vec![slow(), on(1, 3.0, &[1, 2])], vec![slow(), on(1, 1.0, &[2])], vec![slow()]], 1.0, 1.0);
@@ -186,9 +191,9 @@ fn greedy_moves_whole_clusters_but_does_not_look_ahead() {
 fn malformed_problems_have_no_plan() {
     let faults: [fn(&mut Problem); 6] = [
         |problem| problem.host = 2,
-        |problem| problem.sites[0].choices[0].device = 2,
-        |problem| problem.sites[0].choices[0].cost = f64::NAN,
-        |problem| problem.sites[1].choices[0].covers = vec![0],
+        |problem| problem.decisions[0].choices[0].device = 2,
+        |problem| problem.decisions[0].choices[0].cost = f64::NAN,
+        |problem| problem.decisions[1].choices[0].covers = vec![0],
         |problem| problem.links[1].consumers = vec![0],
         |problem| problem.links[1].crossing = vec![0.0],
     ];

@@ -23,11 +23,11 @@ impl<'a> Catalogue<'a> {
 
     pub fn new(dialect: &'a dyn Dialect, ops: &'a [String]) -> Catalogue<'a> {
         let catalogue = Catalogue { dialect, ops, recipes: Vec::new() };
-        let spelled = [Typing::FLOAT, Typing::INT8, Typing::plain(DType::I32), Typing::plain(DType::Bool)]
+        let selected = [Typing::FLOAT, Typing::INT8, Typing::plain(DType::I32), Typing::plain(DType::Bool)]
             .into_par_iter()
             .flat_map_iter(|typing| catalogue.cases(Catalogue::SHAPE, typing).into_keys());
-        let spelled: BTreeSet<Name> = spelled.collect();
-        let others = dialect.ops().into_iter().filter(|&op| catalogue.has(op) && !spelled.contains(op));
+        let selected: BTreeSet<Name> = selected.collect();
+        let others = dialect.ops().into_iter().filter(|&op| catalogue.has(op) && !selected.contains(op));
         let (shapes, typings) = (
             [Catalogue::SHAPE, Catalogue::BATCH],
             [Typing::FLOAT, Typing::plain(DType::I32), Typing::plain(DType::I8)],
@@ -57,7 +57,7 @@ impl<'a> Catalogue<'a> {
         let found = self.recipes.iter().filter(|_| !is_for_weights);
         let found = found.flat_map(|recipe| recipe.cases(self.dialect, shape, typing));
         let mut by_op: BTreeMap<Name, Vec<Case>> = BTreeMap::new();
-        for case in sketches.flat_map(|sketch| sketch.spelled(self.dialect, typing)).chain(found) {
+        for case in sketches.flat_map(|sketch| sketch.selected(self.dialect, typing)).chain(found) {
             if self.has(&case.op) {
                 by_op.entry(case.op.clone()).or_default().push(case);
             }

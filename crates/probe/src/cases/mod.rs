@@ -1,4 +1,4 @@
-//! One-op models. They come from a dialect's spellings of core ops, and from a search among its other ops.
+//! One-op models. They come from a dialect's selections of core ops, and from a search among its other ops.
 
 mod catalogue;
 mod search;

@@ -1,4 +1,4 @@
-//! Cases for the ops that spell no core op. Likely operands are tried until the op's own meaning accepts some.
+//! Cases for the ops that select no core op. Likely operands are tried until the op's own meaning accepts some.
 
 use inseam_ir::{Attr, Attrs, DType, Name, Tensor};
 use inseam_ops::{Dialect, OpSchema};

@@ -3,7 +3,7 @@
 use inseam_ir::{DType, Dim, Element, Tensor, TensorType};
 use inseam_ops::{
     Activations, Binary, Coordinates, Dialect, Op, Operand, PadMode, Pooling, Program, Reduction, Rescaling, Sampling,
-    SliceAxis, SpelledOperand, Spelling, Unary, WindowAxis,
+    SelectedOperand, Selection, SliceAxis, Unary, WindowAxis,
 };
 
 use super::{Case, Slot, Typing, patterned};
@@ -150,8 +150,8 @@ impl Sketch {
         self.operands.iter().any(|role| matches!(role, Weights(..)))
     }
 
-    /// Each native op that spells it in these types.
-    pub fn spelled(&self, dialect: &dyn Dialect, typing: Typing) -> Vec<Case> {
+    /// Each native op that selects it in these types.
+    pub fn selected(&self, dialect: &dyn Dialect, typing: Typing) -> Vec<Case> {
         let slots: Vec<Slot> = self.operands.iter().map(|role| role.slot(typing)).collect();
         let types: Vec<TensorType> = slots.iter().filter_map(Slot::ty).collect();
         let constants = slots.iter().map(|slot| if let Slot::Constant(tensor) = slot { Some(tensor) } else { None });
@@ -160,10 +160,10 @@ impl Sketch {
             Some(element) => vec![Some(element.clone())],
             None => [None].into_iter().chain(typing.result_elements().into_iter().map(Some)).collect(),
         };
-        let spell = |op: &Op, element: &Option<Element>| {
+        let select = |op: &Op, element: &Option<Element>| {
             let results = result_types(op, &types, element.clone())?;
-            let spellings = dialect.spell(op, &operands, &Vec::from_iter(&results));
-            let cases = Vec::from_iter(spellings.iter().filter_map(|one| case(dialect, one, &slots, &results)));
+            let selections = dialect.select(op, &operands, &Vec::from_iter(&results));
+            let cases = Vec::from_iter(selections.iter().filter_map(|one| case(dialect, one, &slots, &results)));
             (!cases.is_empty()).then_some(cases)
         };
         let is_hybrid = types[0].dtype().is_float() && types.iter().any(|ty| ty.element.is_quantized());
@@ -172,7 +172,7 @@ impl Sketch {
             false => &[Activations::AsGiven],
         };
         let mut ops = roundings.iter().map(|&rounding| with_activations(self.op.clone(), rounding));
-        ops.find_map(|op| elements.iter().find_map(|element| spell(&op, element))).unwrap_or_default()
+        ops.find_map(|op| elements.iter().find_map(|element| select(&op, element))).unwrap_or_default()
     }
 }
 
@@ -196,22 +196,22 @@ fn result_types(op: &Op, operands: &[TensorType], element: Option<Element>) -> O
     types.iter().all(|ty| ty.element_count().is_some_and(|count| count > 0)).then_some(types)
 }
 
-fn case(dialect: &dyn Dialect, spelling: &Spelling, slots: &[Slot], results: &[TensorType]) -> Option<Case> {
-    let laid_out = |ty: &TensorType| match &spelling.layout {
+fn case(dialect: &dyn Dialect, selection: &Selection, slots: &[Slot], results: &[TensorType]) -> Option<Case> {
+    let laid_out = |ty: &TensorType| match &selection.layout {
         Some(order) => ty.with_dims(order.iter().map(|&axis| ty.dims()[axis].clone())),
         None => ty.clone(),
     };
-    let operands = spelling.operands.iter().map(|operand| match operand {
-        SpelledOperand::Given(position) => match &slots[*position] {
+    let operands = selection.operands.iter().map(|operand| match operand {
+        SelectedOperand::Given(position) => match &slots[*position] {
             Slot::Input(ty) if *position == 0 => Slot::Input(laid_out(ty)),
             other => other.clone(),
         },
-        SpelledOperand::Constant(tensor) => Slot::Constant(tensor.clone()),
-        SpelledOperand::Absent => Slot::Absent,
+        SelectedOperand::Constant(tensor) => Slot::Constant(tensor.clone()),
+        SelectedOperand::Absent => Slot::Absent,
     });
-    let mut attrs = dialect.schema(&spelling.op)?.attrs;
-    spelling.attrs.iter().for_each(|(name, value)| attrs.set(name.clone(), value.clone()));
-    let (op, results) = (spelling.op.clone(), results.iter().map(laid_out).collect());
+    let mut attrs = dialect.schema(&selection.op)?.attrs;
+    selection.attrs.iter().for_each(|(name, value)| attrs.set(name.clone(), value.clone()));
+    let (op, results) = (selection.op.clone(), results.iter().map(laid_out).collect());
     Some(Case { op, attrs, operands: operands.collect(), results })
 }
 

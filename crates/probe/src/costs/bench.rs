@@ -125,7 +125,7 @@ fn carrier(dialect: &dyn Dialect, is_fit: impl Fn(&Case) -> bool) -> Option<Case
     let sketches =
         [Unary::Tanh, Unary::Logistic, Unary::Abs].map(|op| Sketch::new(Op::Unary(op), [Role::Data(SMALL.into())]));
     let typings = [Typing::FLOAT, Typing::INT8, Typing::UINT8].into_iter();
-    let mut cases = typings.flat_map(|typing| sketches.iter().flat_map(move |sketch| sketch.spelled(dialect, typing)));
+    let mut cases = typings.flat_map(|typing| sketches.iter().flat_map(move |sketch| sketch.selected(dialect, typing)));
     cases.find(|case| case.is_chainable() && is_fit(case))
 }
 

@@ -73,7 +73,7 @@ pub fn cases(catalogue: &Catalogue<'_>, runs_on: &(dyn Fn(&Case, Side) -> bool +
         let sketches =
             sides.flat_map(|(side, count, macs)| products(count, macs).into_iter().map(move |it| (side, it)));
         let cases = sketches
-            .filter_map(move |(side, it)| Some((side, it.spelled(catalogue.dialect, typing).into_iter().next()?)));
+            .filter_map(move |(side, it)| Some((side, it.selected(catalogue.dialect, typing).into_iter().next()?)));
         cases.filter(|(side, case)| catalogue.has(&case.op) && runs_on(case, *side))
     });
     plain.chain(products).collect()

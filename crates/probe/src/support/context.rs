@@ -1,7 +1,7 @@
 //! Questions that take more than one op: state, prepared weights, and the way in which the runtime partitions.
 
 use inseam_ir::{DType, Def, Dim, Graph, Node, NodeId, TensorType, Value};
-use inseam_ops::{Dialect, Op, add_spelled};
+use inseam_ops::{Dialect, Op, add_selected};
 
 use super::survey::Surveyor;
 use super::{Outcome, Topic};
@@ -104,7 +104,7 @@ fn add_core(
     result: Option<TensorType>,
 ) -> Option<Vec<inseam_ir::ValueId>> {
     let outputs = Vec::from_iter(result.map(|ty| graph.add_value(Value::new("", ty, Def::Unbound))));
-    add_spelled(dialect, graph, op, operands, Node { outputs: outputs.clone(), ..Node::default() })
+    add_selected(dialect, graph, op, operands, Node { outputs: outputs.clone(), ..Node::default() })
         .ok()
         .map(|_| outputs)
 }

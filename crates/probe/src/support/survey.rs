@@ -68,7 +68,7 @@ struct Library<'a> {
 }
 
 impl Library<'_> {
-    /// A device may take types for which the format's own runtime has no kernel, and so the dialect no spelling.
+    /// A device may take types for which the format's own runtime has no kernel, and so the dialect no selection.
     fn cases(&mut self, op: &str, shape: &'static [usize], typing: Typing) -> Vec<Case> {
         let forms = self.forms.entry((shape, typing)).or_insert_with(|| self.catalogue.cases(shape, typing));
         match forms.get(op) {

@@ -1,7 +1,7 @@
 //! Cases that differ from a given one in one respect.
 
 use inseam_ir::{Attr, DType, Element, Tensor, TensorType};
-use inseam_ops::{Dialect, Spelling};
+use inseam_ops::{Dialect, Selection};
 
 use crate::cases::{Case, Slot, Typing, patterned};
 
@@ -124,8 +124,8 @@ fn attrs(dialect: &dyn Dialect, case: &Case) -> Vec<Case> {
         .attrs
         .iter()
         .flat_map(|(name, value)| others(value).into_iter().map(|other| case.attrs.clone().with(name.clone(), other)));
-    let spelling = Spelling { op: case.op.clone(), attrs: case.attrs.clone(), ..Spelling::default() };
+    let selection = Selection { op: case.op.clone(), attrs: case.attrs.clone(), ..Selection::default() };
     let clamps = [(0.0, f32::INFINITY), (0.0, 6.0), (-1.0, 1.0)].into_iter();
-    let clamped = clamps.filter_map(|(low, high)| Some(dialect.fuse_clamp(&spelling, low, high)?.attrs));
+    let clamped = clamps.filter_map(|(low, high)| Some(dialect.fuse_clamp(&selection, low, high)?.attrs));
     each.chain(clamped).map(|attrs| Case { attrs, ..case.clone() }).collect()
 }

@@ -51,7 +51,7 @@ function drawLegend({ devices, before, after }) {
     devices.map((name, at) => entry(`device-${at % DEVICE_TONES}`, name)),
     entry("refused", "✕ Refused, on the CPU"),
     entry("stranded", "Accepted, but left on the CPU"),
-    [before, after].some((side) => side.nodes.some((node) => node.status === "faulty")) && entry("faulty", "⚠ Computed wrongly, or does not load"),
+    [before, after].some((side) => side.nodes.some((node) => node.status === "faulty")) && entry("faulty", "⚠ Computed wrongly, spoiled by float16, or does not load"),
     entry("seam", "Seam, with its cost"),
     html("span", {}, "✦ Made by a rewrite"),
     html("span", {}, "Times are estimates"),

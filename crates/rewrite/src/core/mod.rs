@@ -1,4 +1,4 @@
-//! Between native ops and core ops: lifting a region, cleaning up the program, and spelling it again.
+//! Between native ops and core ops: lifting a region, cleaning up the program, and selection it again.
 
 mod bytes;
 mod canonical;
@@ -14,5 +14,5 @@ pub(crate) use self::bytes::{fidelity, is_byte, table_of};
 pub(crate) use self::canonical::canonicalize;
 pub(crate) use self::lift::{in_dependency_order, lift, liftable_meaning, pure_meaning};
 pub(crate) use self::rebuild::{evaluate, folding_exactness, inverse, prune, rebuild};
-pub(crate) use self::select::{Price, Selector, Unit, add_spelling, finish_body, units};
+pub(crate) use self::select::{Price, Selector, Unit, add_selection, finish_body, units};
 pub(crate) use self::tidy::{is_lossless, tidy, tidy_keeping_weights};

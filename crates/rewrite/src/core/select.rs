@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Add;
 
 use inseam_ir::{Graph, Node, NodeId, Region, TensorType, ValueId};
-use inseam_ops::{Binary, Dialect, Op, Operand, Program, Spelling, Unary, Val, Work, lower_node};
+use inseam_ops::{Binary, Dialect, Op, Operand, Program, Selection, Unary, Val, Work, lower_node};
 use inseam_targets::{RefusalKind, Split, Target, Verdict};
 
 use super::{inverse, is_lossless};
@@ -111,7 +111,7 @@ pub(crate) fn units(program: &Program) -> Vec<Unit> {
 #[derive(Clone, Copy)]
 pub(crate) struct Selector<'a> {
     pub settings: Settings<'a>,
-    /// Without one, the most usual spelling is taken.
+    /// Without one, the most usual selection is taken.
     pub target: Option<&'a Target>,
 }
 
@@ -127,14 +127,14 @@ impl<'a> Selector<'a> {
     /// How the target lets the unit's native op be split.
     pub fn split(&self, program: &Program, unit: &Unit) -> Split {
         let chosen = self.target.zip(self.choose(program, unit));
-        chosen.map_or_else(Split::default, |(target, (_, spellings))| target.split(&spellings[0].op))
+        chosen.map_or_else(Split::default, |(target, (_, selections))| target.split(&selections[0].op))
     }
 
     /// What keeps a unit off the target, in words.
     pub fn why_refused(&self, program: &Program, unit: &Unit) -> String {
-        let objection = self.target.zip(self.choose(program, unit)).and_then(|(target, (_, spellings))| {
-            let graph = self.on_its_own(program, unit, &spellings)?;
-            own_nodes(&graph, &spellings).find_map(|(id, node)| {
+        let objection = self.target.zip(self.choose(program, unit)).and_then(|(target, (_, selections))| {
+            let graph = self.on_its_own(program, unit, &selections)?;
+            own_nodes(&graph, &selections).find_map(|(id, node)| {
                 Some(format!("{}: {}", node.op, target.check(self.settings.dialect, &graph, id).refusal()?))
             })
         });
@@ -160,55 +160,55 @@ impl<'a> Selector<'a> {
             values.extend((program.ty(first) == program.ty(val)).then_some((val, value)));
         }
         for unit in units(program) {
-            let (_, spellings) = self.choose(program, &unit)?;
-            let results = self.add_unit(program, &unit, &spellings, body, &mut values)?;
+            let (_, selections) = self.choose(program, &unit)?;
+            let results = self.add_unit(program, &unit, &selections, body, &mut values)?;
             values.extend(unit.results.iter().copied().zip(results));
         }
         Some(program.outputs.iter().map(|&val| value_for(program, val, body, &mut values)).collect())
     }
 
     /// The best way to write a unit: one op, or one followed by its clamp.
-    fn choose(&self, program: &Program, unit: &Unit) -> Option<(Price, Vec<Spelling>)> {
+    fn choose(&self, program: &Program, unit: &Unit) -> Option<(Price, Vec<Selection>)> {
         let dialect = self.settings.dialect;
         let operands: Vec<_> =
             unit.operands.iter().map(|&val| Operand { ty: program.ty(val), constant: program.tensor(val) }).collect();
         let results: Vec<_> = unit.results.iter().map(|&val| program.ty(val)).collect();
         let op = if unit.is_glue && unit.op == Op::Convert { &Op::Cast } else { &unit.op };
-        let plain = dialect.spell(op, &operands, &results);
-        let candidates: Vec<Vec<Spelling>> = match unit.clamp {
-            None => plain.into_iter().map(|spelling| vec![spelling]).collect(),
+        let plain = dialect.select(op, &operands, &results);
+        let candidates: Vec<Vec<Selection>> = match unit.clamp {
+            None => plain.into_iter().map(|selection| vec![selection]).collect(),
             Some((low, high)) => {
-                let clamps = dialect.spell(
+                let clamps = dialect.select(
                     &Op::Unary(Unary::Clamp { low, high }),
                     &[Operand { ty: results[0], constant: None }],
                     &results,
                 );
-                let ways = |spelling: Spelling| match dialect.fuse_clamp(&spelling, low, high) {
+                let ways = |selection: Selection| match dialect.fuse_clamp(&selection, low, high) {
                     Some(fused) => Some(vec![fused]),
-                    None => Some(vec![spelling, clamps.first()?.clone()]),
+                    None => Some(vec![selection, clamps.first()?.clone()]),
                 };
                 plain.into_iter().filter_map(ways).collect()
             }
         };
         let priced =
-            candidates.into_iter().filter_map(|spellings| Some((self.probe(program, unit, &spellings)?, spellings)));
+            candidates.into_iter().filter_map(|selections| Some((self.probe(program, unit, &selections)?, selections)));
         priced.reduce(|best, other| if other.0 < best.0 { other } else { best })
     }
 
     /// Shows the target the ops on their own.
-    fn probe(&self, program: &Program, unit: &Unit, spellings: &[Spelling]) -> Option<Price> {
-        let graph = self.on_its_own(program, unit, spellings)?;
+    fn probe(&self, program: &Program, unit: &Unit, selections: &[Selection]) -> Option<Price> {
+        let graph = self.on_its_own(program, unit, selections)?;
         let instr =
             inseam_ops::Instr { op: unit.op.clone(), operands: unit.operands.clone(), results: unit.results.clone() };
         let work = Work::of_instr(program, &instr);
-        own_nodes(&graph, spellings).try_fold(Price::default(), |total, (id, node)| {
+        own_nodes(&graph, selections).try_fold(Price::default(), |total, (id, node)| {
             self.settings.runtime_has(&graph, node).then(|| total + self.price_node(&graph, id, work))
         })
     }
 
-    fn on_its_own(&self, program: &Program, unit: &Unit, spellings: &[Spelling]) -> Option<Graph> {
+    fn on_its_own(&self, program: &Program, unit: &Unit, selections: &[Selection]) -> Option<Graph> {
         let mut graph = Graph::default();
-        self.add_unit(program, unit, spellings, &mut graph, &mut HashMap::new())?;
+        self.add_unit(program, unit, selections, &mut graph, &mut HashMap::new())?;
         graph.set_inputs(Vec::new());
         Some(graph)
     }
@@ -236,14 +236,14 @@ impl<'a> Selector<'a> {
         &self,
         program: &Program,
         unit: &Unit,
-        spellings: &[Spelling],
+        selections: &[Selection],
         graph: &mut Graph,
         values: &mut HashMap<Val, ValueId>,
     ) -> Option<Vec<ValueId>> {
         let dialect = self.settings.dialect;
         let mut types: Vec<TensorType> = unit.results.iter().map(|&val| program.ty(val).clone()).collect();
         let mut first = None;
-        if let Some(layout) = &spellings[0].layout {
+        if let Some(layout) = &selections[0].layout {
             let x = value_for(program, unit.operands[0], graph, values);
             first = Some(add_transpose(dialect, graph, x, layout)?);
             types[0] = permuted(&types[0], layout);
@@ -257,11 +257,11 @@ impl<'a> Selector<'a> {
                 .filter(|_| position == 0)
                 .unwrap_or_else(|| value_for(program, unit.operands[position], graph, values))
         };
-        let mut results = add_spelling(dialect, graph, &spellings[0], operand, types.clone())?;
-        if let Some(clamp) = spellings.get(1) {
-            results = add_spelling(dialect, graph, clamp, |_, _| results[0], types)?;
+        let mut results = add_selection(dialect, graph, &selections[0], operand, types.clone())?;
+        if let Some(clamp) = selections.get(1) {
+            results = add_selection(dialect, graph, clamp, |_, _| results[0], types)?;
         }
-        if let Some(layout) = &spellings[0].layout {
+        if let Some(layout) = &selections[0].layout {
             results[0] = add_transpose(dialect, graph, results[0], &inverse(layout))?;
         }
         Some(results)
@@ -269,8 +269,8 @@ impl<'a> Selector<'a> {
 }
 
 /// Leaves out the transposes around an op of another layout, which mostly cancel against those of its neighbours.
-fn own_nodes<'a>(graph: &'a Graph, spellings: &'a [Spelling]) -> impl Iterator<Item = (NodeId, &'a Node)> {
-    graph.nodes().filter(|(_, node)| spellings.iter().any(|spelling| spelling.op == node.op))
+fn own_nodes<'a>(graph: &'a Graph, selections: &'a [Selection]) -> impl Iterator<Item = (NodeId, &'a Node)> {
+    graph.nodes().filter(|(_, node)| selections.iter().any(|selection| selection.op == node.op))
 }
 
 fn permuted(ty: &TensorType, permutation: &[usize]) -> TensorType {
@@ -288,8 +288,8 @@ fn undone(dialect: &dyn Dialect, graph: &Graph, x: ValueId, permutation: &[usize
 fn add_transpose(dialect: &dyn Dialect, graph: &mut Graph, x: ValueId, permutation: &[usize]) -> Option<ValueId> {
     undone(dialect, graph, x, permutation).or_else(|| {
         let (operand, ty) = (Operand { ty: &graph[x].ty, constant: None }, permuted(&graph[x].ty, permutation));
-        let spellings = dialect.spell(&Op::Transpose(permutation.to_vec()), &[operand], &[&ty]);
-        Some(add_spelling(dialect, graph, spellings.first()?, |_, _| x, vec![ty])?[0])
+        let selections = dialect.select(&Op::Transpose(permutation.to_vec()), &[operand], &[&ty]);
+        Some(add_selection(dialect, graph, selections.first()?, |_, _| x, vec![ty])?[0])
     })
 }
 
@@ -301,14 +301,14 @@ fn value_for(program: &Program, val: Val, graph: &mut Graph, values: &mut HashMa
     })
 }
 
-pub(crate) fn add_spelling(
+pub(crate) fn add_selection(
     dialect: &dyn Dialect,
     graph: &mut Graph,
-    spelling: &Spelling,
+    selection: &Selection,
     given: impl FnMut(&mut Graph, usize) -> ValueId,
     results: Vec<TensorType>,
 ) -> Option<Vec<ValueId>> {
-    let node = spelling.to_node(dialect, graph, given).ok()?;
+    let node = selection.to_node(dialect, graph, given).ok()?;
     Some(graph.add_op(node, results))
 }
 
@@ -331,8 +331,8 @@ pub(crate) fn finish_body(
             // folds the copy may also take the output for one without data.
             (!body.is_constant(*new) || ty.element_count() != Some(0)).then_some(())?;
             let copies =
-                dialect.spell(&Op::Reshape(ty.dims().to_vec()), &[Operand { ty: &ty, constant: None }], &[&ty]);
-            *new = add_spelling(dialect, &mut body, copies.first()?, |_, _| *new, vec![ty])?[0];
+                dialect.select(&Op::Reshape(ty.dims().to_vec()), &[Operand { ty: &ty, constant: None }], &[&ty]);
+            *new = add_selection(dialect, &mut body, copies.first()?, |_, _| *new, vec![ty])?[0];
         }
     }
     body.set_outputs(outputs);

@@ -40,7 +40,7 @@ pub fn alternatives(rewriter: &Rewriter<'_>, module: &Module, id: GraphId, targe
     Legalizer::new(rewriter, target).alternatives(&module[id], &ranges, &decisive, MAX_DEPTH)
 }
 
-/// Patches that pay only together, if at all: a group of ops is cured when all its members have changed.
+/// Patches that pay only together, if at all: a group of ops is legal when all its members have changed.
 pub fn alternatives_for_groups(rewriter: &Rewriter<'_>, graph: &Graph, target: &Target) -> Vec<Patch> {
     Legalizer::new(rewriter, target).for_refused_groups(graph)
 }

@@ -1,6 +1,6 @@
 //! Gathers the alternatives for one graph on one target.
 
-use inseam_ir::{Exactness, Graph, GraphId, IdSet, Likeness, Module, NodeId, Patch, Region, ValueId};
+use inseam_ir::{Exactness, Graph, GraphId, IdSet, Module, NodeId, Patch, Region, RegionKey, ValueId};
 use inseam_ops::{Dialect, Program};
 use inseam_rules::{Anchor, Role};
 use inseam_targets::{Precision, Target, Verdict};
@@ -18,8 +18,8 @@ pub(super) struct Legalizer<'a> {
     target: &'a Target,
     usual: Searches<'a>,
     exact: Searches<'a>,
-    curable: Memo<bool>,
-    cures: Memo<Option<Patch>>,
+    legalizable: Memo<bool>,
+    patches: Memo<Option<Patch>>,
 }
 
 struct Searches<'a> {
@@ -28,14 +28,14 @@ struct Searches<'a> {
 }
 
 /// A graph, with what is known of its values.
-struct Host<'a> {
+struct Analysed<'a> {
     graph: &'a Graph,
     ranges: &'a Ranges,
     decisive: &'a Decisive,
     dialect: &'a dyn Dialect,
 }
 
-impl Host<'_> {
+impl Analysed<'_> {
     fn is_decisive(&self, region: &Region) -> bool {
         !region.inputs.is_empty() && self.decisive.binds(self.dialect, self.graph, &region.nodes)
     }
@@ -45,11 +45,11 @@ impl Host<'_> {
     }
 
     /// All that a search for the region goes by. `None` while the run is watched, so that each search is seen.
-    fn likeness(&self, region: &Region) -> Option<Likeness> {
+    fn region_key(&self, region: &Region) -> Option<RegionKey> {
         (!trace::is_watched()).then_some(())?;
-        let likeness = Likeness::of(self.graph, region)?.with(self.is_decisive(region));
+        let region_key = RegionKey::of(self.graph, region)?.with(self.is_decisive(region));
         let bits = |bounds: Interval| [bounds.low, bounds.high].map(f64::to_bits);
-        Some(self.bounds(region).into_iter().map(bits).fold(likeness, Likeness::with))
+        Some(self.bounds(region).into_iter().map(bits).fold(region_key, RegionKey::with))
     }
 }
 
@@ -67,14 +67,14 @@ impl<'a> Legalizer<'a> {
             target,
             usual: searches(rewriter.settings.exactness),
             exact: searches(Exactness::Exact),
-            curable: Memo::default(),
-            cures: Memo::default(),
+            legalizable: Memo::default(),
+            patches: Memo::default(),
         }
     }
 
     pub fn alternatives(&self, graph: &Graph, ranges: &Ranges, decisive: &Decisive, depth: usize) -> Vec<Patch> {
         let settings = &self.rewriter.settings;
-        let host = Host { graph, ranges, decisive, dialect: settings.dialect };
+        let analysed = Analysed { graph, ranges, decisive, dialect: settings.dialect };
         let mut refused = self.refused(graph);
         // Left out of the regions, so that they do not hold up their neighbours.
         let must_keep_kernel =
@@ -86,12 +86,13 @@ impl<'a> Legalizer<'a> {
 
         let mut patches: Vec<Patch> =
             refused.iter().filter_map(|&node| restated_version(settings, graph, node)).collect();
-        patches.extend(self.by_search(&host, &refused));
-        patches.extend(refused.iter().filter_map(|&node| self.widened_on_loading(&host, node)));
-        patches.extend(self.in_floats_throughout(&host, &refused));
+        patches.extend(self.by_search(&analysed, &refused));
+        patches.extend(refused.iter().filter_map(|&node| self.widened_on_loading(&analysed, node)));
+        patches.extend(self.in_floats_throughout(&analysed, &refused));
         patches.extend(self.by_rules(graph).into_iter().map(|patch| self.deepen(patch, depth)));
         let may_flip_a_choice = |patch: &Patch| {
-            matches!(patch.exactness, Exactness::Rounding | Exactness::Accumulating) && host.is_decisive(&patch.region)
+            matches!(patch.exactness, Exactness::Rounding | Exactness::Accumulating)
+                && analysed.is_decisive(&patch.region)
         };
         let breaks_group = |patch: &Patch| self.target.breaks_group(settings.dialect, graph, &patch.region.nodes);
         patches.retain(|patch| {
@@ -130,53 +131,60 @@ impl<'a> Legalizer<'a> {
         graph.order().into_iter().filter(|&node| !self.accepts(graph, node)).collect()
     }
 
-    fn lift(&self, host: &Host<'_>, region: &Region) -> Option<Program> {
+    fn lift(&self, analysed: &Analysed<'_>, region: &Region) -> Option<Program> {
         let settings = &self.rewriter.settings;
-        let program = lift(settings.dialect, host.graph, region)?;
+        let program = lift(settings.dialect, analysed.graph, region)?;
         // A norm's kernel squares in a wider type. Broken up, it would do so in float16.
-        let is_fused_norm = |&node: &NodeId| repair::is_fused_norm(settings.dialect, host.graph, node);
+        let is_fused_norm = |&node: &NodeId| repair::is_fused_norm(settings.dialect, analysed.graph, node);
         let needs_scaling = self.target.precision() == Precision::Fp16 && region.nodes.iter().any(is_fused_norm);
         Some(needs_scaling.then(|| repair::scale_norms(&program)).flatten().unwrap_or(program))
     }
 
-    fn searches(&self, host: &Host<'_>, region: &Region) -> &Searches<'a> {
-        if host.is_decisive(region) { &self.exact } else { &self.usual }
+    fn searches(&self, analysed: &Analysed<'_>, region: &Region) -> &Searches<'a> {
+        if analysed.is_decisive(region) { &self.exact } else { &self.usual }
     }
 
-    fn by_search(&self, host: &Host<'_>, refused: &[NodeId]) -> Vec<Patch> {
-        let (settings, graph) = (&self.rewriter.settings, host.graph);
-        let is_curable = |node| {
+    fn by_search(&self, analysed: &Analysed<'_>, refused: &[NodeId]) -> Vec<Patch> {
+        let (settings, graph) = (&self.rewriter.settings, analysed.graph);
+        let is_legalizable = |node| {
             let (region, _about) = (regions::around(settings, graph, &[node]), trace::about(graph, &[node]));
-            self.curable.recall(host.likeness(&region), || {
-                let search = &self.searches(host, &region).in_integers;
-                self.lift(host, &region).is_some_and(|program| search.cures(&program, &host.bounds(&region)))
+            self.legalizable.recall(analysed.region_key(&region), || {
+                let search = &self.searches(analysed, &region).in_integers;
+                self.lift(analysed, &region)
+                    .is_some_and(|program| search.can_legalize(&program, &analysed.bounds(&region)))
             })
         };
-        let cure = |(region, carriers): (Region, Carriers)| {
+        let legalize_region = |(region, carriers): (Region, Carriers)| {
             let _about = trace::about(graph, &region.nodes);
             let is_grouped =
                 region.nodes.iter().any(|&node| !self.target.groups(settings.dialect, graph, node).is_empty());
-            let key = host.likeness(&region).map(|likeness| likeness.with((carriers, is_grouped)));
-            let patch = self.cures.recall(key, || self.cure(host, &region, carriers, is_grouped))?;
+            let key = analysed.region_key(&region).map(|region_key| region_key.with((carriers, is_grouped)));
+            let patch = self.patches.recall(key, || self.legalize_region(analysed, &region, carriers, is_grouped))?;
             Some(Patch { region, ..patch })
         };
-        regions::candidates(settings, graph, refused, is_curable).into_iter().filter_map(cure).collect()
+        regions::candidates(settings, graph, refused, is_legalizable).into_iter().filter_map(legalize_region).collect()
     }
 
-    fn cure(&self, host: &Host<'_>, region: &Region, carriers: Carriers, is_grouped: bool) -> Option<Patch> {
-        let (dialect, graph) = (self.rewriter.settings.dialect, host.graph);
+    fn legalize_region(
+        &self,
+        analysed: &Analysed<'_>,
+        region: &Region,
+        carriers: Carriers,
+        is_grouped: bool,
+    ) -> Option<Patch> {
+        let (dialect, graph) = (self.rewriter.settings.dialect, analysed.graph);
         let search = match carriers {
-            Carriers::Integers => &self.searches(host, region).in_integers,
-            Carriers::Floats => &self.searches(host, region).in_floats,
+            Carriers::Integers => &self.searches(analysed, region).in_integers,
+            Carriers::Floats => &self.searches(analysed, region).in_floats,
         };
-        let (program, bounds) = (self.lift(host, region)?, host.bounds(region));
+        let (program, bounds) = (self.lift(analysed, region)?, analysed.bounds(region));
         let is_fine_alone = self.is_fine_alone(graph, region);
         let outcome = match is_fine_alone && !is_grouped {
             true => search.in_another_shape(&program, &bounds)?,
             false => search.legalize(&program, &bounds)?,
         };
         let body = search.selector.emit(&outcome.program, graph, region)?;
-        // The same ops in the same place would look cured on their own, and be refused again.
+        // The same ops in the same place would look legal on their own, and be refused again.
         let ops = region.nodes.iter().map(|&node| &graph[node].op);
         (!is_fine_alone || !body.nodes().map(|(_, node)| &node.op).eq(ops)).then_some(())?;
         let exactness = outcome.exactness.max(kernels::exactness(dialect, graph, region, &body));
@@ -184,10 +192,10 @@ impl<'a> Legalizer<'a> {
     }
 
     /// An op that only prepares weights, as ops that the runtime folds. Folding it here would make the file larger.
-    fn widened_on_loading(&self, host: &Host<'_>, node: NodeId) -> Option<Patch> {
-        let region = Region::of(host.graph, vec![node]);
-        let program = region.inputs.is_empty().then(|| tidy_keeping_weights(&self.lift(host, &region)?).ok())??;
-        let body = self.usual.in_integers.selector.emit(&program, host.graph, &region)?;
+    fn widened_on_loading(&self, analysed: &Analysed<'_>, node: NodeId) -> Option<Patch> {
+        let region = Region::of(analysed.graph, vec![node]);
+        let program = region.inputs.is_empty().then(|| tidy_keeping_weights(&self.lift(analysed, &region)?).ok())??;
+        let body = self.usual.in_integers.selector.emit(&program, analysed.graph, &region)?;
         let is_folded = |(id, _)| self.target.check(self.rewriter.settings.dialect, &body, id) == Verdict::Absorbed;
         (body.node_count() > 0 && body.nodes().all(is_folded)).then(|| Patch {
             name: RESPELL.into(),
@@ -205,12 +213,12 @@ impl<'a> Legalizer<'a> {
         alone.nodes().all(|(node, _)| self.accepts(&alone, node))
     }
 
-    fn in_floats_throughout(&self, host: &Host<'_>, refused: &[NodeId]) -> Vec<Patch> {
-        let (settings, graph, search) = (&self.rewriter.settings, host.graph, &self.usual.in_integers);
+    fn in_floats_throughout(&self, analysed: &Analysed<'_>, refused: &[NodeId]) -> Vec<Patch> {
+        let (settings, graph, search) = (&self.rewriter.settings, analysed.graph, &self.usual.in_integers);
         let in_floats = |dtype, nodes: &[NodeId]| {
             let region = regions::around(settings, graph, nodes);
-            let outcome =
-                search.legalize(&floating::without_type(&self.lift(host, &region)?, dtype)?, &host.bounds(&region))?;
+            let outcome = search
+                .legalize(&floating::without_type(&self.lift(analysed, &region)?, dtype)?, &analysed.bounds(&region))?;
             let body = search.selector.emit(&outcome.program, graph, &region)?;
             Some(Patch {
                 name: FLOAT_STRETCH.into(),

@@ -318,7 +318,7 @@ fn improves(outcome: &Outcome, own: Price) -> bool {
 
 /// Whether a program holds the op again, on the same types, in a way that only its shapes can tell apart.
 fn repeats(isolated: &IsolatedOp, program: &Program) -> bool {
-    let has_one_spelling = isolated.op.is_elementwise()
+    let has_one_selection = isolated.op.is_elementwise()
         || matches!(
             isolated.op,
             Op::Gather { .. } | Op::Concat { .. } | Op::Transpose(_) | Op::Softmax { .. } | Op::ArgExtreme { .. }
@@ -335,7 +335,7 @@ fn repeats(isolated: &IsolatedOp, program: &Program) -> bool {
         program.ty(instr.results[0]).dtype() == isolated.ty.dtype()
             && instr.operands.iter().zip(own).all(|(&val, own)| program.ty(val).dtype() == own)
     };
-    has_one_spelling && program.instrs().iter().any(|instr| same_kind(&instr.op) && same_types(instr))
+    has_one_selection && program.instrs().iter().any(|instr| same_kind(&instr.op) && same_types(instr))
 }
 
 /// All that the choice of an expansion depends on, short of the contents of large constants.

@@ -13,7 +13,7 @@ use crate::core::{canonicalize, folding_exactness, is_lossless, prune, rebuild, 
 
 impl Search<'_> {
     /// Whether the target can run the program, supposing that its neighbours cancel the glue at its ends.
-    pub fn cures(&self, program: &Program, bounds: &[Interval]) -> bool {
+    pub fn can_legalize(&self, program: &Program, bounds: &[Interval]) -> bool {
         canonicalize(program)
             .ok()
             .and_then(|program| self.expand_all(&program, bounds, MAX_DEPTH))

@@ -28,7 +28,7 @@ pub(crate) const CARRY_SCALE: &str = "carry-scale";
 
 /// Whether the rewrite of this name gives numbers for operands on which the original overflows even in float32.
 pub fn widens_range(rewrite: &str) -> bool {
-    [SCALE_NORM, SHIFT_EXPONENTS].contains(&rewrite)
+    [SCALE_NORM, SHIFT_EXPONENTS, BOUND_MASK].contains(&rewrite)
 }
 
 /// Gives the suspects forms that hold at any scale. Returns whether there was one to give.

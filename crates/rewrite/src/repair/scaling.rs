@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use inseam_eval::{FLOAT16_MAX, FLOAT16_MIN_NORMAL, evaluate, peak};
 use inseam_ir::{DType, Def, Graph, IdTable, Location, Node, NodeId, Tensor, Value, ValueId};
 use inseam_ops::{
-    Binary, Dialect, Fact, Known, Op, Program, Reduction, Unary, Undefined, add_spelled, lower, lower_node,
+    Binary, Dialect, Fact, Known, Op, Program, Reduction, Unary, Undefined, add_selected, lower, lower_node,
 };
 
 use super::stretch::number;
@@ -374,5 +374,5 @@ pub(super) fn insert_binary(
     let constant = graph.add_constant(&Tensor::filled(DType::F32, Vec::new(), constant));
     let frame =
         Node { outputs: vec![result], location: Location::derived(rewrite.into(), [location]), ..Node::default() };
-    add_spelled(dialect, graph, &Op::Binary(op), &[x, constant], frame).ok().map(|_| result)
+    add_selected(dialect, graph, &Op::Binary(op), &[x, constant], frame).ok().map(|_| result)
 }

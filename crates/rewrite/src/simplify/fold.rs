@@ -6,7 +6,7 @@ use inseam_ops::{Dialect, Instr, Lowered, Op, Operand, Program, Source, lower};
 use inseam_targets::Target;
 
 use super::work::{Gate, Work};
-use crate::core::{add_spelling, finish_body, folding_exactness};
+use crate::core::{add_selection, finish_body, folding_exactness};
 use crate::shapes::Facts;
 
 pub(crate) const FOLD_CONSTANTS: &str = "fold-constants";
@@ -155,12 +155,12 @@ fn constant_reshape(dialect: &dyn Dialect, graph: &Graph, id: NodeId, meaning: &
     let is_whole_meaning = instr.operands == program.inputs() && instr.results == program.outputs;
     (is_whole_meaning && node.reads().filter(|&value| !graph.is_constant(value)).count() > 1).then_some(())?;
     let operand = Operand { ty: program.ty(instr.operands[0]), constant: None };
-    let spelling = dialect.spell(&instr.op, &[operand], &[program.ty(instr.results[0])]).into_iter().next()?;
+    let selection = dialect.select(&instr.op, &[operand], &[program.ty(instr.results[0])]).into_iter().next()?;
 
     let region = Region::with_outputs(graph, vec![id], node.outputs.clone());
     let mut body = region.empty_body(graph);
     let data = body.inputs()[region.inputs.iter().position(|&input| Some(input) == node.input(position))?];
-    let outputs = add_spelling(dialect, &mut body, &spelling, |_, _| data, vec![graph[node.outputs[0]].ty.clone()])?;
+    let outputs = add_selection(dialect, &mut body, &selection, |_, _| data, vec![graph[node.outputs[0]].ty.clone()])?;
     body.set_outputs(outputs);
     Some(Patch { name: FOLD_SHAPES.into(), exactness: Exactness::Exact, region, body })
 }

@@ -1,4 +1,4 @@
-use inseam_ir::{Exactness, Graph, IdSet, Likeness, NodeId, Patch, Region};
+use inseam_ir::{Exactness, Graph, IdSet, NodeId, Patch, Region, RegionKey};
 use inseam_ops::{Dialect, Instr, Op, lower_node};
 
 use super::stand_ins::recomposed;
@@ -37,7 +37,7 @@ pub(super) fn compose(work: &Work<'_, '_>, root: NodeId) -> Option<Patch> {
             let composed = patch(recomposed(&work.selector(), graph, &region, Some)?);
             pays(work.dialect(), graph, &composed).then_some(composed.body)
         };
-        work.rewriter.compositions.recall(Likeness::of(graph, &region), compose).map(patch)
+        work.rewriter.compositions.recall(RegionKey::of(graph, &region), compose).map(patch)
     })
 }
 

@@ -53,7 +53,7 @@ fn keeps_type(program: &Program, result: Val, graph: &Graph, region: &Region) ->
     *program.ty(result) == graph[region.outputs[0]].ty && !program.ty(result).dims().contains(&Dim::Unknown)
 }
 
-/// The region's elementwise op with `source` for one operand, spelled anew since not every native op broadcasts.
+/// The region's elementwise op with `source` for one operand, selected anew since not every native op broadcasts.
 fn broadcasting(work: &Work<'_, '_>, region: &Region, position: usize, source: ValueId) -> Option<Graph> {
     let (graph, root) = (work.graph(), region.nodes[1]);
     let (meaning, mut program) = (work.meaning(root)?, Program::new());

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use inseam_ir::{
     DType, Def, Dim, Exactness, Graph, Location, Node, NodeId, Patch, Region, Tensor, TensorType, Value, ValueId,
 };
-use inseam_ops::{Binary, Dialect, Instr, Lowered, Op, Operand, Program, SliceAxis, Val, add_spelled, lower_node};
+use inseam_ops::{Binary, Dialect, Instr, Lowered, Op, Operand, Program, SliceAxis, Val, add_selected, lower_node};
 
 use super::work::{Gate, Work};
 use crate::core::{finish_body, in_dependency_order};
@@ -50,7 +50,7 @@ fn has_batched_bias(dialect: &dyn Dialect) -> bool {
     let types = [x.ty(), weights.ty(), bias.ty()];
     let operands =
         [None, Some(&weights), Some(&bias)].into_iter().zip(&types).map(|(constant, ty)| Operand { ty, constant });
-    !dialect.spell(&product(), &Vec::from_iter(operands), &[&types[0]]).is_empty()
+    !dialect.select(&product(), &Vec::from_iter(operands), &[&types[0]]).is_empty()
 }
 
 /// The operand of a node that is made a matrix, or that may be multiplied by one.
@@ -186,14 +186,14 @@ impl Builder<'_> {
             if is_inside { &mut self.matrices } else { &mut self.originals }.insert(result, reshaped);
             return Some(());
         }
-        let results = self.with_bias(id).or_else(|| self.as_it_is(id)).or_else(|| self.spelled_anew(id))?;
+        let results = self.with_bias(id).or_else(|| self.as_it_is(id)).or_else(|| self.selected_anew(id))?;
         self.matrices.extend(node.outputs.iter().copied().zip(results));
         Some(())
     }
 
     fn emit(&mut self, op: &Op, operands: &[ValueId], ty: TensorType, frame: Node) -> Option<ValueId> {
         let result = self.body.add_value(Value::new("", ty, Def::Unbound));
-        add_spelled(self.dialect, &mut self.body, op, operands, Node { outputs: vec![result], ..frame })
+        add_selected(self.dialect, &mut self.body, op, operands, Node { outputs: vec![result], ..frame })
             .ok()
             .map(|_| result)
     }
@@ -283,7 +283,7 @@ impl Builder<'_> {
         Some(outputs)
     }
 
-    fn spelled_anew(&mut self, id: NodeId) -> Option<Vec<ValueId>> {
+    fn selected_anew(&mut self, id: NodeId) -> Option<Vec<ValueId>> {
         let (node, stretch) = (&self.graph[id], self.stretch);
         let Lowered { program, operands } = &stretch.meanings[&id];
         let mut values = HashMap::new();

@@ -4,7 +4,7 @@ use inseam_ir::{Exactness, NodeId, Patch, Region, ValueId};
 use inseam_ops::{Op, lower_node};
 
 use super::work::{Gate, Work};
-use crate::core::add_spelling;
+use crate::core::add_selection;
 
 pub(crate) const JOIN_SLICES: &str = "join-slices";
 
@@ -40,8 +40,8 @@ fn split(work: &Work<'_, '_>, whole: ValueId, parts: &[Part]) -> Option<Patch> {
     let end =
         parts.iter().try_fold(0, |end, part| (part.start == end && part.length > 0).then_some(end + part.length))?;
     graph[whole].ty.dims()[axis].is(end).then_some(())?;
-    let spelling =
-        dialect.spell_split(&graph[whole].ty, axis, &Vec::from_iter(parts.iter().map(|part| part.length)))?;
+    let selection =
+        dialect.select_split(&graph[whole].ty, axis, &Vec::from_iter(parts.iter().map(|part| part.length)))?;
     // A runtime makes one quantized op of each slice with the conversions around it.
     let source = graph.producer(whole).and_then(|node| lower_node(dialect, graph, &graph[node]).ok());
     source.is_none_or(|source| !source.program.dequantizes()).then_some(())?;
@@ -51,7 +51,7 @@ fn split(work: &Work<'_, '_>, whole: ValueId, parts: &[Part]) -> Option<Patch> {
     let region = Region::with_outputs(graph, parts.iter().map(|part| part.node).collect(), outputs);
     let mut body = region.empty_body(graph);
     let &[input] = body.inputs() else { return None };
-    let results = add_spelling(dialect, &mut body, &spelling, |_, _| input, types)?;
+    let results = add_selection(dialect, &mut body, &selection, |_, _| input, types)?;
     body.set_outputs(results);
     Some(Patch { name: JOIN_SLICES.into(), exactness: Exactness::Exact, region, body })
 }

@@ -4,7 +4,7 @@ use std::mem::discriminant;
 
 use inseam_ir::{Attr, Attrs, Dim, Graph, Node, TensorType, ValueId};
 use inseam_ops::{
-    Binary, Dialect, Lowering, Op, OpSchema, Operand, Reduction, Request, Result, Spelling, Unary, Val, require,
+    Binary, Dialect, Lowering, Op, OpSchema, Operand, Reduction, Request, Result, Selection, Unary, Val, require,
     unsupported,
 };
 
@@ -145,9 +145,9 @@ impl Dialect for Core {
         }
     }
 
-    fn spell(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Spelling> {
+    fn select(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Selection> {
         let given = Request { op, operands, results }.as_given();
-        Vec::from_iter(node_for(op, Vec::new()).map(|node| Spelling { op: node.op, attrs: node.attrs, ..given }))
+        Vec::from_iter(node_for(op, Vec::new()).map(|node| Selection { op: node.op, attrs: node.attrs, ..given }))
     }
 
     fn required_version(&self, _: &Graph, _: &Node) -> u32 {

@@ -44,7 +44,7 @@ pub(crate) fn select_ops(
         let described =
             Vec::from_iter(described.map(|(&id, data)| Operand { ty: &core[id].ty, constant: data.as_ref() }));
         let mut given = |body: &mut Graph, position: usize| body.import_value(core, operands[position], &mut copies);
-        let selected = dialect.spell(&op, &described, &[&core[result].ty]).into_iter().find(|it| it.layout.is_none());
+        let selected = dialect.select(&op, &described, &[&core[result].ty]).into_iter().find(|it| it.layout.is_none());
         let native = match selected {
             Some(mut selected) => {
                 if let Some((clamped, low, high)) = only_clamp(core, result).filter(|_| matches!(op, Op::Binary(_)))

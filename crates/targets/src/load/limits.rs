@@ -8,8 +8,8 @@ use toml::Spanned;
 use super::Layer;
 use crate::error::Result;
 use crate::file::{self, Text};
+use crate::letter_case;
 use crate::limits::Limits;
-use crate::spelling;
 use crate::validate::Mention;
 
 impl Layer<'_> {
@@ -21,7 +21,7 @@ impl Layer<'_> {
         let ops = self.ops(&group.ops);
         let mut limits = self.limits(group)?;
         for (typed, values) in &group.attrs {
-            let (attr, place) = (spelling::attr(self.dialect, &ops, typed.get_ref()), self.place(typed));
+            let (attr, place) = (letter_case::attr(self.dialect, &ops, typed.get_ref()), self.place(typed));
             let mention = |op: &String| Mention { op: op.clone(), attr: Some(attr.clone()), place: place.clone() };
             self.target.mentions.extend(ops.iter().map(mention));
             limits.attrs.insert(attr, self.attrs(typed, values)?);

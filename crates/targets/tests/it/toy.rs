@@ -1,7 +1,7 @@
 //! A dialect of a few ops, and helpers to write targets and graphs in it.
 
 use inseam_ir::{Attrs, Element, Graph, Node, NodeId, Tensor, TensorType, ValueId};
-use inseam_ops::{Dialect, Lowering, Op, OpSchema, Operand, Spelling, Val};
+use inseam_ops::{Dialect, Lowering, Op, OpSchema, Operand, Selection, Val};
 use inseam_targets::{Target, TargetError};
 
 pub struct Toy;
@@ -27,7 +27,7 @@ impl Dialect for Toy {
         unreachable!("a target never asks what an op means")
     }
 
-    fn spell(&self, _: &Op, _: &[Operand<'_>], _: &[&TensorType]) -> Vec<Spelling> {
+    fn select(&self, _: &Op, _: &[Operand<'_>], _: &[&TensorType]) -> Vec<Selection> {
         Vec::new()
     }
 

@@ -101,7 +101,7 @@ fn logic() -> Vec<OpDef> {
             .tag(98)
             .versions([when(2, "2.12", |n| n.is(1, &[U32]))])
             .means(|cx| cx.operand(0).and_then(|condition| select(cx, condition)))
-            .spells(spell_select)
+            .selects(select_where)
             .only(|r| r.same_shapes() || r.y().rank() <= 5),
         op(64, "SELECT", 3..=3, "1.14")
             .tag(47)
@@ -111,14 +111,14 @@ fn logic() -> Vec<OpDef> {
                 int8(),
             ])
             .means(select_rows)
-            .spells(spell_select)
+            .selects(select_where)
             .only(|r| r.same_shapes()),
     ]
 }
 
 /// `max_rank` is the highest rank at which the kernel broadcasts.
 fn binary(code: i64, name: &'static str, since: &'static str, core: Binary, types: Types, max_rank: usize) -> OpDef {
-    op(code, name, 2..=2, since).means(move |cx| combine(cx, core)).spells(move |r| {
+    op(code, name, 2..=2, since).means(move |cx| combine(cx, core)).selects(move |r| {
         let counted = if core.is_comparison() { 2 } else { 3 };
         let runs = || types.admit_alike(r.types().take(counted)) && (r.same_shapes() || r.y().rank() <= max_rank);
         (*r.op == Op::Binary(core) && runs()).then(|| r.as_given())
@@ -147,9 +147,9 @@ pub fn combine(cx: &mut Lowering<'_>, core: Binary) -> Result<Val> {
 
 fn sum(code: i64, name: &'static str, since: &'static str, core: Binary) -> OpDef {
     let mut def = binary(code, name, since, core, ARITHMETIC, 6).only(sum_scales_fit);
-    let spell = def.spelling.take();
+    let select = def.selection.take();
     // The kernel for scales that are powers of two accepts only some of them.
-    def.spells(move |r| Some(spell.as_ref()?(r)?.with("pot_scale_int16", r.y().dtype() != I16)))
+    def.selects(move |r| Some(select.as_ref()?(r)?.with("pot_scale_int16", r.y().dtype() != I16)))
 }
 
 /// The kernel adds at a precision that is finer than its inputs' by a fixed number of bits, and cannot go back up.
@@ -221,6 +221,6 @@ fn select_rows(cx: &mut Lowering<'_>) -> Result<Val> {
     select(cx, condition)
 }
 
-fn spell_select(r: &Request<'_>) -> Option<Spelling> {
+fn select_where(r: &Request<'_>) -> Option<Selection> {
     (*r.op == Op::Select && SELECTABLE.admit(&r.y().element)).then(|| r.as_given())
 }

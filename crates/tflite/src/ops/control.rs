@@ -48,7 +48,7 @@ fn control_flow() -> Vec<OpDef> {
             .regions(&["init_subgraph_index"])
             .effects()
             .means_all(|cx| regions(cx).and_then(|[callee]| run(cx, Op::CallOnce(callee))))
-            .spells(|r| matches!(r.op, Op::CallOnce(_)).then(form)),
+            .selects(|r| matches!(r.op, Op::CallOnce(_)).then(form)),
     ]
 }
 
@@ -65,7 +65,7 @@ fn variables() -> Vec<OpDef> {
                     cx.declared().first().filter(|ty| ty.is_ranked()).cloned().unwrap_or(TensorType::scalar(Resource));
                 Ok(cx.emit_declared(Op::Variable(name), &[], vec![ty]))
             })
-            .spells(|r| {
+            .selects(|r| {
                 let Op::Variable(name) = r.op else { return None };
                 let (container, name) = name.split_once(SEPARATOR).unwrap_or(("", name));
                 Some(form().with("container", container).with("shared_name", name))
@@ -74,12 +74,12 @@ fn variables() -> Vec<OpDef> {
             .tag(112)
             .effects()
             .means_all(|cx| cx.declared_element().and_then(|_| run(cx, Op::Read)))
-            .spells(|r| (*r.op == Op::Read).then(|| r.as_given())),
+            .selects(|r| (*r.op == Op::Read).then(|| r.as_given())),
         op(144, "ASSIGN_VARIABLE", 2..=2, "2.6")
             .tag(113)
             .effects()
             .means_all(|cx| cx.operands().map(|operands| cx.emit_declared(Op::Assign, &operands, Vec::new())))
-            .spells(|r| (*r.op == Op::Assign).then(|| r.as_given())),
+            .selects(|r| (*r.op == Op::Assign).then(|| r.as_given())),
     ]
 }
 

@@ -7,7 +7,7 @@ use super::def::custom;
 use super::meaning::{divided, fixed};
 use super::prelude::*;
 use super::weights::{
-    BIAS_TYPE, activations, has_narrow_bias, names_bias_type, reordered, runs, spelled_weights, weighted, with_bias,
+    BIAS_TYPE, activations, has_narrow_bias, names_bias_type, reordered, runs, selected_weights, weighted, with_bias,
 };
 use super::window::{self, DILATION_H, DILATION_W, PADDING, STRIDE_H, STRIDE_W};
 
@@ -39,7 +39,7 @@ fn forward() -> Vec<OpDef> {
                 when(2, "1.12", |n| n.node.int(DILATION_H.name) != 1 || n.node.int(DILATION_W.name) != 1),
             ])
             .means(|cx| reordered(cx, 1, &DEPTHWISE_ORDER).and_then(|filter| convolve(cx, filter, 2, |_, _| true)))
-            .spells(spell_depthwise),
+            .selects(select_depthwise),
         op(3, "CONV_2D", 2..=3, "1.5")
             .options(1, &[PADDING, STRIDE_W, STRIDE_H, ACTIVATION, DILATION_W, DILATION_H, BIAS_TYPE])
             .versions([
@@ -52,15 +52,15 @@ fn forward() -> Vec<OpDef> {
                 when(2, "1.14", |n| n.weighs(F32, I8)),
             ])
             .means(|cx| cx.operand(1).and_then(|filter| convolve(cx, filter, 2, rounds_asymmetrically)))
-            .spells(spell_conv_2d),
+            .selects(select_conv_2d),
         op(132, "CONV_3D", 2..=3, "2.5")
             .options(106, OPTIONS_3D)
             .means(|cx| reordered(cx, 1, &[4, 0, 1, 2, 3]).and_then(|filter| convolve(cx, filter, 3, |_, _| false)))
-            .spells(|r| {
+            .selects(|r| {
                 let Op::Conv { window, groups: 1, .. } = r.op else { return None };
                 (window.len() == 3 && r.types().all(|ty| ty.dtype() == F32)).then_some(())?;
-                let form = form().given(0).operand(spelled_weights(&r.operands[1], &[1, 2, 3, 4, 0])?);
-                window::spelled_over(with_bias(form, r)?, window, r.x())
+                let form = form().given(0).operand(selected_weights(&r.operands[1], &[1, 2, 3, 4, 0])?);
+                window::selected_over(with_bias(form, r)?, window, r.x())
             }),
     ]
 }
@@ -76,11 +76,11 @@ fn transposed() -> Vec<OpDef> {
                 when(2, "2.2", |n| n.is(1, &[I8])),
             ])
             .means(|cx| cx.operand(1).and_then(|filter| convolve_transposed(cx, filter, 2)))
-            .spells(|r| spell_transposed(r, &[0, 1, 2, 3])),
+            .selects(|r| select_transposed(r, &[0, 1, 2, 3])),
         op(141, "CONV_3D_TRANSPOSE", 3..=4, "2.6")
             .options(106, OPTIONS_3D)
             .means(|cx| reordered(cx, 1, &[3, 0, 1, 2, 4]).and_then(|filter| convolve_transposed(cx, filter, 3)))
-            .spells(|r| spell_transposed(r, &[1, 2, 3, 0, 4]))
+            .selects(|r| select_transposed(r, &[1, 2, 3, 0, 4]))
             .only(|r| r.types().all(|ty| ty.dtype() == F32)),
         custom("custom.Convolution2DTransposeBias", 3..=3).means(transposed_with_bias),
     ]
@@ -117,16 +117,16 @@ fn convolve(cx: &mut Lowering<'_>, filter: Val, axes: usize, asymmetric: fn(&Ele
     weighted(cx, Op::Conv { window, groups, activations }, x, filter, 2)
 }
 
-fn spell_conv_2d(r: &Request<'_>) -> Option<Spelling> {
+fn select_conv_2d(r: &Request<'_>) -> Option<Selection> {
     let Op::Conv { window, groups, activations } = r.op else { return None };
     let filter = &r.operands[1].ty.element;
     let native = super::weights::activations(&r.x().element, filter, rounds_asymmetrically(filter, *groups)).ok()?;
     (window.len() == 2 && native == *activations && has_needed_scales(r.operands[1].ty, native) && runs(r, native, 0))
         .then_some(())?;
-    window::spelled_over(with_bias(form().given(0).given(1), r)?, window, r.x())
+    window::selected_over(with_bias(form().given(0).given(1), r)?, window, r.x())
 }
 
-fn spell_depthwise(r: &Request<'_>) -> Option<Spelling> {
+fn select_depthwise(r: &Request<'_>) -> Option<Selection> {
     let Op::Conv { window, groups, activations } = r.op else { return None };
     let filter = &r.operands[1];
     (window.len() == 2 && *groups > 1 && filter.ty.dims()[3].is(1) && runs(r, *activations, 0)).then_some(())?;
@@ -136,8 +136,9 @@ fn spell_depthwise(r: &Request<'_>) -> Option<Spelling> {
         && !has_narrow_bias(r))
     .then_some(())?;
     let multiplier = filter.ty.dims()[0].fixed()? / *groups as i64;
-    let form = form().given(0).operand(spelled_weights(filter, &DEPTHWISE_ORDER)?).with("depth_multiplier", multiplier);
-    window::spelled_over(with_bias(form, r)?, window, r.x())
+    let form =
+        form().given(0).operand(selected_weights(filter, &DEPTHWISE_ORDER)?).with("depth_multiplier", multiplier);
+    window::selected_over(with_bias(form, r)?, window, r.x())
 }
 
 /// The operands are the shape of the result, the filter, the input and the bias.
@@ -154,12 +155,12 @@ fn convolve_transposed(cx: &mut Lowering<'_>, filter: Val, axes: usize) -> Resul
     weighted(cx, Op::ConvTranspose { window, groups: 1, activations }, x, filter, 3)
 }
 
-fn spell_transposed(r: &Request<'_>, filter_order: &[usize]) -> Option<Spelling> {
+fn select_transposed(r: &Request<'_>, filter_order: &[usize]) -> Option<Selection> {
     let Op::ConvTranspose { window, groups: 1, activations: Activations::AsGiven } = r.op else { return None };
     let plain = window.len() + 2 == filter_order.len() && window.iter().all(|axis| axis.dilation == 1);
     (plain && runs(r, Activations::AsGiven, 0)).then_some(())?;
-    let form = form().lengths(r.y().dims())?.operand(spelled_weights(&r.operands[1], filter_order)?).given(0);
-    window::spelled(if r.operands.len() > 2 { with_bias(form, r)? } else { form }, window, |padding, axis| {
+    let form = form().lengths(r.y().dims())?.operand(selected_weights(&r.operands[1], filter_order)?).given(0);
+    window::selected(if r.operands.len() > 2 { with_bias(form, r)? } else { form }, window, |padding, axis| {
         window::transposed(window[axis], padding, &r.x().dims()[axis + 1], &r.y().dims()[axis + 1]) == Ok(window[axis])
     })
 }

@@ -19,7 +19,7 @@ pub fn ops() -> Vec<OpDef> {
                 when(2, "1.15", |n| n.gives(&[I16])),
             ])
             .means(|cx| convert(cx, cx.declared_element()?))
-            .spells(|r| (*r.op == Op::Convert && quantizes(r.x(), r.y())).then(|| r.as_given())),
+            .selects(|r| (*r.op == Op::Convert && quantizes(r.x(), r.y())).then(|| r.as_given())),
         op(6, "DEQUANTIZE", 1..=1, "1.13.1")
             .tag(38)
             .versions([
@@ -33,7 +33,7 @@ pub fn ops() -> Vec<OpDef> {
                 typed(2, "1.14", &[I8]),
             ])
             .means(|cx| convert(cx, F32.into()))
-            .spells(|r| (*r.op == Op::Convert && r.y().dtype() == F32 && dequantizes(r.x())).then(|| r.as_given())),
+            .selects(|r| (*r.op == Op::Convert && r.y().dtype() == F32 && dequantizes(r.x())).then(|| r.as_given())),
         op(53, "CAST", 1..=1, "1.5")
             .options(37, const { &[tensor_type("in_data_type"), tensor_type("out_data_type")] })
             .versions([
@@ -47,8 +47,8 @@ pub fn ops() -> Vec<OpDef> {
                 when(2, "2.7", |n| n.touches(&[U32])),
             ])
             .means(cast)
-            .spells(spell_cast),
-        op(159, "BITCAST", 1..=1, "2.13").tag(124).means(bitcast).spells(|r| {
+            .selects(select_cast),
+        op(159, "BITCAST", 1..=1, "2.13").tag(124).means(bitcast).selects(|r| {
             let Op::Bitcast(dims) = r.op else { return None };
             let natural = bitcast_dims(r.x(), r.y().dtype()).ok()?;
             (natural == *dims && r.types().all(|ty| CASTABLE.contains(&ty.dtype()))).then(|| r.as_given())
@@ -124,7 +124,7 @@ pub fn complex_part(cx: &mut Lowering<'_>, x: Val, part: usize) -> Result<Val> {
     cx.element_at(pairs, rank, part)
 }
 
-fn spell_cast(r: &Request<'_>) -> Option<Spelling> {
+fn select_cast(r: &Request<'_>) -> Option<Selection> {
     let between_floats = || r.types().all(|ty| ty.dtype().is_float());
     let is_cast = *r.op == Op::Cast || (*r.op == Op::Convert && between_floats());
     (is_cast && r.types().all(|ty| CASTABLE.contains(&ty.dtype()) && !is_per_axis(ty))).then_some(())?;

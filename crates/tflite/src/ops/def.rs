@@ -1,7 +1,7 @@
 use std::ops::RangeInclusive;
 
 use inseam_ir::{Attrs, Bytes};
-use inseam_ops::{Lowering, Request, Result, Spelling, Val};
+use inseam_ops::{Lowering, Request, Result, Selection, Val};
 
 use super::version::{Version, Versions};
 use super::{CUSTOM_CODE, CUSTOM_OPTIONS};
@@ -14,7 +14,7 @@ pub const ACTIVATION: Field =
     choice("fused_activation_function", &["NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT"]);
 
 type Define = dyn Fn(&mut Lowering<'_>) -> Result<Vec<Val>> + Send + Sync;
-type Spell = dyn Fn(&Request<'_>) -> Option<Spelling> + Send + Sync;
+type Selects = dyn Fn(&Request<'_>) -> Option<Selection> + Send + Sync;
 
 /// All that is known of one op.
 pub struct OpDef {
@@ -31,7 +31,7 @@ pub struct OpDef {
     pub has_effects: bool,
     pub versions: Versions,
     pub meaning: Option<Box<Define>>,
-    pub spelling: Option<Box<Spell>>,
+    pub selection: Option<Box<Selects>>,
 }
 
 /// Which options table an op has, in which of the two unions. Zero is none.
@@ -65,7 +65,7 @@ pub fn op(code: i64, name: &'static str, operands: RangeInclusive<usize>, since:
         has_effects: false,
         versions: Versions::since(since),
         meaning: None,
-        spelling: None,
+        selection: None,
     }
 }
 
@@ -128,13 +128,13 @@ impl OpDef {
     }
 
     /// How the op stands for a core op, where it can and the runtime has a kernel for that.
-    pub fn spells(self, spell: impl Fn(&Request<'_>) -> Option<Spelling> + Send + Sync + 'static) -> OpDef {
-        OpDef { spelling: Some(Box::new(spell)), ..self }
+    pub fn selects(self, select: impl Fn(&Request<'_>) -> Option<Selection> + Send + Sync + 'static) -> OpDef {
+        OpDef { selection: Some(Box::new(select)), ..self }
     }
 
-    /// Narrows the spelling to the cases that the op's kernels accept.
+    /// Narrows the selection to the cases that the op's kernels accept.
     pub fn only(mut self, accepts: impl Fn(&Request<'_>) -> bool + Send + Sync + 'static) -> OpDef {
-        let Some(spell) = self.spelling.take() else { return self };
-        self.spells(move |request| spell(request).filter(|_| accepts(request)))
+        let Some(select) = self.selection.take() else { return self };
+        self.selects(move |request| select(request).filter(|_| accepts(request)))
     }
 }

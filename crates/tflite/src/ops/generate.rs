@@ -38,7 +38,7 @@ pub fn ops() -> Vec<OpDef> {
                 let y = cx.broadcast(value, dims)?;
                 cx.relabel(y, 0)
             })
-            .spells(|r| if let Op::Broadcast(dims) = r.op { Some(form().lengths(dims)?.given(0)) } else { None })
+            .selects(|r| if let Op::Broadcast(dims) = r.op { Some(form().lengths(dims)?.given(0)) } else { None })
             .only(|r| r.x().rank() == 0 && r.x().dtype() != U8 && COPIED.admit(&r.x().element)),
         op(93, "ZEROS_LIKE", 1..=1, "1.12").tag(67).means(|cx| {
             let ty = cx.operand_type(0)?;

@@ -28,7 +28,7 @@ fn reads() -> Vec<OpDef> {
                 typed(2, "1.14", &[I8]),
             ])
             .means(gather)
-            .spells(|r| {
+            .selects(|r| {
                 let &Op::Gather { axis, batch_dims } = r.op else { return None };
                 Some(r.as_given().with("axis", axis as i64).with("batch_dims", batch_dims as i64))
             })
@@ -43,7 +43,7 @@ fn reads() -> Vec<OpDef> {
                 typed(2, "2.3", &[String]),
             ])
             .means(|cx| indexed(cx, Op::GatherNd))
-            .spells(|r| (*r.op == Op::GatherNd).then(|| r.as_given()))
+            .selects(|r| (*r.op == Op::GatherNd).then(|| r.as_given()))
             .only(runs),
         op(7, "EMBEDDING_LOOKUP", 2..=2, "1.13")
             .versions([
@@ -53,7 +53,7 @@ fn reads() -> Vec<OpDef> {
                 unused(2, "1.14"),
             ])
             .means(embedding_lookup)
-            .spells(|r| (*r.op == Op::Gather { axis: 0, batch_dims: 0 }).then(|| form().given(1).given(0)))
+            .selects(|r| (*r.op == Op::Gather { axis: 0, batch_dims: 0 }).then(|| form().given(1).given(0)))
             .only(|r| {
                 let indices = r.operands[1].ty;
                 r.x().dtype() == F32 && r.x().rank() >= 2 && indices.dtype() == I32 && indices.rank() == 1
@@ -67,7 +67,7 @@ fn reads() -> Vec<OpDef> {
 
 fn writes() -> Vec<OpDef> {
     vec![
-        op(122, "SCATTER_ND", 3..=3, "2.1").tag(97).means(scatter_nd).spells(spell_scatter_nd),
+        op(122, "SCATTER_ND", 3..=3, "2.1").tag(97).means(scatter_nd).selects(select_scatter_nd),
         op(151, "DYNAMIC_UPDATE_SLICE", 3..=3, "2.9")
             .tag(117)
             .versions([
@@ -83,7 +83,7 @@ fn writes() -> Vec<OpDef> {
                 let update = cx.relabel_as(update, &element)?;
                 cx.emit(Op::UpdateSlice, &[data, update, start])
             })
-            .spells(|r| (*r.op == Op::UpdateSlice).then(|| r.as_given()))
+            .selects(|r| (*r.op == Op::UpdateSlice).then(|| r.as_given()))
             .only(|r| {
                 let types = Types(&[F32, Bool, I8, I16, I32, I64], &[I8, I16]);
                 types.admit(&r.x().element) && matches!(r.operands[2].ty.dtype(), I32 | I64)
@@ -202,7 +202,7 @@ fn scatter_nd(cx: &mut Lowering<'_>) -> Result<Val> {
     cx.relabel(y, 0)
 }
 
-fn spell_scatter_nd(r: &Request<'_>) -> Option<Spelling> {
+fn select_scatter_nd(r: &Request<'_>) -> Option<Selection> {
     let Op::ScatterNd { combine } = r.op else { return None };
     let adds_to_zeros =
         *combine == Some(accumulation(r.x().dtype())) && r.operands[0].constant?.uniform_value()? == 0.0;

@@ -16,7 +16,7 @@ pub fn ops() -> Vec<OpDef> {
                 typed(2, "1.14", &[I8]),
             ])
             .means(concatenate)
-            .spells(
+            .selects(
                 |r| if let Op::Concat { axis } = r.op { Some(r.as_given().with("axis", *axis as i64)) } else { None },
             )
             .only(|r| COPIED.admit(&r.y().element)),

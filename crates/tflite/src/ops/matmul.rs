@@ -1,10 +1,10 @@
 //! Matrix products.
 
-use inseam_ops::{Activations, Rescaling, SpelledOperand};
+use inseam_ops::{Activations, Rescaling, SelectedOperand};
 
 use super::meaning::divided;
 use super::prelude::*;
-use super::weights::{ASYMMETRIC, BIAS_TYPE, activations, names_bias_type, runs, spelled_weights, weighted};
+use super::weights::{ASYMMETRIC, BIAS_TYPE, activations, names_bias_type, runs, selected_weights, weighted};
 use crate::flat::bytes;
 
 const FULLY_CONNECTED_OPTIONS: Layout = &[
@@ -37,12 +37,12 @@ pub fn ops() -> Vec<OpDef> {
                 when(2, "1.10", |n| n.node.word("weights_format") != "DEFAULT"),
             ])
             .means(fully_connected)
-            .spells(spell_fully_connected),
+            .selects(select_fully_connected),
         op(126, "BATCH_MATMUL", 2..=2, "2.3")
             .options(101, const { &[flag("adj_x"), flag("adj_y"), ASYMMETRIC] })
             .versions([typed(3, "2.4", &[I16]), typed(2, "2.3", &[I8]), when(4, "2.5", asymmetric_hybrid)])
             .means(batch_matmul)
-            .spells(spell_batch_matmul),
+            .selects(select_batch_matmul),
     ]
 }
 
@@ -80,12 +80,12 @@ fn fully_connected(cx: &mut Lowering<'_>) -> Result<Val> {
     Ok(y)
 }
 
-fn spell_fully_connected(r: &Request<'_>) -> Option<Spelling> {
+fn select_fully_connected(r: &Request<'_>) -> Option<Selection> {
     let &Op::MatMul { transpose_lhs: false, transpose_rhs, activations, .. } = r.op else { return None };
     let order = if transpose_rhs { [0, 1] } else { [1, 0] };
     (r.operands[1].ty.rank() == 2 && runs(r, activations, order[0])).then_some(())?;
-    let bias = if r.operands.len() > 2 { SpelledOperand::Given(2) } else { SpelledOperand::Absent };
-    let form = form().given(0).operand(spelled_weights(&r.operands[1], &order)?).operand(bias);
+    let bias = if r.operands.len() > 2 { SelectedOperand::Given(2) } else { SelectedOperand::Absent };
+    let form = form().given(0).operand(selected_weights(&r.operands[1], &order)?).operand(bias);
     Some(
         form.with("keep_num_dims", r.x().rank() > 2)
             .with(ASYMMETRIC.name, activations == Activations::DynamicAsymmetric),
@@ -108,7 +108,7 @@ fn batch_matmul(cx: &mut Lowering<'_>) -> Result<Val> {
     weighted(cx, op, lhs, rhs, 2)
 }
 
-fn spell_batch_matmul(r: &Request<'_>) -> Option<Spelling> {
+fn select_batch_matmul(r: &Request<'_>) -> Option<Selection> {
     let (&Op::MatMul { transpose_lhs, transpose_rhs, activations, .. }, [_, rhs]) = (r.op, r.operands) else {
         return None;
     };

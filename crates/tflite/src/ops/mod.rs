@@ -1,4 +1,4 @@
-//! The table of ops. Each op is one entry in the file of its family: its code, options, versions, meaning and spelling.
+//! The table of ops. Each op is one entry in the file of its family: its code, options, versions, meaning and selection.
 
 mod binary;
 mod blocks;
@@ -22,10 +22,10 @@ mod recurrent;
 mod reduce;
 mod reshape;
 mod routine;
+mod selection;
 mod sets;
 mod signal;
 mod slice;
-mod spelling;
 mod stablehlo;
 mod suppression;
 mod unary;
@@ -41,7 +41,7 @@ use inseam_ir::{Attrs, did_you_mean};
 
 pub use def::{OpDef, Tag};
 pub use dynamic_range::int8_weights;
-pub use spelling::{fits_the_format, has_empty_constant};
+pub use selection::{fits_the_format, has_empty_constant};
 pub use version::{Usage, parse_release};
 
 use crate::flat::{Kind, Layout};
@@ -55,13 +55,13 @@ mod prelude {
     pub use inseam_ir::DType::{self, *};
     pub use inseam_ir::{Dim, Element, Tensor, TensorType};
     pub use inseam_ops::{
-        Binary, Lowering, Op, Reduction, Request, Result, SliceAxis, Spelling, Unary, Undefined, Val, normalize_axis,
+        Binary, Lowering, Op, Reduction, Request, Result, Selection, SliceAxis, Unary, Undefined, Val, normalize_axis,
         require, unsupported,
     };
 
     pub use super::def::{ACTIVATION, MANY, OpDef, op};
     pub use super::meaning::{Meaning, Options};
-    pub use super::spelling::{Lists, Types, form};
+    pub use super::selection::{Lists, Types, form};
     pub use super::version::{FLOAT8, Usage, typed, unused, when};
     pub use crate::flat::{Field, Layout, choice, flag, float, int, ints};
     pub use crate::schema::tensor_type;
@@ -107,7 +107,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     Table { ops, by_name, layouts }
 });
 
-/// Where several ops spell the same core op, the most usual comes first.
+/// Where several ops select the same core op, the most usual comes first.
 pub fn all() -> &'static [OpDef] {
     &TABLE.ops
 }

@@ -11,7 +11,7 @@ pub fn ops() -> Vec<OpDef> {
             .options(9, const { &[float("beta")] })
             .versions([typed(4, "2.23", &[F16]), typed(3, "2.3", &[I16]), typed(2, "1.14", &[I8])])
             .means(|cx| cx.computed(Op::Softmax { axis: last_axis(cx)?, beta: cx.node.float("beta") }))
-            .spells(|r| match *r.op {
+            .selects(|r| match *r.op {
                 Op::Softmax { axis, beta } if axis + 1 == r.x().rank() && beta > 0.0 => {
                     Some(r.as_given().with("beta", beta))
                 }
@@ -25,7 +25,7 @@ pub fn ops() -> Vec<OpDef> {
             .tag(36)
             .versions([typed(2, "1.14", &[I8])])
             .means(|cx| cx.computed(Op::LogSoftmax { axis: last_axis(cx)? }))
-            .spells(|r| matches!(*r.op, Op::LogSoftmax { axis } if axis + 1 == r.x().rank()).then(|| r.as_given()))
+            .selects(|r| matches!(*r.op, Op::LogSoftmax { axis } if axis + 1 == r.x().rank()).then(|| r.as_given()))
             .only(|r| {
                 let top = r.y().dtype().bounds().map(|(_, high)| (16.0 / 256.0, high));
                 r.y().element.per_tensor() == top && Types(&[F32], &[I8, U8]).admit_alike(r.types())

@@ -20,12 +20,12 @@ pub fn ops() -> Vec<OpDef> {
         def.means(pad_with_constant).only(|r| COPIED.admit(&r.x().element) && r.x().rank() <= 5)
     };
     vec![
-        constant(op(34, "PAD", 2..=3, "1.5").tag(22).spells(|r| {
+        constant(op(34, "PAD", 2..=3, "1.5").tag(22).selects(|r| {
             let form = with_amounts(r, PadMode::Constant)?;
             let value = r.operands[1].constant?.uniform_value()?;
             (value == 0.0 && value.is_sign_positive()).then_some(form)
         })),
-        constant(op(60, "PADV2", 2..=3, "1.9").tag(43).spells(|r| Some(with_amounts(r, PadMode::Constant)?.given(1)))),
+        constant(op(60, "PADV2", 2..=3, "1.9").tag(43).selects(|r| Some(with_amounts(r, PadMode::Constant)?.given(1)))),
         op(100, "MIRROR_PAD", 2..=2, "1.13.1")
             .options(77, const { &[choice("mode", &["REFLECT", "SYMMETRIC"])] })
             .versions([typed(3, "2.12", &[I16]), typed(2, "2.3", &[I8])])
@@ -34,7 +34,7 @@ pub fn ops() -> Vec<OpDef> {
                 "SYMMETRIC" => cx.moved(Op::Pad { amounts: amounts(cx, 1)?, mode: PadMode::Symmetric }),
                 _ => unsupported!("this mode of mirroring"),
             })
-            .spells(|r| {
+            .selects(|r| {
                 let reflect = with_amounts(r, PadMode::Reflect).map(|form| form.with("mode", "REFLECT"));
                 reflect.or_else(|| Some(with_amounts(r, PadMode::Symmetric)?.with("mode", "SYMMETRIC")))
             })
@@ -94,7 +94,7 @@ fn dilate(cx: &mut Lowering<'_>) -> Result<Val> {
     Ok(x)
 }
 
-fn with_amounts(r: &Request<'_>, mode: PadMode) -> Option<Spelling> {
+fn with_amounts(r: &Request<'_>, mode: PadMode) -> Option<Selection> {
     let Op::Pad { amounts, mode: asked } = r.op else { return None };
     let values: Vec<i64> = amounts.iter().flat_map(|&(before, after)| [before, after]).collect();
     let fits = *asked == mode && values.iter().all(|&amount| i32::try_from(amount).is_ok());

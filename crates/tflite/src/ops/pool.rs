@@ -57,14 +57,14 @@ fn pool(code: i64, name: &'static str, kind: Pooling) -> OpDef {
             let y = cx.relabel(y, 0)?;
             cx.activate(y)
         })
-        .spells(move |r| {
+        .selects(move |r| {
             let Op::Pool { kind: asked, window } = r.op else { return None };
             let [height, width] = window[..] else { return None };
             let unpadded = window.iter().all(|axis| axis.before == 0 && axis.after == 0);
             let same_kind = *asked == kind || (unpadded && kind == AVERAGE && *asked != Pooling::Max);
             (same_kind && height.dilation == 1 && width.dilation == 1).then_some(())?;
             let form = r.as_given().with("filter_height", height.size).with("filter_width", width.size);
-            window::spelled_over(form, window, r.x())
+            window::selected_over(form, window, r.x())
         })
         .only(runs)
 }
@@ -82,7 +82,7 @@ fn resize(code: i64, name: &'static str, since: &'static str, sampling_for: fn(C
             require!(size.len() == 2 && !size.contains(&Dim::Fixed(0)), "it needs a height and a width");
             cx.moved(Op::Resize { size, sampling: sampling_for(coordinates), coordinates })
         })
-        .spells(move |r| match r.op {
+        .selects(move |r| match r.op {
             Op::Resize { size, sampling, coordinates } if *sampling == sampling_for(*coordinates) => {
                 let form = form().given(0).lengths(size)?.with(CORNERS.name, *coordinates == Coordinates::AlignCorners);
                 Some(form.with(HALF_PIXEL.name, *coordinates == Coordinates::HalfPixel))

@@ -32,7 +32,7 @@ pub fn ops() -> Vec<OpDef> {
                 let axis = cx.operand(0).and_then(|x| cx.operand_axis(1, x))?;
                 cx.computed(Op::CumSum { axis, exclusive: cx.node.flag("exclusive"), reverse: cx.node.flag("reverse") })
             })
-            .spells(|r| {
+            .selects(|r| {
                 let &Op::CumSum { axis, exclusive, reverse } = r.op else { return None };
                 Some(form().given(0).scalar(axis).with("exclusive", exclusive).with("reverse", reverse))
             })
@@ -46,7 +46,7 @@ pub fn ops() -> Vec<OpDef> {
                 int8(),
             ])
             .means_all(top_k)
-            .spells(|r| if let Op::TopK { k } = r.op { Some(form().given(0).scalar(*k)) } else { None })
+            .selects(|r| if let Op::TopK { k } = r.op { Some(form().given(0).scalar(*k)) } else { None })
             .only(|r| NUMBERS.admit(&r.x().element)),
     ]
 }
@@ -66,7 +66,7 @@ fn reduce(code: i64, name: &'static str, since: &'static str, kind: Reduction, t
             }
             cx.computed(Op::Reduce { kind, axes, keep_dims: cx.node.flag("keep_dims") })
         })
-        .spells(move |r| match r.op {
+        .selects(move |r| match r.op {
             Op::Reduce { kind: asked, axes, keep_dims } if *asked == kind && types.admit_alike(r.types()) => {
                 Some(form().given(0).indices(axes).with("keep_dims", *keep_dims))
             }
@@ -84,7 +84,7 @@ fn arg_extreme(code: i64, name: &'static str, tag: u8, greatest: bool) -> OpDef 
             let positions = cx.emit_as(Op::ArgExtreme { greatest, axis }, &[x], dtype)?;
             cx.relabel(positions, 0)
         })
-        .spells(move |r| match *r.op {
+        .selects(move |r| match *r.op {
             Op::ArgExtreme { greatest: asked, axis } if asked == greatest => {
                 Some(form().given(0).scalar(axis).with("output_type", type_name(r.y().dtype())?))
             }

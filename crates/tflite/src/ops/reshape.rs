@@ -11,7 +11,7 @@ pub fn ops() -> Vec<OpDef> {
         op(22, "RESHAPE", 1..=2, "1.5")
             .options(17, const { &[ints("new_shape").omitted_if_empty()] })
             .means(reshape)
-            .spells(spell_reshape)
+            .selects(select_reshape)
             .only(|r| r.x().dtype().bits() >= 8),
         op(43, "SQUEEZE", 1..=1, "1.6")
             .options(30, const { &[ints("squeeze_dims")] })
@@ -35,7 +35,7 @@ pub fn ops() -> Vec<OpDef> {
                 typed(2, "1.14", &[I8]),
             ])
             .means(transpose)
-            .spells(|r| if let Op::Transpose(order) = r.op { Some(form().given(0).indices(order)) } else { None })
+            .selects(|r| if let Op::Transpose(order) = r.op { Some(form().given(0).indices(order)) } else { None })
             .only(|r| COPIED.admit(&r.x().element) && r.x().rank() <= 6),
         op(130, "BROADCAST_TO", 2..=2, "")
             .tag(104)
@@ -45,13 +45,13 @@ pub fn ops() -> Vec<OpDef> {
                 let y = cx.broadcast(x, dims)?;
                 cx.relabel(y, 0)
             })
-            .spells(|r| if let Op::Broadcast(dims) = r.op { form().given(0).lengths(dims) } else { None })
+            .selects(|r| if let Op::Broadcast(dims) = r.op { form().given(0).lengths(dims) } else { None })
             .only(|r| COPIED.admit(&r.x().element) && r.y().rank() <= 8),
         op(69, "TILE", 2..=2, "1.10.1")
             .tag(51)
             .versions([typed(3, "2.8", &[I8]), typed(2, "2.2", &[String])])
             .means(tile)
-            .spells(|r| Some(form().given(0).indices(&repeats(r)?)))
+            .selects(|r| Some(form().given(0).indices(&repeats(r)?)))
             .only(|r| COPIED.admit(&r.x().element)),
     ]
 }
@@ -81,7 +81,7 @@ fn reshape(cx: &mut Lowering<'_>) -> Result<Val> {
     reshape_to(cx, dims)
 }
 
-fn spell_reshape(r: &Request<'_>) -> Option<Spelling> {
+fn select_reshape(r: &Request<'_>) -> Option<Selection> {
     let Op::Reshape(dims) = r.op else { return None };
     if dims.is_empty() {
         return Some(form().given(0));

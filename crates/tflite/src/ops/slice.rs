@@ -32,13 +32,13 @@ pub fn ops() -> Vec<OpDef> {
                 int8(),
             ])
             .means(slice)
-            .spells(spell_slice)
+            .selects(select_slice)
             .only(runs),
         op(105, "REVERSE_V2", 2..=2, "1.14")
             .tag(81)
             .versions([typed(4, "2.23", FLOAT8), typed(3, "2.5", &[I8]), typed(2, "2.2", &[Bool])])
             .means(reverse)
-            .spells(spell_reverse)
+            .selects(select_reverse)
             .only(|r| COPIED.admit(&r.x().element) && r.x().rank() <= 8),
         op(45, "STRIDED_SLICE", 4..=4, "1.6")
             .options(32, STRIDED_OPTIONS)
@@ -52,7 +52,7 @@ pub fn ops() -> Vec<OpDef> {
                 int8(),
             ])
             .means(strided_slice)
-            .spells(spell_strided_slice)
+            .selects(select_strided_slice)
             .only(runs),
     ];
     ops.extend(splits());
@@ -268,7 +268,7 @@ fn split_unevenly(cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
     split(cx, x, axis, lengths)
 }
 
-fn spell_slice(r: &Request<'_>) -> Option<Spelling> {
+fn select_slice(r: &Request<'_>) -> Option<Selection> {
     let Op::Slice(ranges) = r.op else { return None };
     let (mut starts, mut sizes) = (Vec::new(), Vec::new());
     for (range, dim) in ranges.iter().zip(r.x().dims()) {
@@ -281,7 +281,7 @@ fn spell_slice(r: &Request<'_>) -> Option<Spelling> {
 }
 
 /// The kernel reverses several axes only if they are neighbours.
-fn spell_reverse(r: &Request<'_>) -> Option<Spelling> {
+fn select_reverse(r: &Request<'_>) -> Option<Selection> {
     let Op::Slice(ranges) = r.op else { return None };
     let dims = r.x().dims();
     let axes: Vec<usize> = (0..dims.len()).filter(|&axis| !ranges[axis].is_whole(&dims[axis])).collect();
@@ -289,7 +289,7 @@ fn spell_reverse(r: &Request<'_>) -> Option<Spelling> {
     (reverses && axes.windows(2).all(|pair| pair[0] + 1 == pair[1])).then(|| form().given(0).indices(&axes))
 }
 
-fn spell_strided_slice(r: &Request<'_>) -> Option<Spelling> {
+fn select_strided_slice(r: &Request<'_>) -> Option<Selection> {
     let Op::Slice(ranges) = r.op else { return None };
     let (mut begin, mut end, mut steps, mut end_mask) = (Vec::new(), Vec::new(), Vec::new(), 0i64);
     for (axis, (range, dim)) in ranges.iter().zip(r.x().dims()).enumerate().take(31) {

@@ -1,4 +1,4 @@
-//! StableHLO ops. The runtime has kernels for few of them, so none is ever spelled.
+//! StableHLO ops. The runtime has kernels for few of them, so none is ever selected.
 
 use super::binary::combine;
 use super::prelude::*;

@@ -63,7 +63,7 @@ fn activations() -> Vec<OpDef> {
             .options(75, const { &[float("alpha")] })
             .versions([typed(2, "2.3", &[I16])])
             .means(|cx| cx.computed(Op::Unary(Unary::LeakyRelu { alpha: cx.node.float("alpha") })))
-            .spells(|r| match r.op {
+            .selects(|r| match r.op {
                 Op::Unary(Unary::LeakyRelu { alpha }) => Some(r.as_given().with("alpha", *alpha)),
                 _ => None,
             })
@@ -72,7 +72,7 @@ fn activations() -> Vec<OpDef> {
             .options(116, const { &[flag("approximate")] })
             .versions([typed(3, "2.23", &[F16]), typed(2, "2.9", &[I8, U8])])
             .means(|cx| cx.computed(Op::Unary(if cx.node.flag("approximate") { Unary::GeluTanh } else { Unary::Gelu })))
-            .spells(|r| match r.op {
+            .selects(|r| match r.op {
                 Op::Unary(gelu @ (Unary::Gelu | Unary::GeluTanh)) => {
                     Some(r.as_given().with("approximate", *gelu == Unary::GeluTanh))
                 }
@@ -85,7 +85,7 @@ fn activations() -> Vec<OpDef> {
 fn unary(code: i64, name: &'static str, since: &'static str, core: Unary, types: Types) -> OpDef {
     op(code, name, 1..=1, since)
         .means(move |cx| cx.computed(Op::Unary(core)))
-        .spells(move |r| (*r.op == Op::Unary(core) && types.admit_alike(r.types())).then(|| r.as_given()))
+        .selects(move |r| (*r.op == Op::Unary(core) && types.admit_alike(r.types())).then(|| r.as_given()))
 }
 
 fn relu(code: i64, name: &'static str, since: &'static str, types: Types) -> OpDef {

@@ -1,7 +1,7 @@
 //! The types that convolutions and matrix products take for their weights and biases.
 
 use inseam_ir::{Granularity, Quantization};
-use inseam_ops::{Activations, Operand, SpelledOperand};
+use inseam_ops::{Activations, Operand, SelectedOperand};
 
 use super::prelude::*;
 
@@ -86,11 +86,11 @@ pub fn reordered(cx: &mut Lowering<'_>, position: usize, order: &[usize]) -> Res
 }
 
 /// The weights of a core op as a native op wants them. Only constants can be reordered.
-pub fn spelled_weights(weights: &Operand<'_>, order: &[usize]) -> Option<SpelledOperand> {
+pub fn selected_weights(weights: &Operand<'_>, order: &[usize]) -> Option<SelectedOperand> {
     if order.is_sorted() {
-        Some(SpelledOperand::Given(1))
+        Some(SelectedOperand::Given(1))
     } else {
-        Some(SpelledOperand::Constant(weights.constant?.transposed(order)))
+        Some(SelectedOperand::Constant(weights.constant?.transposed(order)))
     }
 }
 
@@ -118,7 +118,7 @@ pub fn has_narrow_bias(r: &Request<'_>) -> bool {
 }
 
 /// Appends the core op's bias, or zeros: some kernels and most delegates cannot do without.
-pub fn with_bias(form: Spelling, r: &Request<'_>) -> Option<Spelling> {
+pub fn with_bias(form: Selection, r: &Request<'_>) -> Option<Selection> {
     if r.operands.len() > 2 {
         return Some(if has_narrow_bias(r) { form.with(BIAS_TYPE.name, "INT32") } else { form }.given(2));
     }

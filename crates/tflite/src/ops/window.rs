@@ -58,7 +58,7 @@ pub fn transposed(axis: WindowAxis, padding: &str, input: &Dim, output: &Dim) ->
 }
 
 /// Adds the options for a window, if `gives` says of some padding word that it gives every axis as it is.
-pub fn spelled(form: Spelling, window: &[WindowAxis], gives: impl Fn(&str, usize) -> bool) -> Option<Spelling> {
+pub fn selected(form: Selection, window: &[WindowAxis], gives: impl Fn(&str, usize) -> bool) -> Option<Selection> {
     let padding = ["VALID", "SAME"].into_iter().find(|padding| (0..window.len()).all(|axis| gives(padding, axis)))?;
     let mut form = form.with(PADDING.name, padding);
     for (axis, (stride, dilation)) in window.iter().zip(AXES.get(AXES.len().checked_sub(window.len())?..)?) {
@@ -73,8 +73,8 @@ pub fn spelled(form: Spelling, window: &[WindowAxis], gives: impl Fn(&str, usize
 }
 
 /// Adds the options for a window that slides over `x`. Padding at the end that no window reaches does not count.
-pub fn spelled_over(form: Spelling, window: &[WindowAxis], x: &TensorType) -> Option<Spelling> {
-    spelled(form, window, |padding, axis| {
+pub fn selected_over(form: Selection, window: &[WindowAxis], x: &TensorType) -> Option<Selection> {
+    selected(form, window, |padding, axis| {
         let (wanted, length) = (window[axis], &x.dims()[axis + 1]);
         padded(wanted, padding, length).is_ok_and(|got| {
             got == wanted

@@ -2,6 +2,6 @@ mod files;
 mod meanings;
 mod metadata;
 mod recurrent;
-mod spellings;
+mod selections;
 mod support;
 mod versions;

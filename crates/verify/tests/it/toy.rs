@@ -4,7 +4,8 @@ use std::sync::Mutex;
 
 use inseam_ir::{Attrs, DType, Element, Graph, Node, Tensor, TensorType, ValueId};
 use inseam_ops::{
-    Binary, Dialect, Fact, Lowering, Op, OpSchema, Operand, Reduction, Result, Spelling, Unary, Val, lower, unsupported,
+    Binary, Dialect, Fact, Lowering, Op, OpSchema, Operand, Reduction, Result, Selection, Unary, Val, lower,
+    unsupported,
 };
 
 /// A node's attribute `op` is a position in this list.
@@ -35,7 +36,7 @@ impl Dialect for Toy {
         }
     }
 
-    fn spell(&self, _: &Op, _: &[Operand<'_>], _: &[&TensorType]) -> Vec<Spelling> {
+    fn select(&self, _: &Op, _: &[Operand<'_>], _: &[&TensorType]) -> Vec<Selection> {
         Vec::new()
     }
 

@@ -5,10 +5,10 @@ use inseam_ops::{Activations, Op};
 
 use crate::error::Result;
 use crate::kernels::numbers::{read, write};
-use crate::kernels::{Arg, Kernel, Site, kernel, through, with_operand};
+use crate::kernels::{Arg, Kernel, KernelSpec, kernel, through, with_operand};
 
-pub fn prepare(op: &Op, site: &Site<'_>) -> Result<Kernel> {
-    let (x, inner) = (&site.operands[0], through(DType::F32, op, site)?);
+pub fn prepare(op: &Op, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (x, inner) = (&spec.operands[0], through(DType::F32, op, spec)?);
     let (activations, rank) = match *op {
         Op::MatMul { activations, transpose_lhs, .. } => (activations, x.shape.len() - 1 - usize::from(transpose_lhs)),
         Op::Conv { activations, .. } | Op::ConvTranspose { activations, .. } => (activations, 0),

@@ -15,21 +15,21 @@ use crate::kernels::math::nearest_int;
 use crate::kernels::numbers::{read, write};
 use crate::kernels::quantized::{Grid, Rescaler};
 use crate::kernels::simd::{Isa, LANES, map_inline, vectorized};
-use crate::kernels::{Arg, Kernel, Site, kernel};
+use crate::kernels::{Arg, Kernel, KernelSpec, kernel};
 
 /// Depthwise sums of bytes are taken in float32. With up to this many taps they stay under 2²².
 const MAX_FLOAT_TAPS: usize = 64;
 /// With up to this many terms, sums of products of bytes fit 32 bits.
 const MAX_EXACT_DEPTH: usize = 1 << 15;
 
-pub fn prepare(scaling: Scaling, layout: Layout, site: &Site<'_>) -> Result<Kernel> {
+pub fn prepare(scaling: Scaling, layout: Layout, spec: &KernelSpec<'_>) -> Result<Kernel> {
     let most = match layout.is_depthwise() {
         true => MAX_FLOAT_TAPS,
         false if scaling.is_narrow() => usize::MAX,
         false => MAX_EXACT_DEPTH,
     };
-    if site.operands[1].dtype().size() > 1 || !(1..=most).contains(&layout.depth()) {
-        let args = site.operands.to_vec();
+    if spec.operands[1].dtype().size() > 1 || !(1..=most).contains(&layout.depth()) {
+        let args = spec.operands.to_vec();
         return kernel(move |inputs, out| {
             let mut sums = plain::sums::<i128>(&layout, &args, inputs)?;
             for (sum, column) in sums.iter_mut().zip(scaling.columns.iter().cycle()) {
@@ -39,18 +39,18 @@ pub fn prepare(scaling: Scaling, layout: Layout, site: &Site<'_>) -> Result<Kern
             Ok(())
         });
     }
-    if layout.is_depthwise() { tiled::<f32>(scaling, layout, site) } else { tiled::<i16>(scaling, layout, site) }
+    if layout.is_depthwise() { tiled::<f32>(scaling, layout, spec) } else { tiled::<i16>(scaling, layout, spec) }
 }
 
 /// Int16 inputs whose sums may outgrow their type are split into two planes: the low bytes and the high ones.
-fn tiled<T: Factor>(scaling: Scaling, layout: Layout, site: &Site<'_>) -> Result<Kernel> {
+fn tiled<T: Factor>(scaling: Scaling, layout: Layout, spec: &KernelSpec<'_>) -> Result<Kernel> {
     let from = scaling.from;
     let fits = from.is_byte() || (scaling.is_narrow() && !layout.is_depthwise() && from.zero_point == 0);
     let planes = if fits { 1 } else { 2 };
-    let weights = packed_weights::<T>(&layout, site)?;
-    let bias_type = site.operands.get(2).map_or(DType::I32, Arg::dtype);
+    let weights = packed_weights::<T>(&layout, spec)?;
+    let bias_type = spec.operands.get(2).map_or(DType::I32, Arg::dtype);
     let finish = move |_: &Layout, bytes: &[u8]| Ok(Finish::new(scaling.clone(), &read(bias_type, bytes)?, fits));
-    let finish = Derived::new(site, 2, &layout, Box::new(finish))?;
+    let finish = Derived::new(spec, 2, &layout, Box::new(finish))?;
     kernel(move |inputs, out| {
         let (mut packed, mut made) = (None, None);
         let (packed, finish) = (weights.get(&layout, inputs, &mut packed)?, finish.get(&layout, inputs, &mut made)?);
@@ -69,8 +69,8 @@ fn tiled<T: Factor>(scaling: Scaling, layout: Layout, site: &Site<'_>) -> Result
     })
 }
 
-fn packed_weights<T: Factor>(layout: &Layout, site: &Site<'_>) -> Result<Derived<Buffer>> {
-    let (scales, sign) = (Scales::of(&site.operands[1])?, i16::from(site.operands[1].dtype().is_signed_integer()) << 7);
+fn packed_weights<T: Factor>(layout: &Layout, spec: &KernelSpec<'_>) -> Result<Derived<Buffer>> {
+    let (scales, sign) = (Scales::of(&spec.operands[1])?, i16::from(spec.operands[1].dtype().is_signed_integer()) << 7);
     let make = move |layout: &Layout, bytes: &[u8]| {
         let mut steps = zeroed::<i16>(bytes.len())?;
         map_inline(bytes, &mut steps, |byte| (i16::from(byte) ^ sign) - sign);
@@ -80,7 +80,7 @@ fn packed_weights<T: Factor>(layout: &Layout, site: &Site<'_>) -> Result<Derived
             _ => pack(layout, &Vec::from_iter(steps.iter().map(|&steps| T::from_int(steps.into())))),
         }
     };
-    Derived::new(site, 1, layout, Box::new(make))
+    Derived::new(spec, 1, layout, Box::new(make))
 }
 
 /// Adds the bias to sums and brings them to the result's grid.

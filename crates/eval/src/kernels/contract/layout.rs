@@ -5,7 +5,7 @@ use std::ops::Range;
 use inseam_ops::{Op, WindowAxis};
 
 use crate::error::Result;
-use crate::kernels::Site;
+use crate::kernels::KernelSpec;
 use crate::kernels::simd::{LANES, WIDE_LANES, has_wide_vectors};
 use crate::kernels::walk::{Walk, broadcast_strides, dense_strides};
 use crate::kernels::window::{Staging, Windows};
@@ -33,11 +33,11 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(op: &Op, site: &Site<'_>) -> Result<Layout> {
+    pub fn new(op: &Op, spec: &KernelSpec<'_>) -> Result<Layout> {
         let layout = match op {
-            Op::Conv { window, groups, .. } => Layout::convolution(site, window, *groups, Windows::new),
-            Op::ConvTranspose { window, groups, .. } => Layout::convolution(site, window, *groups, Windows::transposed),
-            Op::MatMul { transpose_lhs, transpose_rhs, .. } => Layout::product(site, *transpose_lhs, *transpose_rhs),
+            Op::Conv { window, groups, .. } => Layout::convolution(spec, window, *groups, Windows::new),
+            Op::ConvTranspose { window, groups, .. } => Layout::convolution(spec, window, *groups, Windows::transposed),
+            Op::MatMul { transpose_lhs, transpose_rhs, .. } => Layout::product(spec, *transpose_lhs, *transpose_rhs),
             _ => unreachable!("{op:?} is no contraction"),
         }?;
         // Wide vectors must be nearly full to pay, since some CPUs take them in two halves.
@@ -64,8 +64,8 @@ impl Layout {
         self.groups > 1 && self.run == 1
     }
 
-    fn product(site: &Site<'_>, transpose_lhs: bool, transpose_rhs: bool) -> Result<Layout> {
-        let (lhs, rhs, result) = (&site.operands[0].shape, &site.operands[1].shape, &site.result.shape);
+    fn product(spec: &KernelSpec<'_>, transpose_lhs: bool, transpose_rhs: bool) -> Result<Layout> {
+        let (lhs, rhs, result) = (&spec.operands[0].shape, &spec.operands[1].shape, &spec.result.shape);
         let (rank, mut shape, mut strides) = (result.len(), lhs.clone(), dense_strides(lhs));
         if transpose_lhs {
             shape.swap(lhs.len() - 2, lhs.len() - 1);
@@ -99,16 +99,16 @@ impl Layout {
     }
 
     fn convolution(
-        site: &Site<'_>,
+        spec: &KernelSpec<'_>,
         window: &[WindowAxis],
         groups: usize,
         windows: impl Fn(&[usize], &[usize], &[WindowAxis], usize) -> Result<Windows>,
     ) -> Result<Layout> {
-        let (input, filter) = (&site.operands[0].shape, &site.operands[1].shape);
+        let (input, filter) = (&spec.operands[0].shape, &spec.operands[1].shape);
         let (columns, mut run) = (filter[0], filter[filter.len() - 1]);
         // With a copy of its channel for each column, a depth multiplier needs no kernel of its own.
         let copies = if groups > 1 && run == 1 { columns / groups } else { 1 };
-        let Windows { staging, origins, mut taps } = windows(input, &site.result.shape, window, copies)?;
+        let Windows { staging, origins, mut taps } = windows(input, &spec.result.shape, window, copies)?;
         let column_stride = taps.len() * run;
         if groups == 1 {
             let adjacent = (1..taps.len()).take_while(|&tap| taps[tap] == taps[0] + tap * run).count() + 1;

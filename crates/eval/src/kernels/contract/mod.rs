@@ -15,37 +15,37 @@ use inseam_ops::Op;
 
 use self::layout::Layout;
 use self::rounding::Scaling;
-use super::{Bounds, Kernel, Site, through};
+use super::{Bounds, Kernel, KernelSpec, through};
 use crate::error::Result;
 
-pub fn prepare(op: &Op, site: &Site<'_>) -> Result<Kernel> {
-    let dtype = site.result.dtype();
-    if site.operands[0].dtype().is_float() && site.operands[1].is_quantized() {
-        return hybrid::prepare(op, site);
+pub fn prepare(op: &Op, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let dtype = spec.result.dtype();
+    if spec.operands[0].dtype().is_float() && spec.operands[1].is_quantized() {
+        return hybrid::prepare(op, spec);
     }
-    let is_mixed = site.operands.iter().any(|operand| operand.dtype() != dtype);
+    let is_mixed = spec.operands.iter().any(|operand| operand.dtype() != dtype);
     if dtype.is_float() && (is_mixed || dtype.size() < size_of::<f32>()) {
-        return through(if dtype == DType::F64 { dtype } else { DType::F32 }, op, site);
+        return through(if dtype == DType::F64 { dtype } else { DType::F32 }, op, spec);
     }
     if let (DType::F32, Op::ConvTranspose { window, groups: 1, .. }) = (dtype, op)
-        && scatter::pays(window, site)
+        && scatter::pays(window, spec)
     {
-        return scatter::prepare(window, site);
+        return scatter::prepare(window, spec);
     }
-    let (layout, bounds) = (Layout::new(op, site)?, site.bounds);
+    let (layout, bounds) = (Layout::new(op, spec)?, spec.bounds);
     match dtype {
-        _ if site.is_quantized() => match Scaling::of(op, site, &layout) {
-            Some(scaling) => integer::prepare(scaling, layout, site),
-            None => through(DType::F32, op, site),
+        _ if spec.is_quantized() => match Scaling::of(op, spec, &layout) {
+            Some(scaling) => integer::prepare(scaling, layout, spec),
+            None => through(DType::F32, op, spec),
         },
         DType::F32 if layout.depth() > 0 => {
-            words::prepare(layout, site, move |sum: f32, bias| bounds.apply(sum + bias))
+            words::prepare(layout, spec, move |sum: f32, bias| bounds.apply(sum + bias))
         }
         DType::I32 if layout.depth() > 0 && !is_mixed && bounds == Bounds::NONE => {
-            words::prepare(layout, site, i32::wrapping_add)
+            words::prepare(layout, spec, i32::wrapping_add)
         }
-        DType::F32 | DType::F64 => plain::prepare::<f64>(layout, site),
-        _ => plain::prepare::<i128>(layout, site),
+        DType::F32 | DType::F64 => plain::prepare::<f64>(layout, spec),
+        _ => plain::prepare::<i128>(layout, spec),
     }
 }
 
@@ -59,8 +59,8 @@ struct Derived<T> {
 type Make<T> = dyn Fn(&Layout, &[u8]) -> Result<T> + Send + Sync;
 
 impl<T> Derived<T> {
-    fn new(site: &Site<'_>, position: usize, layout: &Layout, make: Box<Make<T>>) -> Result<Derived<T>> {
-        let bytes = site.operands.get(position).map_or(Some(&[][..]), |arg| Some(arg.constant.as_ref()?.bytes()));
+    fn new(spec: &KernelSpec<'_>, position: usize, layout: &Layout, make: Box<Make<T>>) -> Result<Derived<T>> {
+        let bytes = spec.operands.get(position).map_or(Some(&[][..]), |arg| Some(arg.constant.as_ref()?.bytes()));
         Ok(Derived { position, ready: bytes.map(|bytes| make(layout, bytes)).transpose()?, make })
     }
 

@@ -5,11 +5,11 @@ use crate::buffer::zeroed;
 use crate::error::Result;
 use crate::kernels::convert::Scales;
 use crate::kernels::numbers::{Wide, greater, lesser, read, write};
-use crate::kernels::{Arg, Kernel, Site, kernel};
+use crate::kernels::{Arg, Kernel, KernelSpec, kernel};
 
-pub fn prepare<W: Wide>(layout: Layout, site: &Site<'_>) -> Result<Kernel> {
-    let (args, dtype) = (site.operands.to_vec(), site.result.dtype());
-    let [low, high] = [site.bounds.low, site.bounds.high].map(|bound| W::from_float(bound.into()));
+pub fn prepare<W: Wide>(layout: Layout, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (args, dtype) = (spec.operands.to_vec(), spec.result.dtype());
+    let [low, high] = [spec.bounds.low, spec.bounds.high].map(|bound| W::from_float(bound.into()));
     kernel(move |inputs, out| {
         let mut sums = sums::<W>(&layout, &args, inputs)?;
         sums.iter_mut().for_each(|sum| *sum = lesser(greater(*sum, low), high));

@@ -4,7 +4,7 @@ use inseam_ir::{DType, Granularity};
 use inseam_ops::{Op, Rescaling};
 
 use super::layout::Layout;
-use crate::kernels::Site;
+use crate::kernels::KernelSpec;
 use crate::kernels::quantized::{Grid, Multiplier};
 
 /// The runtime's depthwise and transposed convolutions round this many channels at a time, and the rest one by one.
@@ -28,23 +28,23 @@ pub struct Column {
 
 impl Scaling {
     /// `None` if the operands are not quantized in a way that lets sums be taken in integers.
-    pub fn of(op: &Op, site: &Site<'_>, layout: &Layout) -> Option<Scaling> {
-        let (from, to, weights) = (Grid::of(&site.operands[0])?, Grid::of(site.result)?, &site.operands[1]);
+    pub fn of(op: &Op, spec: &KernelSpec<'_>, layout: &Layout) -> Option<Scaling> {
+        let (from, to, weights) = (Grid::of(&spec.operands[0])?, Grid::of(spec.result)?, &spec.operands[1]);
         let quantization = weights.element.quantization.as_ref()?;
         let (scales, is_single) = (&quantization.scales, quantization.scales.len() == 1);
         let (low, high) = weights.dtype().bounds().filter(|_| weights.dtype().size() <= 2)?;
         let by_column = quantization.granularity == Granularity::Axis(layout.column_axis);
         let fits = (is_single || by_column && scales.len() == layout.columns)
             && quantization.zero_points.iter().all(|zero_point| (low..=high).contains(zero_point))
-            && site.operands.get(2).is_none_or(|bias| bias.dtype().is_integer());
+            && spec.operands.get(2).is_none_or(|bias| bias.dtype().is_integer());
         let has_float32_product = is_single && (matches!(op, Op::MatMul { .. }) || from.dtype == DType::U8);
         let column = |index: usize| {
             let product = f64::from(from.scale) * scales[index % scales.len()];
             let multiplied = if has_float32_product { f64::from(product as f32) } else { product };
             let [factor, multiplied] = [product, multiplied].map(|product| product / f64::from(to.scale));
-            Column { factor, multiplier: Multiplier::new(multiplied), rescaling: rescaling(op, site, layout, index) }
+            Column { factor, multiplier: Multiplier::new(multiplied), rescaling: rescaling(op, spec, layout, index) }
         };
-        fits.then(|| Scaling { from, to: to.within(site.bounds), columns: (0..layout.columns).map(column).collect() })
+        fits.then(|| Scaling { from, to: to.within(spec.bounds), columns: (0..layout.columns).map(column).collect() })
     }
 
     /// Whether sums wrap at 32 bits.
@@ -64,13 +64,13 @@ impl Scaling {
 }
 
 /// A convolution rounds as the kernel does that the runtime picks for its form.
-fn rescaling(op: &Op, site: &Site<'_>, layout: &Layout, column: usize) -> Rescaling {
-    let dtype = site.operands[0].dtype();
+fn rescaling(op: &Op, spec: &KernelSpec<'_>, layout: &Layout, column: usize) -> Rescaling {
+    let dtype = spec.operands[0].dtype();
     let is_grouped = column < layout.columns - layout.columns % CHANNEL_GROUP;
     let goes_up = match op {
         Op::MatMul { rescaling, .. } => return *rescaling,
         _ if dtype == DType::I16 => {
-            let has_narrow_bias = site.operands.get(2).is_some_and(|bias| bias.dtype() == DType::I32);
+            let has_narrow_bias = spec.operands.get(2).is_some_and(|bias| bias.dtype() == DType::I32);
             if !has_narrow_bias || layout.is_depthwise() {
                 return Rescaling::Short;
             }

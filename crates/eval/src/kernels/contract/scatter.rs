@@ -8,21 +8,21 @@ use crate::buffer::{Scratch, view, view_mut, zeroed};
 use crate::error::Result;
 use crate::kernels::parallel::{ELEMENT_COST, split};
 use crate::kernels::simd::{update_inline, vectorized};
-use crate::kernels::{Arg, Bounds, Kernel, Site, folded, kernel, movement, with_operand};
+use crate::kernels::{Arg, Bounds, Kernel, KernelSpec, folded, kernel, movement, with_operand};
 
 /// The products of a larger convolution are not held all at once.
 const MAX_PRODUCTS: usize = 1 << 26;
 
 /// For ungrouped float32 operands.
-pub fn pays(window: &[WindowAxis], site: &Site<'_>) -> bool {
-    let (x, filter) = (&site.operands[0], &site.operands[1]);
+pub fn pays(window: &[WindowAxis], spec: &KernelSpec<'_>) -> bool {
+    let (x, filter) = (&spec.operands[0], &spec.operands[1]);
     let channels = x.shape[x.shape.len() - 1];
     let fits = x.count() > 0 && (x.count() / channels).saturating_mul(filter.count() / channels) <= MAX_PRODUCTS;
-    fits && site.result.count() <= MAX_PRODUCTS && window.iter().any(|axis| axis.stride > 1)
+    fits && spec.result.count() <= MAX_PRODUCTS && window.iter().any(|axis| axis.stride > 1)
 }
 
-pub fn prepare(window: &[WindowAxis], site: &Site<'_>) -> Result<Kernel> {
-    let (x, filter) = (&site.operands[0], &site.operands[1]);
+pub fn prepare(window: &[WindowAxis], spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (x, filter) = (&spec.operands[0], &spec.operands[1]);
     let (columns, channels) = (filter.shape[0], x.shape[x.shape.len() - 1]);
     let (rows, taps) = (x.count() / channels, filter.count() / columns / channels);
     let by_tap = movement::transpose(&Arg::new(DType::F32, vec![columns, taps, channels]), &[1, 0, 2])?;
@@ -33,10 +33,12 @@ pub fn prepare(window: &[WindowAxis], site: &Site<'_>) -> Result<Kernel> {
     );
     let (activations, rescaling) = Default::default();
     let product = Op::MatMul { transpose_lhs: false, transpose_rhs: true, activations, rescaling };
-    let multiply =
-        super::prepare(&product, &Site { operands: &operands, result: &products, bounds: Bounds::NONE, which: 0 })?;
+    let multiply = super::prepare(
+        &product,
+        &KernelSpec { operands: &operands, result: &products, bounds: Bounds::NONE, which: 0 },
+    )?;
     let multiply = if weights.constant.is_some() { multiply } else { with_operand(1, by_tap, weights, multiply)? };
-    let (landings, bounds) = (Landings::new(window, &x.shape, &site.result.shape)?, site.bounds);
+    let (landings, bounds) = (Landings::new(window, &x.shape, &spec.result.shape)?, spec.bounds);
     let cost = ELEMENT_COST * columns.max(products.count() / (landings.starts.len() - 1));
     kernel(move |inputs, out| {
         let mut scratch = Scratch::of::<u8>(products.byte_size())?;

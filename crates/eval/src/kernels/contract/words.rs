@@ -7,19 +7,19 @@ use super::tiles::{Factor, pack};
 use crate::buffer::{view, view_mut};
 use crate::error::Result;
 use crate::kernels::simd::{update_inline, vectorized};
-use crate::kernels::{Bounds, Kernel, Site, kernel};
+use crate::kernels::{Bounds, Kernel, KernelSpec, kernel};
 
 /// `finish` makes a result of a sum and its bias.
 pub fn prepare<T: Factor>(
     layout: Layout,
-    site: &Site<'_>,
+    spec: &KernelSpec<'_>,
     finish: impl Fn(T, T) -> T + Copy + Send + Sync + 'static,
 ) -> Result<Kernel> {
-    let has_finish = site.operands.len() > 2 || site.bounds != Bounds::NONE;
-    let weights = Derived::new(site, 1, &layout, Box::new(|layout, bytes| pack(layout, view::<T>(bytes))))?;
+    let has_finish = spec.operands.len() > 2 || spec.bounds != Bounds::NONE;
+    let weights = Derived::new(spec, 1, &layout, Box::new(|layout, bytes| pack(layout, view::<T>(bytes))))?;
     let biases =
         |_: &Layout, bytes: &[u8]| Ok(if bytes.is_empty() { repeated(&[T::zeroed()]) } else { repeated(view(bytes)) });
-    let bias = Derived::new(site, 2, &layout, Box::new(biases))?;
+    let bias = Derived::new(spec, 2, &layout, Box::new(biases))?;
     let is_ready =
         layout.staging.is_identity() && (!layout.is_depthwise() || layout.columns.is_multiple_of(layout.lanes));
     kernel(move |inputs, out| {

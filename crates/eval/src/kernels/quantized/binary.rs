@@ -9,16 +9,16 @@ use crate::error::{Result, fail};
 use crate::kernels::binary::{broadcast_walk, holds, plain};
 use crate::kernels::parallel::{ELEMENT_COST, split};
 use crate::kernels::simd::{Isa, LANES, Products, vectorized};
-use crate::kernels::{Kernel, Site, kernel};
+use crate::kernels::{Kernel, KernelSpec, kernel};
 
 /// A kernel for operands of one shape.
-pub fn binary(op: Binary, site: &Site<'_>) -> Option<Result<Kernel>> {
-    let (a, b) = (Grid::of(&site.operands[0])?, Grid::of(&site.operands[1])?);
+pub fn binary(op: Binary, spec: &KernelSpec<'_>) -> Option<Result<Kernel>> {
+    let (a, b) = (Grid::of(&spec.operands[0])?, Grid::of(&spec.operands[1])?);
     if op.is_comparison() {
         let level = |grid: Grid, x: i128| Multiplier::new(grid.scale.into()).apply((x as i32 - grid.zero_point) << 8);
         return Some(plain(a.dtype, DType::Bool, move |x, y| Ok(holds(op, level(a, x), level(b, y)).into())));
     }
-    let to = Grid::of(site.result)?;
+    let to = Grid::of(spec.result)?;
     let rescaler = |real: f64, shift: u32| {
         let multiplier = Multiplier::new(real);
         Rescaler::new([(Multiplier { left: (multiplier.left + shift).min(31), ..multiplier }, true); LANES])
@@ -31,7 +31,7 @@ pub fn binary(op: Binary, site: &Site<'_>) -> Option<Result<Kernel>> {
         Arithmetic { op, first, second, last: rescaler(last, 0) }
     };
     Some(match op {
-        Binary::Add if a.is_byte() => add_bytes(aligning(20, 1), [a, b, to], site),
+        Binary::Add if a.is_byte() => add_bytes(aligning(20, 1), [a, b, to], spec),
         Binary::Add | Binary::Sub => aligning(if a.is_byte() { 20 } else { 15 }, 1).kernel([a, b, to]),
         Binary::SquaredDifference => aligning(if a.is_byte() { 7 } else { 0 }, 2).kernel([a, b, to]),
         Binary::Mul | Binary::Prelu => {
@@ -50,8 +50,8 @@ pub fn binary(op: Binary, site: &Site<'_>) -> Option<Result<Kernel>> {
 
 /// The runtime adds whole groups of each run of elements with vector instructions, which align the operands a little
 /// differently. Of several runs, the last few elements are taken to be in a group too.
-fn add_bytes(plain: Arithmetic, grids: [Grid; 3], site: &Site<'_>) -> Result<Kernel> {
-    let (run, count) = (broadcast_walk(site).run, site.result.count());
+fn add_bytes(plain: Arithmetic, grids: [Grid; 3], spec: &KernelSpec<'_>) -> Result<Kernel> {
+    let (run, count) = (broadcast_walk(spec).run, spec.result.count());
     let (group, align): (usize, fn(Rescaler) -> Rescaler) = match (grids[0].dtype, run.strides) {
         (DType::I8, [1, 1]) => (16, Rescaler::shifting_first),
         _ => (8, Rescaler::truncating),

@@ -1,7 +1,7 @@
 use inseam_ops::Reduction;
 
 use super::fixed::{Grid, Multiplier};
-use crate::kernels::Site;
+use crate::kernels::KernelSpec;
 
 /// Makes a sum or a mean of a total of stored numbers.
 #[derive(Clone, Copy)]
@@ -30,8 +30,8 @@ enum Method {
 }
 
 impl Total {
-    pub fn new(kind: Reduction, axes: &[usize], site: &Site<'_>) -> Option<Total> {
-        let (x, result) = (&site.operands[0], site.result);
+    pub fn new(kind: Reduction, axes: &[usize], spec: &KernelSpec<'_>) -> Option<Total> {
+        let (x, result) = (&spec.operands[0], spec.result);
         let (from, to, count) = (Grid::of(x)?, Grid::of(result)?, x.count() / result.count());
         let is_image = from.is_byte() && axes == [1, 2] && x.shape.len() == 4 && result.shape.len() == 4;
         let method = match kind {

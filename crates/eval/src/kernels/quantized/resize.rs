@@ -6,14 +6,14 @@ use crate::buffer::{Scratch, view_mut};
 use crate::error::Result;
 use crate::kernels::resize::Stretch;
 use crate::kernels::simd::vectorized;
-use crate::kernels::{Kernel, Site, kernel};
+use crate::kernels::{Kernel, KernelSpec, kernel};
 
 const FRACTION_BITS: u32 = 10;
 const ONE: i64 = 1 << FRACTION_BITS;
 
 /// Signed types have weights of ten bits, and uint8 has floats.
-pub fn bilinear(coordinates: Coordinates, site: &Site<'_>) -> Option<Result<Kernel>> {
-    let (x, result) = (&site.operands[0], site.result);
+pub fn bilinear(coordinates: Coordinates, spec: &KernelSpec<'_>) -> Option<Result<Kernel>> {
+    let (x, result) = (&spec.operands[0], spec.result);
     let grid = Grid::of(x).filter(|_| x.element == result.element && x.shape.len() == 4)?;
     let [down, across] = [1, 2].map(|axis| Stretch { from: x.shape[axis], to: result.shape[axis], coordinates });
     let image = Image { grid, down, across, channels: x.shape[3] };

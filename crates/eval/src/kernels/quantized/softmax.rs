@@ -3,12 +3,12 @@ use super::fixed::{Grid, Multiplier};
 use crate::buffer::{Scratch, view_mut};
 use crate::error::Result;
 use crate::kernels::simd::{fold_lanes, map_inline, vectorized};
-use crate::kernels::{Kernel, Site, kernel};
+use crate::kernels::{Kernel, KernelSpec, kernel};
 
 /// Along the last axis. `beta` is `None` for the logarithm of a softmax.
-pub fn softmax(axis: usize, beta: Option<f32>, site: &Site<'_>) -> Option<Result<Kernel>> {
-    let (from, to) = (Grid::of(&site.operands[0])?, Grid::of(site.result)?);
-    let [_, length, 1] = site.result.around(axis) else { return None };
+pub fn softmax(axis: usize, beta: Option<f32>, spec: &KernelSpec<'_>) -> Option<Result<Kernel>> {
+    let (from, to) = (Grid::of(&spec.operands[0])?, Grid::of(spec.result)?);
+    let [_, length, 1] = spec.result.around(axis) else { return None };
     match beta {
         _ if from.is_byte() => Some(of_bytes(from, to, length, beta)),
         Some(beta) if !to.is_byte() && to.zero_point == 0 && (to.scale * 32768.0 - 1.0).abs() < 1e-3 && beta > 0.0 => {

@@ -7,7 +7,7 @@ use crate::buffer::{Scratch, view_mut};
 use crate::error::{Result, fail};
 use crate::kernels::parallel::{ELEMENT_COST, elementwise, piecewise};
 use crate::kernels::unary::real;
-use crate::kernels::{Bounds, Kernel, Site, kernel};
+use crate::kernels::{Bounds, Kernel, KernelSpec, kernel};
 
 /// From steps from zero to a stored number.
 type Map = Box<dyn Fn(i32) -> i32 + Send + Sync>;
@@ -54,8 +54,8 @@ pub fn quantize(to: Grid, count: usize) -> Result<Kernel> {
     with_tail(count, 8, body, tail)
 }
 
-pub fn unary(op: Unary, site: &Site<'_>) -> Option<Result<Kernel>> {
-    let (from, to) = (Grid::of(&site.operands[0])?, Grid::of(site.result)?);
+pub fn unary(op: Unary, spec: &KernelSpec<'_>) -> Option<Result<Kernel>> {
+    let (from, to) = (Grid::of(&spec.operands[0])?, Grid::of(spec.result)?);
     let mapping = tabulate(from, to, map(op, from, to)?);
     Some(if matches!(op, Unary::Sqrt | Unary::Rsqrt) {
         mapping.and_then(|m| without_negatives(from, m))

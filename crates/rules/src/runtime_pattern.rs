@@ -13,7 +13,7 @@ use crate::{NoMatch, build, matcher, safety};
 ///
 /// Nothing holds the replacement to the same results, so it serves to predict and never to change a model.
 #[derive(Clone, Debug)]
-pub struct Motif {
+pub struct RuntimePattern {
     pattern: Pattern,
     steps: Vec<Step>,
     replacement: Option<Replacement>,
@@ -23,11 +23,11 @@ pub struct Motif {
     depth: usize,
 }
 
-/// One place where a [`Motif`] fits.
+/// One place where a [`RuntimePattern`] fits.
 #[derive(Clone, Debug)]
 pub struct Occurrence {
     pub region: Region,
-    /// The replacement, if the motif has one.
+    /// The replacement, if the runtime pattern has one.
     pub body: Option<Graph>,
 }
 
@@ -37,14 +37,14 @@ impl Occurrence {
     }
 }
 
-impl Motif {
-    /// Reads `match … when …`, which `make … into …` follow if the motif `replaces`.
+impl RuntimePattern {
+    /// Reads `match … when …`, which `make … into …` follow if the runtime pattern `replaces`.
     pub fn parse(
         text: &str,
         replaces: bool,
         definitions: &Scope,
         dialect: &dyn Dialect,
-    ) -> Result<Motif, inseam_expr::Error> {
+    ) -> Result<RuntimePattern, inseam_expr::Error> {
         let (tokens, mut names) = (&mut Tokens::new(text)?, Names::new(definitions, dialect));
         tokens.expect("match")?;
         let pattern = Pattern::read_root(tokens, &mut names)?;
@@ -53,7 +53,7 @@ impl Motif {
         let steps = read_steps(tokens, &mut names)?;
         let replacement = replaces.then(|| Replacement::read(tokens, &mut names)).transpose()?;
         tokens.expect_kind(Token::End, "the end of the rule")?;
-        Ok(Motif { depth: pattern.depth(), pattern, steps, replacement, ops, roots })
+        Ok(RuntimePattern { depth: pattern.depth(), pattern, steps, replacement, ops, roots })
     }
 
     /// The occurrence whose outermost op is `root`.

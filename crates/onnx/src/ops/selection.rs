@@ -1,7 +1,7 @@
-//! What the spellings of many ops have in common.
+//! What the selections of many ops have in common.
 
 use inseam_ir::{DType, Dim, Tensor};
-use inseam_ops::{Request, Spelling};
+use inseam_ops::{Request, Selection};
 
 /// The floats for which ONNX Runtime has every kernel.
 pub const FLOATS: &[DType] = &[DType::F16, DType::F32];
@@ -16,8 +16,8 @@ pub fn fits_the_format(request: &Request<'_>) -> bool {
     })
 }
 
-pub fn form() -> Spelling {
-    Spelling::default()
+pub fn form() -> Selection {
+    Selection::default()
 }
 
 /// Appends lists of int64.
@@ -33,13 +33,13 @@ pub trait Lists: Sized {
     }
 }
 
-impl Lists for Spelling {
-    fn list(self, values: impl IntoIterator<Item = i64>) -> Spelling {
+impl Lists for Selection {
+    fn list(self, values: impl IntoIterator<Item = i64>) -> Selection {
         let values = Vec::from_iter(values);
         self.constant(Tensor::from_ints(DType::I64, vec![values.len()], &values))
     }
 
-    fn list_or_attr(self, is_operand: bool, name: &str, values: Vec<i64>) -> Spelling {
+    fn list_or_attr(self, is_operand: bool, name: &str, values: Vec<i64>) -> Selection {
         if is_operand { self.list(values) } else { self.with(name, values) }
     }
 }

@@ -10,7 +10,7 @@ use crate::{Device, Placer, Planner};
 
 #[derive(Debug)]
 pub(crate) struct Op {
-    /// Positions among the outline's tensors. Constants are left out.
+    /// Positions among the cost graph's tensors. Constants are left out.
     pub reads: Few<usize>,
     /// Those of `reads` that a target's kernel reads in the CPU's memory, each with that target.
     host_reads: Few<(usize, usize)>,
@@ -37,7 +37,7 @@ impl Op {
         }
     }
 
-    pub fn is_welcome(&self) -> bool {
+    pub fn is_accepted(&self) -> bool {
         self.verdicts.iter().any(Verdict::is_good)
     }
 }
@@ -54,12 +54,12 @@ pub(crate) struct Alternative {
     pub replaces: Vec<usize>,
     pub ops: Vec<Op>,
     /// How many fewer ops it leaves that no device takes.
-    pub cured: isize,
+    pub legalized: isize,
     /// What takes the place of each replaced tensor. `None` is a constant.
     results: Vec<(usize, Option<usize>)>,
 }
 
-pub(crate) struct Outline {
+pub(crate) struct CostGraph {
     /// In the order in which they run, as are `ops`.
     pub nodes: Vec<NodeId>,
     pub ops: Vec<Op>,
@@ -91,31 +91,31 @@ const HAZARDOUS: &str = "the outputs go wrong in the device's arithmetic";
 
 type Numbering = IdTable<ValueId, usize>;
 
-impl Outline {
+impl CostGraph {
     pub fn new(
         planner: &Planner<'_>,
         settings: &Settings<'_>,
         graph: &Graph,
         is_body: bool,
         patches: Vec<Patch>,
-    ) -> Outline {
+    ) -> CostGraph {
         let nodes = graph.order();
-        let mut outline =
-            Outline { nodes: nodes.clone(), ops: Vec::new(), tensors: Vec::new(), alternatives: Vec::new(), is_body };
+        let mut cost_graph =
+            CostGraph { nodes: nodes.clone(), ops: Vec::new(), tensors: Vec::new(), alternatives: Vec::new(), is_body };
         let mut numbers = Numbering::default();
-        outline.ops =
-            nodes.iter().map(|&node| outline.describe(planner, settings, graph, node, &mut numbers)).collect();
+        cost_graph.ops =
+            nodes.iter().map(|&node| cost_graph.describe(planner, settings, graph, node, &mut numbers)).collect();
         for output in graph.outputs().iter().filter_map(|&output| numbers.get(output)) {
-            outline.tensors[*output].is_output = true;
+            cost_graph.tensors[*output].is_output = true;
         }
         let positions: IdTable<NodeId, usize> = nodes.into_iter().zip(0..).collect();
         for patch in patches {
             let mut replaces: Vec<usize> = owned_nodes(graph, &patch).map(|node| positions[node]).collect();
             replaces.sort_unstable();
-            let alternative = outline.alternative(planner, settings, graph, patch, replaces, &numbers);
-            outline.alternatives.extend(alternative);
+            let alternative = cost_graph.alternative(planner, settings, graph, patch, replaces, &numbers);
+            cost_graph.alternatives.extend(alternative);
         }
-        outline
+        cost_graph
     }
 
     fn alternative(
@@ -152,15 +152,15 @@ impl Outline {
         let pin = replaces.iter().find_map(|&position| self.ops[position].pin);
         let describe = |node| Op { is_unread: false, pin, ..self.describe(planner, settings, &placed, node, &mut own) };
         let ops: Vec<Op> = body.order().into_iter().map(describe).collect();
-        let cured = replaces.iter().filter(|&&position| !self.ops[position].is_welcome()).count() as isize
-            - ops.iter().filter(|op| !op.is_welcome()).count() as isize;
+        let legalized = replaces.iter().filter(|&&position| !self.ops[position].is_accepted()).count() as isize
+            - ops.iter().filter(|op| !op.is_accepted()).count() as isize;
         let results = region
             .outputs
             .iter()
             .zip(body.outputs())
             .map(|(&old, &new)| (numbers[old], own.get(new).copied()))
             .collect();
-        (!replaces.is_empty()).then_some(Alternative { patch, replaces, ops, cured, results })
+        (!replaces.is_empty()).then_some(Alternative { patch, replaces, ops, legalized, results })
     }
 
     fn describe(

@@ -10,7 +10,7 @@ const MAX_CONSTANT_BYTES: usize = 512;
 /// Equal for regions that differ in nothing but their names and their place in the graph. It holds the whole
 /// description rather than a digest, so unequal regions never meet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Likeness(Vec<u8>);
+pub struct RegionKey(Vec<u8>);
 
 /// Keeps what it is given.
 struct Recorder<'a>(&'a mut Vec<u8>);
@@ -25,40 +25,45 @@ impl Hasher for Recorder<'_> {
     }
 }
 
-impl Likeness {
+impl RegionKey {
     /// `None` for a region with weights, state or bodies.
     ///
     /// Of the surroundings it records which values are ports, which inputs ops compute, and which results others read.
-    pub fn of(graph: &Graph, region: &Region) -> Option<Likeness> {
-        let (mut likeness, mut numbers) = (Likeness(Vec::with_capacity(1024)), IdMap::default());
+    pub fn of(graph: &Graph, region: &Region) -> Option<RegionKey> {
+        let (mut region_key, mut numbers) = (RegionKey(Vec::with_capacity(1024)), IdMap::default());
         let inside = IdSet::from_iter(region.nodes.iter().copied());
-        let mut add_value = |likeness: &mut Likeness, id: ValueId| {
+        let mut add_value = |region_key: &mut RegionKey, id: ValueId| {
             let next = numbers.len();
             let number = *numbers.entry(id).or_insert(next);
-            likeness.add(number);
-            if number == next { likeness.add_description(graph, id) } else { Some(()) }
+            region_key.add(number);
+            if number == next { region_key.add_description(graph, id) } else { Some(()) }
         };
-        likeness.add((region.inputs.len(), region.nodes.len(), region.outputs.len()));
-        region.inputs.iter().try_for_each(|&id| add_value(&mut likeness, id))?;
+        region_key.add((region.inputs.len(), region.nodes.len(), region.outputs.len()));
+        region.inputs.iter().try_for_each(|&id| add_value(&mut region_key, id))?;
         for node in region.nodes.iter().map(|&id| &graph[id]) {
             (node.regions.is_empty() && !node.has_effects).then_some(())?;
-            likeness.add((&node.op, &node.attrs, node.version, Vec::from_iter(node.extra.iter().map(|(key, _)| key))));
-            likeness.add((node.inputs.len(), node.implicit_inputs, node.outputs.len()));
+            region_key.add((
+                &node.op,
+                &node.attrs,
+                node.version,
+                Vec::from_iter(node.extra.iter().map(|(key, _)| key)),
+            ));
+            region_key.add((node.inputs.len(), node.implicit_inputs, node.outputs.len()));
             for input in &node.inputs {
-                likeness.add(input.is_some());
-                input.iter().try_for_each(|&id| add_value(&mut likeness, id))?;
+                region_key.add(input.is_some());
+                input.iter().try_for_each(|&id| add_value(&mut region_key, id))?;
             }
             for &id in &node.outputs {
-                add_value(&mut likeness, id)?;
-                likeness.add(graph.users(id).all(|user| inside.contains(&user)));
+                add_value(&mut region_key, id)?;
+                region_key.add(graph.users(id).all(|user| inside.contains(&user)));
             }
         }
-        region.outputs.iter().try_for_each(|&id| add_value(&mut likeness, id))?;
-        Some(likeness)
+        region.outputs.iter().try_for_each(|&id| add_value(&mut region_key, id))?;
+        Some(region_key)
     }
 
     /// Tells apart what also differs in `detail`.
-    pub fn with(mut self, detail: impl Hash) -> Likeness {
+    pub fn with(mut self, detail: impl Hash) -> RegionKey {
         self.add(detail);
         self
     }
@@ -115,7 +120,7 @@ mod tests {
         is_read_outside: bool,
     }
 
-    fn likeness(change: impl FnOnce(&mut Sample)) -> Option<Likeness> {
+    fn region_key(change: impl FnOnce(&mut Sample)) -> Option<RegionKey> {
         let (scales, constant) = (vec![0.5, 0.25], vec![1, 2]);
         let mut sample =
             Sample { name: "x", op: "f", alpha: 0.0, scales, constant, swapped: false, is_read_outside: false };
@@ -132,13 +137,13 @@ mod tests {
         if sample.is_read_outside {
             graph.add_op(Node::new("h", [y]), [ty]);
         }
-        Likeness::of(&graph, &region)
+        RegionKey::of(&graph, &region)
     }
 
     #[test]
     fn only_names_make_no_difference() {
-        let usual = likeness(|_| ()).unwrap();
-        assert_eq!(likeness(|sample| sample.name = "other").unwrap(), usual);
+        let usual = region_key(|_| ()).unwrap();
+        assert_eq!(region_key(|sample| sample.name = "other").unwrap(), usual);
         let changes: [fn(&mut Sample); 6] = [
             |sample| sample.op = "other",
             |sample| sample.alpha = -0.0,
@@ -148,9 +153,9 @@ mod tests {
             |sample| sample.is_read_outside = true,
         ];
         for change in changes {
-            assert_ne!(likeness(change).unwrap(), usual);
+            assert_ne!(region_key(change).unwrap(), usual);
         }
-        assert_eq!(likeness(|sample| sample.constant = vec![0; 1000]), None);
+        assert_eq!(region_key(|sample| sample.constant = vec![0; 1000]), None);
     }
 
     #[test]

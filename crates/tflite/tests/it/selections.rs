@@ -1,4 +1,4 @@
-//! Every spelling of a core op must compute what that op does.
+//! Every selection of a core op must compute what that op does.
 
 use std::collections::BTreeSet;
 
@@ -43,7 +43,7 @@ impl Case {
         Some(program)
     }
 
-    /// The model of each spelling, with its inputs.
+    /// The model of each selection, with its inputs.
     pub fn models(&self) -> Vec<(Module, Vec<Tensor>)> {
         let Some(program) = self.program() else { return Vec::new() };
         let results: Vec<&TensorType> = program.outputs.iter().map(|&val| program.ty(val)).collect();
@@ -53,18 +53,18 @@ impl Case {
                 constant: (at >= self.variable).then_some(tensor),
             })
             .collect();
-        let model = |spelling: Spelling| {
-            let mut single = op(&spelling.op);
-            single.node.attrs = spelling.attrs;
-            let single = spelling.operands.into_iter().fold(single, |single, operand| match operand {
-                SpelledOperand::Given(at) if at < self.variable => single.input(self.operands[at].clone()),
-                SpelledOperand::Given(at) => single.constant(self.operands[at].clone()),
-                SpelledOperand::Constant(tensor) => single.constant(tensor),
-                SpelledOperand::Absent => single.absent(1),
+        let model = |selection: Selection| {
+            let mut single = op(&selection.op);
+            single.node.attrs = selection.attrs;
+            let single = selection.operands.into_iter().fold(single, |single, operand| match operand {
+                SelectedOperand::Given(at) if at < self.variable => single.input(self.operands[at].clone()),
+                SelectedOperand::Given(at) => single.constant(self.operands[at].clone()),
+                SelectedOperand::Constant(tensor) => single.constant(tensor),
+                SelectedOperand::Absent => single.absent(1),
             });
             (single.clone().declared(results.iter().copied().cloned()), single.inputs)
         };
-        Tflite.spell(&self.op, &operands, &results).into_iter().map(model).collect()
+        Tflite.select(&self.op, &operands, &results).into_iter().map(model).collect()
     }
 
     fn names(&self) -> Vec<std::string::String> {
@@ -259,8 +259,8 @@ fn is_within_a_step(a: &Tensor, b: &Tensor) -> bool {
 }
 
 #[test]
-fn spellings_compute_their_core_ops() {
-    let mut spelled = BTreeSet::new();
+fn selections_compute_their_core_ops() {
+    let mut selected = BTreeSet::new();
     for case in cases() {
         for (module, inputs) in case.models() {
             let expected = evaluate(&case.program().unwrap(), &case.operands).unwrap();
@@ -272,14 +272,14 @@ fn spellings_compute_their_core_ops() {
             let agrees = |(a, b)| is_close(a, b) || rescales && is_within_a_step(a, b);
             let agree = results.as_ref().is_ok_and(|results| results.iter().zip(&expected).all(agrees));
             assert!(agree, "{name} gives {results:?} for {:?} of {:?}, not {expected:?}", case.op, case.operands);
-            spelled.insert(name);
+            selected.insert(name);
         }
     }
-    assert!(spelled.len() >= 90, "only {spelled:?} are ever spelled");
+    assert!(selected.len() >= 90, "only {selected:?} are ever selected");
 }
 
 #[test]
-fn the_most_usual_spelling_comes_first() {
+fn the_most_usual_selection_comes_first() {
     let (x, range) =
         (ramp(&[4]), |start: i64, step| vec![SliceAxis { start: start.into(), step, length: Dim::Fixed(2) }]);
     assert_eq!(case(Op::Slice(range(1, 1)), [x.clone()]).names(), ["SLICE", "STRIDED_SLICE"]);
@@ -296,7 +296,7 @@ fn the_most_usual_spelling_comes_first() {
 }
 
 #[test]
-fn what_the_runtime_cannot_run_is_not_spelled() {
+fn what_the_runtime_cannot_run_is_not_selected() {
     let (x, other) = (data(&int8(0.1, 0), &[4]), data(&int8(0.2, 0), &[4]));
     let conv = Op::Conv { window: window(&[3, 3], 2, 1, 1, 1), groups: 1, activations: Activations::AsGiven };
     let refused = [
@@ -309,7 +309,7 @@ fn what_the_runtime_cannot_run_is_not_spelled() {
         case(conv, [ramp(&[1, 4, 4, 1]), ramp(&[1, 3, 3, 1])]),
     ];
     for case in refused {
-        assert!(case.program().is_some() && case.names().is_empty(), "{:?} is spelled", case.op);
+        assert!(case.program().is_some() && case.names().is_empty(), "{:?} is selected", case.op);
     }
 }
 
@@ -318,9 +318,9 @@ fn a_dynamic_length_is_left_to_the_runtime() {
     let batch = Dim::symbol("batch");
     let ty = TensorType::new(F32, [batch.clone(), Dim::Fixed(6)]);
     let lists = |op: Op, dims: Vec<Dim>| {
-        let spelling = Tflite.spell(&op, &[Operand { ty: &ty, constant: None }], &[&ty.with_dims(dims)]).remove(0);
-        let list = |operand| if let SpelledOperand::Constant(tensor) = operand { tensor.to_ints() } else { None };
-        spelling.operands.into_iter().filter_map(list).collect::<Vec<_>>()
+        let selection = Tflite.select(&op, &[Operand { ty: &ty, constant: None }], &[&ty.with_dims(dims)]).remove(0);
+        let list = |operand| if let SelectedOperand::Constant(tensor) = operand { tensor.to_ints() } else { None };
+        selection.operands.into_iter().filter_map(list).collect::<Vec<_>>()
     };
     let dims = vec![batch.clone() * 2, Dim::Fixed(3)];
     assert_eq!(lists(Op::Reshape(dims.clone()), dims), [[-1, 3]]);

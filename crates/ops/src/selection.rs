@@ -2,14 +2,14 @@ use inseam_ir::{Attr, Attrs, DType, Dim, Name, Tensor, TensorType};
 
 use crate::Op;
 
-/// An operand of a core op that is to be spelled.
+/// An operand of a core op that is to be selected.
 #[derive(Clone, Copy, Debug)]
 pub struct Operand<'a> {
     pub ty: &'a TensorType,
     pub constant: Option<&'a Tensor>,
 }
 
-/// A core op that is to be spelled. It has passed the type rule of its op.
+/// A core op that is to be selected. It has passed the type rule of its op.
 pub struct Request<'a> {
     pub op: &'a Op,
     pub operands: &'a [Operand<'a>],
@@ -43,59 +43,59 @@ impl Request<'_> {
     }
 
     /// The core op's operands in their order, if it is `op` and the last of them has one of these types.
-    pub fn direct(&self, op: &Op, dtypes: &[DType]) -> Option<Spelling> {
+    pub fn direct(&self, op: &Op, dtypes: &[DType]) -> Option<Selection> {
         let fits = self.op == op && dtypes.contains(&self.operands.last()?.ty.dtype());
         fits.then(|| self.as_given())
     }
 
     /// The core op's operands, in their order.
-    pub fn as_given(&self) -> Spelling {
-        (0..self.operands.len()).fold(Spelling::default(), Spelling::given)
+    pub fn as_given(&self) -> Selection {
+        (0..self.operands.len()).fold(Selection::default(), Selection::given)
     }
 }
 
 /// A native op that stands for a core op. Attributes that it leaves out take their defaults.
 #[derive(Clone, Debug, Default)]
-pub struct Spelling {
+pub struct Selection {
     pub op: Name,
     pub attrs: Attrs,
-    pub operands: Vec<SpelledOperand>,
+    pub operands: Vec<SelectedOperand>,
     /// The op takes its first operand, and gives its result, transposed by this permutation.
     pub layout: Option<Vec<usize>>,
 }
 
 #[derive(Clone, Debug)]
-pub enum SpelledOperand {
+pub enum SelectedOperand {
     /// The core op's operand at this position.
     Given(usize),
     Constant(Tensor),
     Absent,
 }
 
-impl Spelling {
-    pub fn operand(mut self, operand: SpelledOperand) -> Spelling {
+impl Selection {
+    pub fn operand(mut self, operand: SelectedOperand) -> Selection {
         self.operands.push(operand);
         self
     }
 
-    pub fn given(self, position: usize) -> Spelling {
-        self.operand(SpelledOperand::Given(position))
+    pub fn given(self, position: usize) -> Selection {
+        self.operand(SelectedOperand::Given(position))
     }
 
-    pub fn constant(self, tensor: Tensor) -> Spelling {
-        self.operand(SpelledOperand::Constant(tensor))
+    pub fn constant(self, tensor: Tensor) -> Selection {
+        self.operand(SelectedOperand::Constant(tensor))
     }
 
-    pub fn with(mut self, name: &str, value: impl Into<Attr>) -> Spelling {
+    pub fn with(mut self, name: &str, value: impl Into<Attr>) -> Selection {
         self.attrs.set(name, value);
         self
     }
 
-    pub fn in_layout(self, permutation: Vec<usize>) -> Spelling {
-        Spelling { layout: Some(permutation), ..self }
+    pub fn in_layout(self, permutation: Vec<usize>) -> Selection {
+        Selection { layout: Some(permutation), ..self }
     }
 
-    pub fn named(self, op: &str) -> Spelling {
-        Spelling { op: op.into(), ..self }
+    pub fn named(self, op: &str) -> Selection {
+        Selection { op: op.into(), ..self }
     }
 }

@@ -1,7 +1,7 @@
-//! What the spellings of many ops have in common.
+//! What the selections of many ops have in common.
 
 use inseam_ir::{DType, Dim, Element, Tensor, TensorType};
-use inseam_ops::{Request, SpelledOperand, Spelling};
+use inseam_ops::{Request, SelectedOperand, Selection};
 
 /// Shapes are int32, and few kernels that compute can cope with an empty tensor.
 pub fn fits_the_format(request: &Request<'_>) -> bool {
@@ -32,8 +32,8 @@ impl Types {
     }
 }
 
-pub fn form() -> Spelling {
-    Spelling::default()
+pub fn form() -> Selection {
+    Selection::default()
 }
 
 /// Appends constant operands of int32.
@@ -52,17 +52,17 @@ pub trait Lists: Sized {
     }
 }
 
-impl Lists for Spelling {
-    fn scalar(self, value: usize) -> Spelling {
+impl Lists for Selection {
+    fn scalar(self, value: usize) -> Selection {
         self.constant(Tensor::from_ints(DType::I32, Vec::new(), &[value as i64]))
     }
 
-    fn list(self, values: impl IntoIterator<Item = i64>) -> Spelling {
+    fn list(self, values: impl IntoIterator<Item = i64>) -> Selection {
         self.constant(Tensor::int32s(&Vec::from_iter(values)))
     }
 }
 
 /// The runtime would take an empty constant for a tensor that is only known at run time.
-pub fn has_empty_constant(spelling: &Spelling) -> bool {
-    spelling.operands.iter().any(|operand| matches!(operand, SpelledOperand::Constant(t) if t.element_count() == 0))
+pub fn has_empty_constant(selection: &Selection) -> bool {
+    selection.operands.iter().any(|operand| matches!(operand, SelectedOperand::Constant(t) if t.element_count() == 0))
 }
