@@ -93,9 +93,9 @@ def test_captured_names_follow_a_rewrite(tmp_path):
     assert_close(runtime(tmp_path / "taken.onnx", {"x": calls[0]["x"]}), runtime(tmp_path / "in.onnx", calls[0]))
 
 
-@pytest.mark.parametrize(("ir_version", "left"), [(3, ["Add"]), (4, ["Neg", "Add"])])
+@pytest.mark.parametrize(("ir_version", "left"), [(3, ["Add"]), (4, ["Abs", "Add"])])
 def test_an_initializer_that_can_be_overridden_is_not_folded(tmp_path, ir_version, left):
-    text = "(float[3] x, float[3] w) => (float[3] y) { n = Neg(w) y = Add(x, n) }"
+    text = "(float[3] x, float[3] w) => (float[3] y) { n = Abs(w) y = Add(x, n) }"
     result = simplified(tmp_path, model_of(text, 8, ir_version, w=floats(3)), {"x": floats(3)})
     assert ops(result) == left
     assert len(result.graph.input) == len(left)

@@ -95,7 +95,7 @@ def test_weights_can_be_put_beside_the_model(tmp_path, simplify):
 @pytest.mark.parametrize(
     ("flags", "code", "reason"),
     [
-        ("--dtype fp16", 3, "element types"),
+        ("--dtype int8", 2, "float16"),
         ("--outputs y:fp16", 3, "element type"),
         ("--model-check", 3, "my.odd"),
         ("--input-shapes x:one", 2, "is not a shape"),

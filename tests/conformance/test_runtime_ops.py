@@ -35,6 +35,7 @@ def test_the_interpreter_agrees_and_simplifying_changes_nothing(tmp_path, node):
 def test_a_composite_is_expanded_for_a_target_that_lacks_it(tmp_path, node):
     feeds = operands(node, INPUTS)
     onnx.save(graph_of(node, feeds, **operands(node, WEIGHTS)), tmp_path / "in.onnx")
-    inseam(tmp_path, "fit in.onnx --target ort-coreml --require-whole -o out.onnx")
+    ranges = " ".join(f"--range {name}=-8:8" for name in feeds)
+    inseam(tmp_path, f"fit in.onnx --target ort-coreml {ranges} --require-whole -o out.onnx")
     assert {node.domain for node in onnx.load(tmp_path / "out.onnx").graph.node} == {""}
     assert_close(runtime(tmp_path / "out.onnx", feeds), runtime(tmp_path / "in.onnx", feeds))

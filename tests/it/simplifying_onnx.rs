@@ -327,5 +327,7 @@ fn an_average_of_nothing_is_no_reason_to_hold_back() {
         return y";
     let result = inseam::simplify(&model(17, text), &SimplifyOptions::new()).unwrap();
     assert_eq!(ops(&reread(&result.model)), "Mul Slice ReduceMean");
-    assert!(result.changes.notes.is_empty() && result.changes.verification.unwrap().caveats.is_empty());
+    // Runtimes differ on such a mean, so the comparison ends at its operand.
+    assert!(result.changes.notes.is_empty() && result.changes.verification.unwrap().same);
+    assert!(result.changes.warnings[0].contains("the mean of nothing"));
 }

@@ -84,7 +84,10 @@ def strided_slices(d: Draw) -> list[Tensor]:
     if masks["shrinkAxisMask"] or "offset" in masks:
         # The kernel reads outside the tensor for an index that is out of range.
         x.samples, begin = [d.values([n + 3 for n in x.shape])] * CALLS, d.each(count, -2, -1, 0, 1)
-    return op(d, "STRIDED_SLICE", x, begin, end, d.each(count, 1, 1, 1, -1, -1, 2, -2, 5), **masks)
+    strides = d.each(count, 1, 1, 1, -1, -1, 2, -2, 5)
+    # It never sets its result for an axis that is shrunk backwards.
+    strides = [abs(stride) if masks["shrinkAxisMask"] else stride for stride in strides]
+    return op(d, "STRIDED_SLICE", x, begin, end, strides, **masks)
 
 
 @family

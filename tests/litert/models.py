@@ -20,7 +20,8 @@ def convolution(g: Graph, x: Tensor, channels: int) -> Tensor:
 
 def channel_shuffle() -> Model:
     g = Graph()
-    groups = g.op("RESHAPE", convolution(g, g.input((1, 4, 5, 3)), 6), [1, 4, 5, 2, 3])
+    # Bounded, since the last convolution would overflow on the GPU for inputs near the end of float16.
+    groups = g.op("RESHAPE", g.op("RELU6", convolution(g, g.input((1, 4, 5, 3)), 6)), [1, 4, 5, 2, 3])
     shuffled = g.op("RESHAPE", g.op("TRANSPOSE", groups, [0, 1, 2, 4, 3]), [1, 4, 5, 6])
     return [g.returning(convolution(g, shuffled, 4))]
 

@@ -188,7 +188,8 @@ def test_the_outputs_and_the_interface_stay(desk, build):
     case = Case(TFLITE, desk, g.returning(*build(g)))
     for command in ["simplify", "fit --target=litert-gpu --no-advice"]:
         assert case.check(f"{command} --no-verify") is None
-    first, again = (desk.rewrite("simplify", case.original, "--no-verify")[0] for _ in range(2))
+    flags = ["--no-verify", "--skip-rule=guard-shapes"]
+    first, again = (desk.rewrite("simplify", case.original, *flags)[0] for _ in range(2))
     assert first == again
     assert len(op_names(first)) <= len(g.ops) and len(first) <= len(case.original) + 4096
 

@@ -38,7 +38,7 @@ def upsampling(g):
 
 
 def activations(g):
-    return g.op("Round", g.op("Mul", g.op("Softplus", g.op("Erf", g.input((3, 8)))), 9.0))
+    return g.op("Softplus", g.op("Erf", g.op("Mul", g.op("Round", g.input((3, 8))), 0.3)))
 
 
 def recurrence(g):
@@ -117,10 +117,12 @@ def test_verification_gives_axes_of_one_name_one_length(desk):
 @pytest.mark.parametrize(("depth", "is_widened"), [(8, True), (240, False)])
 def test_integer_layers_do_not_become_a_float_model(desk, depth, is_widened):
     g, byte = Graph(), declared((), np.uint8)
-    x = g.input((2, depth))
+    results = []
+    # Side by side, since no rounding may change ahead of another layer's quantization.
     for _ in range(4):
+        x = g.input((2, depth))
         steps, scale, zero = g.run("DynamicQuantizeLinear", [x], [byte, x, byte])
         sums = g.op("MatMulInteger", steps, constant(g.random((depth, depth), np.uint8, 0, 3)), zero, to=np.int32)
-        x = g.op("Mul", cast(g, sums, np.float32), scale)
-    ops, _ = fitted(desk, g.returning(x), "webgpu")
+        results.append(g.op("Mul", cast(g, sums, np.float32), scale))
+    ops, _ = fitted(desk, g.returning(*results), "webgpu")
     assert ops["MatMulInteger"] == (0 if is_widened else 4)

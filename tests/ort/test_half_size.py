@@ -38,7 +38,9 @@ def test_the_model_is_valid_and_keeps_its_interface(name, flag, tmp_path):
     half = onnx.load_from_string(files[1])
     onnx.checker.check_model(half, full_check=True)
     assert (half.graph.input, half.graph.output) == (model.graph.input, model.graph.output)
-    assert [tensor.data_type for tensor in half.graph.initializer if len(tensor.dims) == 4] == [onnx.TensorProto.FLOAT16]
+    assert [tensor.data_type for tensor in half.graph.initializer if len(tensor.dims) == 4] == [
+        onnx.TensorProto.FLOAT16
+    ]
     feed = {"x": random.standard_normal((1, 4, 8, 8), np.float32)}
     expected, found = (onnxruntime.InferenceSession(file).run(None, feed) for file in files)
     np.testing.assert_allclose(found, expected, atol=1e-2)

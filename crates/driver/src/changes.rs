@@ -151,7 +151,7 @@ impl Changes {
 
 impl fmt::Display for Float16 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (count, what) = if self.ops > 0 { (self.ops, "op") } else { (self.weights, "weight") };
+        let (count, what) = if self.weights > 0 { (self.weights, "weight") } else { (self.ops, "op") };
         write!(f, "Then narrowed to float16: {count} {what}{}", if count == 1 { "" } else { "s" })?;
         self.error.iter().try_for_each(|error| write!(f, ". Measured error: {error:.1e} of an output's size"))?;
         match &self.float32_ops[..] {

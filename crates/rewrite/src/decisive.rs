@@ -163,7 +163,9 @@ fn is_weighted_sum(op: &Op) -> bool {
 fn chooses(program: &Program, instr: &Instr) -> bool {
     let is_real = |val| program.ty(val).dtype().is_float() || program.ty(val).element.is_quantized();
     let is_infinite = |&val: &_| program.tensor(val).is_some_and(|tensor| !tensor.is_finite());
-    instr.operands.first().is_some_and(|&x| is_real(x))
+    // An op on integers may be defined by way of floats that hold them exactly.
+    program.inputs().iter().any(|&input| is_real(input))
+        && instr.operands.first().is_some_and(|&x| is_real(x))
         && match instr.op {
             // No rounding makes or unmakes a NaN or an infinity. What chooses within an op, as an ELU does, is smooth.
             Op::Binary(op) if op.is_comparison() => {

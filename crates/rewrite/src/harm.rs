@@ -41,7 +41,8 @@ pub(crate) fn of_patch(settings: &Settings<'_>, graph: &Graph, patch: &Patch) ->
 /// Whether the patch merges constants into one that float16 holds less well than any of them.
 fn folds_out_of_range(graph: &Graph, patch: &Patch) -> bool {
     // A result that is all constant is one that the original computes too.
-    if patch.region.inputs.is_empty() || patch.body.node_count() == 0 {
+    // A patch that adds ops merges nothing, and its constants are those that its author chose.
+    if patch.region.inputs.is_empty() || !(1..=patch.region.nodes.len()).contains(&patch.body.node_count()) {
         return false;
     }
     let old =

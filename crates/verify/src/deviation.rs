@@ -49,7 +49,9 @@ pub(crate) fn deviation(expected: &Tensor, found: &Tensor, yardstick: Yardstick)
     };
     let centre = if yardstick == Yardstick::Spread { sum / count } else { 0.0 };
     let size = (squares / count - centre * centre).max(0.0).sqrt().max(floor);
+    let all_tie = || yardstick == Yardstick::Spread && expected.uniform().is_some();
     match errors {
+        _ if errors.is_finite() && all_tie() => 0.0,
         0.0 => 0.0,
         _ if errors.is_finite() => (errors / count).sqrt() / size,
         _ => f64::INFINITY,

@@ -4,13 +4,13 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_eval::{Arithmetic, ArithmeticMap, Step, evaluate, peak};
-use inseam_ir::{GraphId, Module, Name, NodeId, Tensor, ValueId};
-use inseam_ops::{Dialect, Fact, Op, Program, lower, lower_for_ops};
+use inseam_ir::{GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
+use inseam_ops::{Dialect, Fact, lower};
 
 use crate::baseline::carries_state;
 use crate::compare::Replay;
 use crate::deviation::{Yardstick, worst};
-use crate::{Baseline, Rung};
+use crate::{Baseline, Rung, rankings};
 
 /// An op that is this far off on right operands does more than round its result.
 const SUSPECT: f64 = 4e-3;
@@ -28,8 +28,7 @@ pub struct Simulation<'a> {
     /// That of the reference. A device that does not round the activations of dynamic-range ops is only the more right.
     ideal: ArithmeticMap,
     explicit_state: Option<&'a BTreeMap<Name, Tensor>>,
-    /// The ops that pick by rank, such as the position of a maximum.
-    rankings: BTreeSet<Place>,
+    rankings: BTreeMap<Place, rankings::Part>,
     /// For each rung, once it is needed. `None` if the model fails there.
     references: Vec<OnceCell<Option<Observed>>>,
     /// Keeps the packed weights of the declared arithmetic from rung to rung.
@@ -68,17 +67,9 @@ impl<'a> Simulation<'a> {
         (module, dialect): (&'a Module, &'a dyn Dialect),
         arithmetic: &'a ArithmeticMap,
         explicit_state: Option<&'a BTreeMap<Name, Tensor>>,
+        ranking_origins: &BTreeSet<Origin>,
     ) -> Simulation<'a> {
-        let mut rankings = BTreeSet::new();
-        for (id, graph) in module.graphs() {
-            let gives_positions = |(_, node): &(NodeId, &inseam_ir::Node)| {
-                node.outputs
-                    .iter()
-                    .any(|&value| graph[value].ty.dtype().is_integer() && !graph[value].ty.element.is_quantized())
-                    && lower_for_ops(dialect, graph, node).is_some_and(|lowered| ranks(&lowered.program))
-            };
-            rankings.extend(graph.nodes().filter(gives_positions).map(|(node, _)| (id, node)));
-        }
+        let rankings = rankings::find(module, dialect, ranking_origins);
         let references = rungs.iter().map(|_| OnceCell::new()).collect();
         let ideal =
             |own: &Arithmetic| Arithmetic { dequantizes_weights: own.dequantizes_weights, ..Arithmetic::DECLARED };
@@ -120,7 +111,7 @@ impl<'a> Simulation<'a> {
         self.trace(rung, |step| {
             let place = (step.graph, step.node);
             if let Some(&own) = self.arithmetic.get(&place)
-                && !self.rankings.contains(&place)
+                && !self.rankings.contains_key(&place)
                 && !seen.contains(&place)
             {
                 let suspect = self.try_alone(&step, own).filter(|suspect| suspect.deviation > SUSPECT);
@@ -203,13 +194,15 @@ impl<'a> Simulation<'a> {
         let (replay, mut observed) = (self.ready(replay, arithmetic)?, Observed::default());
         for call in &self.rungs[rung].calls {
             let mut at_ranking = |step: Step<'_>| {
-                if self.rankings.contains(&(step.graph, step.node)) {
-                    if let Some((_, results)) =
-                        expected.and_then(|expected| expected.rankings.get(observed.rankings.len()))
+                if let Some(part) = self.rankings.get(&(step.graph, step.node)) {
+                    if let Some((_, results)) = expected
+                        .filter(|_| part.gives_positions)
+                        .and_then(|expected| expected.rankings.get(observed.rankings.len()))
                     {
                         step.results.iter_mut().zip(results).for_each(|(found, expected)| *found = expected.clone());
                     }
-                    observed.rankings.push((step.operands.into_iter().flatten().collect(), step.results.to_vec()));
+                    let scores = step.operands.into_iter().flatten().filter(|_| part.reads_scores);
+                    observed.rankings.push((scores.collect(), step.results.to_vec()));
                 }
             };
             let outputs = replay.run(call, |interpreter, graph, inputs| match self.rankings.is_empty() {
@@ -230,8 +223,4 @@ impl<'a> Simulation<'a> {
         }
         slot.as_mut()
     }
-}
-
-fn ranks(program: &Program) -> bool {
-    program.instrs().iter().any(|instr| matches!(instr.op, Op::ArgExtreme { .. } | Op::TopK { .. } | Op::Routine(_)))
 }

@@ -62,7 +62,7 @@ fn why_lists_what_was_tried_for_one_op() {
     assert!(outcomes("--why TANH").contains(&"applied".into()));
     assert_eq!(outcomes("--why #3"), outcomes("--why tanh"));
     assert!(!outcomes("--why TANH --skip-rule reduce-rank").contains(&"applied".into()));
-    assert!(attempts("").is_null());
+    assert!(attempts("--no-advice").is_null());
     desk.refuses("explain in.mlir -t litert-gpu --why TANG", 2, "no op has a type or a name");
 }
 

@@ -7,7 +7,7 @@ use inseam_ir::{Module, Node, Origin};
 use inseam_ops::{Dialect, is_quantized_op};
 use inseam_plan::Execution;
 use inseam_rewrite::{Dropped, Journal, Settings};
-use inseam_verify::{Place, Rung, Simulation, Suspect, WRONG};
+use inseam_verify::{Place, Rung, Simulation, Suspect, WRONG, ranking_origins};
 
 use super::bisect::first_true;
 use super::constraints::Constraints;
@@ -36,6 +36,7 @@ pub(super) struct DeviceCheck<'a> {
     /// The model before any rewrite, and how it runs.
     start: Module,
     before: Execution,
+    rankings: BTreeSet<Origin>,
     deviations_before: OnceCell<Vec<Option<f64>>>,
 }
 
@@ -78,6 +79,7 @@ impl<'a> DeviceCheck<'a> {
             execute,
             rungs: reference.ladder(),
             limit: WRONG,
+            rankings: ranking_origins(&start, dialect),
             start,
             before,
             deviations_before: OnceCell::new(),
@@ -85,9 +87,20 @@ impl<'a> DeviceCheck<'a> {
     }
 
     pub fn measure(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
+        self.measure_as(module, (self.execute)(settings, module), true)
+    }
+
+    /// Like [`DeviceCheck::measure`], but a model that does not load on the devices is not run.
+    pub fn measure_if_it_loads(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
+        let execution = (self.execute)(settings, module);
+        let loads = execution.loads;
+        self.measure_as(module, execution, loads)
+    }
+
+    fn measure_as(&self, module: &Module, execution: Execution, is_run: bool) -> Measurement {
         Stage::Simulating.begin();
-        let (execution, module) = ((self.execute)(settings, module), self.reference.covered(module, self.dialect));
-        let deviations = self.deviations(&module, &execution);
+        let module = self.reference.covered(module, self.dialect);
+        let deviations = if is_run { self.deviations(&module, &execution) } else { vec![None; self.rungs.len()] };
         tracing::debug!(ops = execution.inexact.len(), ?deviations, "simulated");
         let is_quantized = |&(id, node): &Place| is_quantized_op(self.dialect, &module[id], &module[id][node]);
         let limit = if execution.inexact.iter().any(is_quantized) { WRONG_IF_QUANTIZED } else { self.limit };
@@ -103,7 +116,14 @@ impl<'a> DeviceCheck<'a> {
 
     pub fn simulate<'s>(&'s self, module: &'s Module, execution: &'s Execution) -> Simulation<'s> {
         let Reference { usual, explicit_state, .. } = self.reference;
-        Simulation::new(usual, &self.rungs, (module, self.dialect), &execution.arithmetic, explicit_state.as_ref())
+        Simulation::new(
+            usual,
+            &self.rungs,
+            (module, self.dialect),
+            &execution.arithmetic,
+            explicit_state.as_ref(),
+            &self.rankings,
+        )
     }
 
     /// Whether the original is right on this rung and the measured model is not.

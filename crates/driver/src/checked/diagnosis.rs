@@ -38,7 +38,7 @@ impl DeviceCheck<'_> {
     pub fn summary(&self, measurement: &Measurement) -> Option<DeviceVerification> {
         let measured = || (0..self.rungs.len()).filter_map(|rung| Some((rung, measurement.deviations[rung]?)));
         let right = || measured().filter(|&(rung, _)| !measurement.is_wrong(rung));
-        (!measurement.execution.inexact.is_empty()).then(|| DeviceVerification {
+        (measurement.execution.loads && !measurement.execution.inexact.is_empty()).then(|| DeviceVerification {
             calls: measured().count(),
             right_calls: right().count(),
             largest_deviation: right().map(|(_, deviation)| deviation).fold(0.0, f64::max),

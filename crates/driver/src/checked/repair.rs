@@ -28,7 +28,7 @@ struct Candidate<'a> {
 impl DeviceCheck<'_> {
     /// Returns the measurement of the module as it is left.
     pub fn repair(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, settle: Settle<'_>) -> Measurement {
-        let measurement = self.measure(&rewriter.settings, module);
+        let measurement = self.measure_if_it_loads(&rewriter.settings, module);
         let mut best = Candidate { rewriter: rewriter.clone(), module: module.clone(), measurement };
         // Stable forms hold at every scale, so they come first.
         let wrong = best.measurement.wrong_rungs();
@@ -71,7 +71,8 @@ impl DeviceCheck<'_> {
         let mut layers = before.execution.inexact.clone();
         layers.retain(|place| is_float(place) && before.execution.arithmetic[place].float16);
         layers.retain(|&(id, node)| reads_matrix(&before.module[id], node));
-        (!layers.is_empty() && self.rungs.iter().all(|rung| rung.scale == 1.0)).then_some(())?;
+        (before.execution.loads && !layers.is_empty() && self.rungs.iter().all(|rung| rung.scale == 1.0))
+            .then_some(())?;
         let mut peaks = self.simulate(&before.module, &before.execution).peaks(&Vec::from_iter(0..self.rungs.len()));
         peaks.values_mut().flatten().for_each(|peak| *peak *= HEADROOM);
         layers.retain(|&place| {

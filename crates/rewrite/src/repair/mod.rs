@@ -31,6 +31,13 @@ pub fn widens_range(rewrite: &str) -> bool {
     [SCALE_NORM, SHIFT_EXPONENTS, BOUND_MASK].contains(&rewrite)
 }
 
+/// The part of an operand's bounds in which a rewrite can be compared with ops that overflow float32 beyond it.
+pub(crate) fn comparable(rewrite: &str, bounds: Option<(f64, f64)>) -> Option<(f64, f64)> {
+    const EXPONENT: f64 = 64.0;
+    let reach = if rewrite == SHIFT_EXPONENTS { EXPONENT } else { f64::INFINITY };
+    bounds.map(|(low, high)| (low.clamp(-reach, reach), high.clamp(-reach, reach)))
+}
+
 /// Gives the suspects forms that hold at any scale. Returns whether there was one to give.
 pub fn stabilize(rewriter: &mut Rewriter<'_>, module: &mut Module, suspects: &[Place]) -> bool {
     let before = rewriter.journal.applied.len();
