@@ -177,10 +177,10 @@ fn near_ties_in_a_ranking_may_swap() {
     assert!(fitted.after.is_whole(), "{fitted}");
     // The GPU lacks this op, so it is expanded.
     let mut s = Sketch::default();
-    let (x, weights) = (s.input("x", F32, &[256, 8]), s.weights(&[512, 8]));
-    let (scores, axis) = (s.op("FULLY_CONNECTED", &[x, weights]), s.constant(I32, &[], &[1.0]));
-    let y = s.op_as("ARG_MIN", &[scores, axis], I32);
-    let expanded = inseam::fit(&s.into_model(&[y]), &on(GPU).rewrite(within(-16.0, 16.0))).unwrap();
+    let x = s.input("x", F32, &[1024, 16]);
+    let (scores, axis) = (s.op("TANH", &[x]), s.constant(I32, &[], &[1.0]));
+    let y = s.op_with("ARG_MIN", &[scores, axis], Attrs::new().with("output_type", "INT32"))[0];
+    let expanded = inseam::fit(&s.into_model(&[y]), &on(GPU).rewrite(within(-6.0, 6.0))).unwrap();
     assert!(expanded.after.is_whole() && uses(&expanded, "narrow-types"), "{expanded}");
     // Scores that differ by less than float16 resolves are no near-ties: they are lost.
     let lost = inseam::fit(&onnx("x : 8,64; s = Add x 4000.0; y = ArgMax s axis=1; return y"), &device("Tan")).unwrap();

@@ -141,11 +141,11 @@ fn a_fault_in_a_branch_that_no_call_takes_is_caught() {
 fn a_fault_on_inputs_that_only_the_model_gives_is_found_by_bisection() {
     let model = tflite(|s, a, _| {
         let large = times(s, a, 1e6);
-        s.op("ABS", &[large])
+        s.op("COS", &[large])
     });
-    assert_caught(&model, "match ABS(x) into MINIMUM(MAXIMUM(x, NEG(x)), 1e5)", "differs in call 1");
-    let rule = "match Abs(x) into Min(Max(x, Neg(x)), 1e5)";
-    assert_caught(&onnx("m = Mul a 1e6; y = Abs m; return y"), rule, "differs in call 1");
+    assert_caught(&model, "match COS(x) into SIN(SUB(1.5707964, MINIMUM(x, 1e5)))", "differs in call 1");
+    let rule = "match Sin(x) into Cos(Sub(Sub(x, Relu(Sub(x, 1e5))), 1.5707964))";
+    assert_caught(&onnx("m = Mul a 1e6; y = Sin m; return y"), rule, "differs in call 1");
 }
 
 #[test]
