@@ -18,10 +18,11 @@ def convolution(g: Graph, x: Tensor, channels: int) -> Tensor:
     return g.op("CONV_2D", x, weights, g.weights(channels), padding=SAME, strideH=1, strideW=1)
 
 
-def channel_shuffle() -> Model:
+def channel_shuffle(is_bounded: bool = True) -> Model:
     g = Graph()
-    # Bounded, since the last convolution would overflow on the GPU for inputs near the end of float16.
-    groups = g.op("RESHAPE", g.op("RELU6", convolution(g, g.input((1, 4, 5, 3)), 6)), [1, 4, 5, 2, 3])
+    features = convolution(g, g.input((1, 4, 5, 3)), 6)
+    # Unbounded, the last convolution overflows on the GPU for inputs near the end of float16.
+    groups = g.op("RESHAPE", g.op("RELU6", features) if is_bounded else features, [1, 4, 5, 2, 3])
     shuffled = g.op("RESHAPE", g.op("TRANSPOSE", groups, [0, 1, 2, 4, 3]), [1, 4, 5, 6])
     return [g.returning(convolution(g, shuffled, 4))]
 

@@ -42,8 +42,8 @@ def test_a_learnt_target_places_a_model_as_the_shipped_one_does(inseam, tmp_path
     report = inseam(f"probe --runtime xnnpack --target xnnpack --ops {ops} -o own.toml")
     assert report["ops"] == ["ADD", "CONV_2D", "MUL", "RESHAPE", "STRIDED_SLICE", "SUB", "TRANSPOSE"]
     assert report["disagreements"] == report["ops_not_asked"] == []
-    for model, is_whole in [(models.channel_shuffle, True), (models.shrinking_slices, False)]:
-        (tmp_path / "model").write_bytes(serialize(*model()))
+    for model, is_whole in [(models.channel_shuffle(is_bounded=False), True), (models.shrinking_slices(), False)]:
+        (tmp_path / "model").write_bytes(serialize(*model))
         own, shipped = (inseam(f"explain model --no-advice -t {name}")["cpu_ops"] for name in ("own.toml", "xnnpack"))
         assert own == shipped
         assert (own == 0) == is_whole
