@@ -21,6 +21,13 @@ pub fn zeroed<T: Pod>(count: usize) -> Result<Vec<T>> {
     }
 }
 
+/// How many bytes of dropped buffers a thread keeps, and in how many buffers. Smaller ones are quickly zeroed.
+const MAX_SPARE_BYTES: usize = 1 << 25;
+const MAX_SPARES: usize = 32;
+const MIN_SPARE_BYTES: usize = 1 << 12;
+
+thread_local!(static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
+
 /// Bytes that start on a cache line.
 #[derive(Default)]
 pub struct Buffer {
@@ -31,8 +38,25 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn zeroed(len: usize) -> Result<Buffer> {
-        let storage = zeroed::<u8>(len.saturating_add(CACHE_LINE))?;
-        Ok(Buffer { start: storage.as_ptr().addr().wrapping_neg() % CACHE_LINE, storage, len })
+        Ok(Buffer::within(zeroed(len.saturating_add(CACHE_LINE))?, len))
+    }
+
+    /// With arbitrary contents. The latest that was dropped is likeliest to be in the cache.
+    pub fn recycled(len: usize) -> Result<Buffer> {
+        let needed = len.saturating_add(CACHE_LINE);
+        let fits = |spare: &Vec<u8>| (needed..=needed.saturating_add(needed / 4)).contains(&spare.len());
+        let spare = SPARES.with_borrow_mut(|spares| Some(spares.remove(spares.iter().rposition(fits)?)));
+        spare.map_or_else(|| Buffer::zeroed(len), |storage| Ok(Buffer::within(storage, len)))
+    }
+
+    pub fn copy_of(bytes: &[u8]) -> Result<Buffer> {
+        let mut copy = Buffer::recycled(bytes.len())?;
+        copy.copy_from_slice(bytes);
+        Ok(copy)
+    }
+
+    fn within(storage: Vec<u8>, len: usize) -> Buffer {
+        Buffer { start: storage.as_ptr().addr().wrapping_neg() % CACHE_LINE, storage, len }
     }
 
     pub fn into_tensor(self, element: &Element, shape: &[usize]) -> Tensor {
@@ -57,6 +81,21 @@ impl DerefMut for Buffer {
 impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
         self
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if (MIN_SPARE_BYTES..=MAX_SPARE_BYTES).contains(&self.storage.len()) {
+            // A thread that is ending has no spares any more.
+            _ = SPARES.try_with(|spares| {
+                let mut spares = spares.borrow_mut();
+                spares.push(std::mem::take(&mut self.storage));
+                while spares.len() > MAX_SPARES || spares.iter().map(Vec::len).sum::<usize>() > MAX_SPARE_BYTES {
+                    spares.remove(0);
+                }
+            });
+        }
     }
 }
 
@@ -125,7 +164,5 @@ pub fn aligned(tensor: Tensor) -> Result<Tensor> {
     if is_aligned(&tensor) {
         return Ok(tensor);
     }
-    let mut buffer = Buffer::zeroed(tensor.bytes().len())?;
-    buffer.copy_from_slice(tensor.bytes());
-    Ok(buffer.into_tensor(tensor.element(), tensor.shape()))
+    Ok(Buffer::copy_of(tensor.bytes())?.into_tensor(tensor.element(), tensor.shape()))
 }

@@ -89,7 +89,7 @@ fn compute(op: &Op, operands: &[Tensor], result: &Arg, which: usize) -> Result<T
     {
         return Ok(same);
     }
-    let mut buffer = Buffer::zeroed(result.byte_size())?;
+    let mut buffer = Buffer::recycled(result.byte_size())?;
     let args: Vec<Arg> = operands.iter().map(Arg::from).collect();
     let kernel = kernels::prepare(op, &KernelSpec { operands: &args, result, which, bounds: Bounds::NONE })?;
     kernel(&operands.iter().map(|tensor| &tensor.bytes()[..]).collect::<Vec<_>>(), &mut buffer)?;

@@ -25,6 +25,7 @@ pub use error::{Error, ErrorKind};
 pub use evaluate::{evaluate, evaluate_op};
 pub use fold::{FoldPolicy, NotFolded};
 pub use interpreter::{Interpreter, Step};
+pub use kernels::parallel::side_by_side;
 pub use memo::Memo;
 pub use stand_in::Cut;
 pub use statistics::{ErrorSums, peak};

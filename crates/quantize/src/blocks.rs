@@ -35,6 +35,9 @@ pub fn in_four_bits(
         .layers
         .values_mut()
         .for_each(|layer| layer.bias = layer.bias.filter(|&at| graph[layer.node].input(at).is_some()));
+    if !calibration.kept.is_empty() {
+        calibration.size_up()?;
+    }
     let (mut quantized, mut floats, mut widths) = (calibration.module.clone(), calibration.module.clone(), Vec::new());
     let mut fit = |layer: &Layer, rows: Rows| {
         let grid = Grid { least: STEPS.0, most: STEPS.1, block: BLOCK_SIZE, scale: &|_, block| best_scale(block) };

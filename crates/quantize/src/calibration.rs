@@ -2,20 +2,22 @@
 
 use std::collections::{HashMap, HashSet};
 
+use inseam_eval::Interpreter;
 use inseam_ir::{DType, Graph, GraphId, Module, NodeId, Tensor, ValueId};
 use inseam_ops::{Dialect, Op, lower_node};
 use inseam_targets::Scheme;
-use rayon::prelude::*;
 
-use crate::equalize::Channels;
 use crate::layer::Layer;
-use crate::network::{Frame, Network, Parts, check_stateless, fold_weights, is_activation, meaning};
-use crate::ranges::{Extremes, Histogram, telling_scores};
-use crate::{Error, Loss, Result, Samples, Signal, Width, masks, readers};
+use crate::network::{Network, Parts, check_stateless, fold_weights, is_activation, meaning};
+use crate::ranges::{Histogram, telling_scores, with_zero};
+use crate::{Error, Loss, Result, Samples, Signal, Width, masks};
 
 /// The layers are fitted on at most so many samples, of so many bytes together.
 const MAX_KEPT: usize = 64;
-const MAX_KEPT_BYTES: usize = 256 << 20;
+pub(crate) const MAX_KEPT_BYTES: usize = 256 << 20;
+/// A model with many multiply-adds is fitted on fewer: those that take this many together, or the least number.
+const FITTING_WORK: u64 = 40_000_000_000;
+const MIN_KEPT: usize = 24;
 /// Preparing the float model may change its outputs by no more than this ratio in decibels.
 const FAITHFUL: f64 = 60.0;
 
@@ -30,11 +32,16 @@ pub struct Calibration<'a> {
     pub(crate) exact: HashSet<ValueId>,
     /// Of each activation that is to be quantized.
     pub(crate) histograms: HashMap<ValueId, Histogram>,
+    /// In an order of which every beginning is spread over all samples.
     pub(crate) kept: Vec<Vec<Tensor>>,
     /// For each op, the most bytes that are live at it or later.
     pub(crate) peaks_from: Vec<usize>,
     /// The bytes of all activations of one sample.
     pub(crate) all_bytes: usize,
+    /// For each layer, at how many positions one sample shows it a row.
+    pub(crate) positions: HashMap<NodeId, usize>,
+    /// What the model gives on the first sample, except for constants.
+    first_outputs: Vec<Option<Tensor>>,
 }
 
 pub struct Quantized {
@@ -67,6 +74,9 @@ impl<'a> Calibration<'a> {
             seen += 1;
             Ok(())
         })?;
+        let mut kept = Vec::from_iter(kept.into_iter().enumerate());
+        kept.sort_by_key(|(index, _)| index.reverse_bits());
+        let kept = kept.into_iter().map(|(_, inputs)| inputs).collect();
         let (exact, peaks_from) = (exact_floats(dialect, graph), vec![0; graph.node_count()]);
         Ok(Calibration {
             module,
@@ -79,6 +89,8 @@ impl<'a> Calibration<'a> {
             kept,
             peaks_from,
             all_bytes: 0,
+            positions: HashMap::new(),
+            first_outputs: Vec::new(),
         })
     }
 
@@ -99,9 +111,11 @@ impl<'a> Calibration<'a> {
             return Err(Error::Unsupported("the model is quantized already; start from its float form".into()));
         }
         let shapes = calibration.size_up()?;
+        let work = |(node, layer): (&NodeId, &Layer)| calibration.positions[node] * layer.outputs * layer.depth;
+        let affordable = FITTING_WORK / calibration.layers.iter().map(work).sum::<usize>().max(1) as u64;
+        calibration.kept.truncate(MIN_KEPT.max(affordable as usize));
         calibration.bound_masks()?;
-        let extremes = calibration.equalize(&shapes)?;
-        calibration.histograms = calibration.histograms(&extremes)?;
+        calibration.measure(&shapes)?;
         Ok(calibration)
     }
 
@@ -113,7 +127,7 @@ impl<'a> Calibration<'a> {
     pub(crate) fn size_up(&mut self) -> Result<HashMap<ValueId, Vec<usize>>> {
         let (mut shapes, mut peaks, mut all) = (HashMap::new(), Vec::new(), 0);
         let first = self.kept.first().ok_or_else(|| Error::Data("there are no samples".into()))?;
-        self.with_network(|network| {
+        self.first_outputs = self.with_network(|network| {
             let mut frame = network.start(first.clone());
             for step in 0..network.order.len() {
                 network.run(step, &mut frame, |_, tensor| tensor.clone())?;
@@ -122,28 +136,27 @@ impl<'a> Calibration<'a> {
                 }
                 peaks.push(frame.values().map(|tensor| tensor.bytes().len()).sum::<usize>());
                 network.release(step, &mut frame);
+                network.forget(step);
             }
-            Ok(())
+            Ok(network.graph().outputs().iter().map(|output| frame.get(output).cloned()).collect())
         })?;
+        let count = |node: NodeId| shapes[&self.module.main()[node].outputs[0]].iter().product::<usize>();
+        self.positions = self.layers.iter().map(|(&node, layer)| (node, count(node) / layer.outputs)).collect();
         (1..peaks.len()).rev().for_each(|step| peaks[step - 1] = peaks[step - 1].max(peaks[step]));
         (self.peaks_from, self.all_bytes) = (peaks, all);
         Ok(shapes)
     }
 
     /// Whether another form of the model gives the same outputs on the first sample.
-    fn is_like(&self, other: &Module) -> Result<bool> {
-        let outputs = |module: &Module| {
-            Network::new(module, self.dialect, &Parts::for_graph(module.main()))
-                .trace(self.kept[0].clone(), |_, _| Ok(()))
+    pub(crate) fn is_like(&self, other: &Module) -> bool {
+        let mut interpreter = Interpreter::new(other, self.dialect).with_streamed_weights();
+        let is_close = |(own, theirs): (&Option<Tensor>, &Tensor)| {
+            let mut signal = Signal::default();
+            own.iter().for_each(|own| signal.add_output(own, theirs));
+            signal.decibels() > FAITHFUL
         };
-        let (own, theirs) = (outputs(&self.module)?, outputs(other)?);
-        Ok(other.main().outputs().iter().filter_map(|output| own.get(output).zip(theirs.get(output))).all(
-            |(own, theirs)| {
-                let mut signal = Signal::default();
-                signal.add_output(own, theirs);
-                signal.decibels() > FAITHFUL
-            },
-        ))
+        let outputs = interpreter.run(GraphId::MAIN, &self.kept[0]);
+        outputs.is_ok_and(|outputs| self.first_outputs.iter().zip(&outputs).all(is_close))
     }
 
     fn bound_masks(&mut self) -> Result<()> {
@@ -159,9 +172,8 @@ impl<'a> Calibration<'a> {
             .collect();
         let mut observe = |value: ValueId, tensor: &Tensor| {
             let Some(&softmax) = scores.get(&value) else { return Ok(()) };
-            let mut extremes = Extremes::new(1);
-            extremes.add(&telling_scores(tensor, softmax), tensor.element_count());
-            let ((low, high), span) = (extremes.overall(), spans.entry(value).or_insert(0.0f32));
+            let ((low, high), span) =
+                (with_zero(&telling_scores(tensor, softmax)), spans.entry(value).or_insert(0.0f32));
             *span = span.max(high - low);
             Ok(())
         };
@@ -170,115 +182,10 @@ impl<'a> Calibration<'a> {
         })?;
         let mut bounded = self.module.clone();
         masks::bound(&mut bounded[GraphId::MAIN], &found, &spans);
-        if self.is_like(&bounded)? {
+        if self.is_like(&bounded) {
             self.module = bounded;
         }
         Ok(())
-    }
-
-    /// Shows the numbers of each activation that is to be quantized, for every sample.
-    fn pass(
-        &self,
-        work: &'static str,
-        network: &Network<'_>,
-        mut observe: impl FnMut(ValueId, &[usize], &[f32]),
-    ) -> Result<()> {
-        let graph = self.module.main();
-        let measured = graph
-            .values()
-            .map(|(value, _)| value)
-            .filter(|value| is_activation(graph, *value) && !self.exact.contains(value));
-        let softmaxes: HashMap<_, _> =
-            measured.map(|value| (value, masks::softmax_after(self.dialect, graph, value))).collect();
-        let mut show = |value: ValueId, tensor: &Tensor| {
-            let Some(softmax) = softmaxes.get(&value) else { return Ok(()) };
-            let scores = softmax
-                .map(|softmax| Tensor::from_vec(DType::F32, tensor.shape().to_vec(), telling_scores(tensor, softmax)));
-            let tensor = scores.as_ref().unwrap_or(tensor);
-            if !tensor.values::<f32>().iter().fold(true, |all, number| all & number.is_finite()) {
-                let place = graph
-                    .producer(value)
-                    .map_or_else(|| graph[value].name.to_string(), |node| graph[node].location.to_string());
-                return Err(Error::Data(format!("{place} gives NaN or infinity, which no integer stands for")));
-            }
-            observe(value, tensor.shape(), &tensor.values());
-            Ok(())
-        };
-        let on = |name: &str, error| {
-            if let Error::Data(why) = error { Error::Data(format!("on {name}, {why}")) } else { error }
-        };
-        // One sample for each thread. They are shown in order, so that the number of threads changes nothing.
-        let mut run = |batch: &mut Vec<(String, Frame)>| {
-            let mut show_all = |batch: &[(String, Frame)], values: &[ValueId]| {
-                let mut each = batch.iter().flat_map(|sample| values.iter().map(move |value| (sample, value)));
-                each.try_for_each(|((name, frame), value)| show(*value, &frame[value]).map_err(|error| on(name, error)))
-            };
-            show_all(batch, graph.inputs())?;
-            for (step, &node) in network.order.iter().enumerate() {
-                let advance = |(name, frame): &mut (String, Frame)| {
-                    network.run(step, frame, |_, tensor| tensor.clone()).map_err(|error| on(name, error))
-                };
-                batch.par_iter_mut().map(advance).collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
-                show_all(batch, &graph[node].outputs)?;
-                batch.iter_mut().for_each(|(_, frame)| network.release(step, frame));
-            }
-            batch.clear();
-            Ok(())
-        };
-        let room = rayon::current_num_threads().min(MAX_KEPT_BYTES / self.peaks_from[0].max(1));
-        let mut batch = Vec::new();
-        self.samples.for_each(work, &mut |name, inputs| {
-            batch.push((name.to_string(), network.start(inputs)));
-            if batch.len() >= room { run(&mut batch) } else { Ok(()) }
-        })?;
-        run(&mut batch)
-    }
-
-    fn equalize(&mut self, shapes: &HashMap<ValueId, Vec<usize>>) -> Result<HashMap<ValueId, Extremes>> {
-        let mut extremes = HashMap::<ValueId, Extremes>::new();
-        let channels = self.with_network(|network| {
-            let channels = Channels::find(network, self.dialect, &self.layers, shapes);
-            let observe = |value: ValueId, shape: &[usize], numbers: &[f32]| {
-                let (axis, count) =
-                    channels.of.get(&value).map_or((shape.len(), 1), |(axis, members)| (*axis, members.len()));
-                extremes
-                    .entry(value)
-                    .or_insert_with(|| Extremes::new(count))
-                    .add(numbers, shape[shape.len() - axis..].iter().product());
-            };
-            self.pass("Finding the extremes", network, observe).map(|()| channels)
-        })?;
-        let (mut equalized, mut scaled) = (self.module.clone(), extremes.clone());
-        channels.equalize(&mut equalized[GraphId::MAIN], &self.layers, &mut scaled);
-        if !self.is_like(&equalized)? {
-            return Ok(extremes);
-        }
-        self.module = equalized;
-        Ok(scaled)
-    }
-
-    fn histograms(&self, extremes: &HashMap<ValueId, Extremes>) -> Result<HashMap<ValueId, Histogram>> {
-        let mut histograms: HashMap<_, _> =
-            extremes.iter().map(|(&value, own)| (value, Histogram::new(own.overall()))).collect();
-        let normalized = readers::normalized(self.dialect, self.module.main(), &self.layers);
-        self.with_network(|network| {
-            self.pass("Choosing the ranges", network, |value, shape, numbers| {
-                let Some(histogram) = histograms.get_mut(&value) else { return };
-                match shape.last().filter(|&&length| length > 1 && normalized.contains(&value)) {
-                    Some(&length) => histogram.add_rows(numbers, length),
-                    None => histogram.add(numbers),
-                }
-            })?;
-            readers::pass_floors_back(self.dialect, network.graph(), &mut histograms);
-            let steps = network.order.iter().copied().zip(0..).collect();
-            // Saturating the scores of a softmax would change which of them wins.
-            let free = histograms
-                .iter_mut()
-                .filter(|(value, _)| masks::softmax_after(self.dialect, network.graph(), **value).is_none());
-            free.for_each(|(&value, histogram)| histogram.follow(network, self.dialect, value, &steps));
-            Ok(())
-        })?;
-        Ok(histograms)
     }
 
     /// With every op at one width.

@@ -9,18 +9,19 @@ use inseam_ir::{DType, Graph, NodeId, Tensor, ValueId};
 use inseam_ops::{Binary, Dialect, Op, Reduction, Unary};
 
 use crate::layer::Layer;
-use crate::network::{Network, constant, has_only, is_activation, meaning};
+use crate::matrix::scaled;
+use crate::network::{Network, constant, has_only, meaning};
 use crate::ranges::Extremes;
 
 const MAX_FACTOR: f32 = 32.0;
 /// A channel takes only this power of the room that it has, since other inputs reach further than the samples.
-const HEADROOM: f32 = 0.9;
+const HEADROOM: f32 = 0.95;
 
 /// The channels that must have one factor, as disjoint sets. Set 0 cannot be scaled.
 pub(crate) struct Channels {
     parents: Vec<usize>,
     /// For each tensor that has channels: their axis, counted from the end, and a member of a set for each.
-    pub of: HashMap<ValueId, (usize, Vec<usize>)>,
+    of: HashMap<ValueId, (usize, Vec<usize>)>,
     /// Constants that are added to channels: a node and the position of the operand.
     terms: Vec<(NodeId, usize)>,
 }
@@ -46,6 +47,16 @@ impl Channels {
         }
         graph.outputs().iter().for_each(|&output| channels.pin(output));
         channels
+    }
+
+    /// The channels of a tensor, if any of them can be scaled.
+    fn scalable(&self, value: ValueId) -> Option<&(usize, Vec<usize>)> {
+        self.of.get(&value).filter(|(_, members)| members.iter().any(|&member| self.root(member) != 0))
+    }
+
+    pub fn extremes(&self, value: ValueId, tensor: &Tensor) -> Option<Extremes> {
+        let ((axis, members), shape) = (self.scalable(value)?, tensor.shape());
+        Some(Extremes::of(&tensor.values(), members.len(), shape[shape.len() - axis..].iter().product()))
     }
 
     fn root(&self, member: usize) -> usize {
@@ -179,14 +190,34 @@ impl Channels {
         Some(operands)
     }
 
+    /// For each set, how large the weights that read it are beside the others of their rows. A row has one scale for all
+    /// its channels, so a factor costs digits of its weights.
+    pub fn weights(&self, graph: &Graph, layers: &HashMap<NodeId, Layer>) -> Vec<Option<f32>> {
+        let mut weight = vec![None::<f32>; self.parents.len()];
+        for (layer, (_, members)) in
+            layers.values().filter(|layer| layer.channels > 1).filter_map(|it| Some((it, self.scalable(it.input)?)))
+        {
+            let matrix = layer.matrix(graph);
+            let mut energies = vec![0.0; layer.groups * layer.channels];
+            for (output, row) in matrix.chunks(layer.depth).enumerate() {
+                let peak = row.iter().fold(f32::MIN_POSITIVE, |peak, it| it.abs().max(peak));
+                for tap in row.chunks(layer.channels) {
+                    let energies = energies[layer.first_channel(output)..].iter_mut();
+                    energies.zip(tap).for_each(|(energy, weight)| *energy += (weight / peak).powi(2));
+                }
+            }
+            let mean = energies.iter().sum::<f32>() / energies.len() as f32;
+            for (&member, energy) in members.iter().zip(energies) {
+                let own = &mut weight[self.root(member)];
+                *own = Some(own.unwrap_or(0.0).max((energy / mean).sqrt()));
+            }
+        }
+        weight
+    }
+
     /// For each set, a factor that leaves every tensor within the range that it has.
-    fn factors(
-        &self,
-        graph: &Graph,
-        layers: &HashMap<NodeId, Layer>,
-        extremes: &HashMap<ValueId, Extremes>,
-    ) -> Vec<f32> {
-        let (mut room, mut weight) = (vec![f32::INFINITY; self.parents.len()], vec![None::<f32>; self.parents.len()]);
+    pub fn factors(&self, weights: &[Option<f32>], extremes: &HashMap<ValueId, Extremes>) -> Vec<f32> {
+        let mut room = vec![f32::INFINITY; self.parents.len()];
         for (own, (_, members)) in self.of.iter().filter_map(|(value, channels)| Some((extremes.get(value)?, channels)))
         {
             let ((low, high), confidence) = (own.overall(), own.confidence());
@@ -197,77 +228,56 @@ impl Channels {
                 *own = own.min(side(low, least.min(0.0))).min(side(high, most.max(0.0)));
             }
         }
-        // A row that reads several channels has one scale for them all, so a factor costs digits of its weights.
-        for (layer, (_, members)) in
-            layers.values().filter(|layer| layer.channels > 1).filter_map(|it| Some((it, self.of.get(&it.input)?)))
-        {
-            let matrix = layer.matrix(graph);
-            let peaks = Vec::from_iter(
-                matrix.chunks(layer.depth).map(|row| row.iter().fold(f32::MIN_POSITIVE, |peak, it| it.abs().max(peak))),
-            );
-            let mut energies = vec![0.0; layer.groups * layer.channels];
-            matrix
-                .iter()
-                .enumerate()
-                .for_each(|(at, it)| energies[layer.channel_of(at)] += (it / peaks[at / layer.depth]).powi(2));
-            let mean = energies.iter().sum::<f32>() / energies.len() as f32;
-            for (&member, energy) in members.iter().zip(energies) {
-                let own = &mut weight[self.root(member)];
-                *own = Some(own.unwrap_or(0.0).max((energy / mean).sqrt()));
-            }
-        }
         let factor = |(room, weight): (f32, Option<f32>)| match weight {
             _ if room.is_infinite() => 1.0,
             Some(weight) => (room * weight).sqrt().min(room.powf(HEADROOM)),
             None => room.powf(HEADROOM),
         };
         let mut factors = Vec::from_iter(
-            room.into_iter().zip(weight).map(factor).map(|it| if it > 1.0 { it.min(MAX_FACTOR) } else { 1.0 }),
+            room.into_iter()
+                .zip(weights.iter().copied())
+                .map(factor)
+                .map(|it| if it > 1.0 { it.min(MAX_FACTOR) } else { 1.0 }),
         );
         factors[0] = 1.0;
         factors
     }
 
-    /// Scales the weights of `graph`, and the extremes with them.
-    pub fn equalize(
-        &self,
-        graph: &mut Graph,
-        layers: &HashMap<NodeId, Layer>,
-        extremes: &mut HashMap<ValueId, Extremes>,
-    ) {
-        let by_set = self.factors(graph, layers, extremes);
-        let factors = |value: ValueId| {
-            Some(Vec::from_iter(self.of.get(&value)?.1.iter().map(|&member| by_set[self.root(member)])))
-        };
+    /// The factor of each channel of a tensor, from those of the sets.
+    pub fn factors_of(&self, value: ValueId, by_set: &[f32]) -> Option<Vec<f32>> {
+        Some(Vec::from_iter(self.of.get(&value)?.1.iter().map(|&member| by_set[self.root(member)])))
+    }
+
+    /// The same, in a shape that multiplies the tensor. `None` if they are all 1.
+    pub fn scaling(&self, value: ValueId, by_set: &[f32]) -> Option<Tensor> {
+        let all = self.factors_of(value, by_set).filter(|all| all.iter().any(|&factor| factor != 1.0))?;
+        Some(Tensor::from_vec(DType::F32, [vec![all.len()], vec![1; self.of[&value].0]].concat(), all))
+    }
+
+    /// Scales the weights of `graph`.
+    pub fn equalize(&self, graph: &mut Graph, layers: &HashMap<NodeId, Layer>, by_set: &[f32]) {
+        let factors = |value: ValueId| self.factors_of(value, by_set);
         for layer in graph.order().iter().filter_map(|node| layers.get(node)) {
-            let (mut matrix, mut biases) = (layer.matrix(graph), layer.biases(graph));
             let read = factors(layer.input).filter(|read| read.len() == layer.groups * layer.channels);
             let given = factors(graph[layer.node].outputs[0]).expect("a layer has channels");
-            for (at, weight) in matrix.iter_mut().enumerate() {
-                *weight *= given[at / layer.depth] / read.as_ref().map_or(1.0, |read| read[layer.channel_of(at)]);
+            if read.iter().flatten().chain(&given).all(|&factor| factor == 1.0) {
+                continue;
+            }
+            let (mut matrix, mut biases) = (layer.matrix(graph), layer.biases(graph));
+            let read = read.unwrap_or_else(|| vec![1.0; layer.groups * layer.channels]);
+            for (output, row) in matrix.chunks_mut(layer.depth).enumerate() {
+                for tap in row.chunks_mut(layer.channels) {
+                    let read = &read[layer.first_channel(output)..];
+                    tap.iter_mut().zip(read).for_each(|(weight, read)| *weight *= given[output] / read);
+                }
             }
             biases.iter_mut().zip(given).for_each(|(bias, factor)| *bias *= factor);
             layer.set(graph, &matrix, biases);
         }
         for &(node, position) in &self.terms {
-            let result = graph[node].outputs[0];
-            let scaled = factors(result).filter(|all| all.iter().any(|&factor| factor != 1.0)).and_then(|all| {
-                let factors =
-                    Tensor::from_vec(DType::F32, [vec![all.len()], vec![1; self.of[&result].0]].concat(), all);
-                let operands = [graph[graph[node].input(position)?].tensor()?, factors];
-                inseam_eval::evaluate_op(
-                    &Op::Binary(Binary::Mul),
-                    &operands,
-                    &[inseam_ir::TensorType::unranked(DType::F32)],
-                )
-                .ok()?
-                .pop()
-            });
-            scaled.iter().for_each(|scaled| constant(graph, node, position, scaled));
-        }
-        for (&value, own) in extremes.iter_mut().filter(|(value, _)| is_activation(graph, **value)) {
-            for (range, factor) in own.by_channel.iter_mut().zip(factors(value).unwrap_or_default()) {
-                *range = (range.0 * factor, range.1 * factor);
+            let term = graph[node].input(position).and_then(|value| graph[value].tensor());
+            if let Some((term, factors)) = term.zip(self.scaling(graph[node].outputs[0], by_set)) {
+                constant(graph, node, position, &scaled(&term, &factors));
             }
         }
         graph.remove_orphans();

@@ -3,7 +3,9 @@
 use inseam_ir::{DType, Element, Tensor};
 
 /// Keeps the scale of a tensor of zeros above zero.
-const MIN_SPAN: f64 = 1e-12;
+pub(crate) const MIN_SPAN: f64 = 1e-12;
+/// Adding this rounds a float to a whole number, in a way that compilers vectorize.
+pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
 /// The type of activations of one width.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,8 +74,6 @@ pub(crate) fn quantized(tensor: &Tensor, element: &Element) -> Tensor {
 
 /// The float32 numbers that quantizing and dequantizing leaves.
 pub(crate) fn rounded(tensor: &Tensor, element: &Element) -> Tensor {
-    /// Adding and subtracting this rounds a float to a whole number, in a way that compilers vectorize.
-    const ROUNDER: f32 = 12_582_912.0;
     let ((scale, zero), (least, most)) =
         (element.per_tensor().unwrap_or((1.0, 0)), element.dtype.bounds().unwrap_or_default());
     let (scale, low, high) = (scale as f32, (least - zero) as f32, (most - zero) as f32);

@@ -164,9 +164,9 @@ impl Layer {
         }
     }
 
-    /// The input channel that an element of the matrices multiplies.
-    pub fn channel_of(&self, element: usize) -> usize {
-        element / self.depth / (self.outputs / self.groups) * self.channels + element % self.channels
+    /// The first of the input channels that an output reads.
+    pub fn first_channel(&self, output: usize) -> usize {
+        output / (self.outputs / self.groups) * self.channels
     }
 
     /// Appends to each group's matrix what its weights meet at up to `count` positions. The same seed picks the same ones.
@@ -231,14 +231,23 @@ impl Layer {
         }
         for (group, rows) in rows.iter_mut().enumerate() {
             let (first, end) = (group * self.channels, rows.len());
+            if self.channels == 1 {
+                let values = &values[first * channel_stride..];
+                rows.extend(starts.iter().map(|start| start.map_or(0.0, |start| values[start])));
+                continue;
+            }
             rows.resize(end + starts.len() * self.channels, 0.0);
             // Where channels lie apart, a few at a time stay in the cache from one position to the next.
             let band = if channel_stride == 1 { self.channels } else { CHANNEL_BAND };
             for skipped in (0..self.channels).step_by(band) {
                 for (run, start) in rows[end..].chunks_mut(self.channels).zip(&starts) {
                     let Some(start) = start else { continue };
-                    let sources = values[start + (first + skipped) * channel_stride..].iter().step_by(channel_stride);
-                    run[skipped..].iter_mut().take(band).zip(sources).for_each(|(to, from)| *to = *from);
+                    let sources = &values[start + (first + skipped) * channel_stride..];
+                    let run = &mut run[skipped..self.channels.min(skipped + band)];
+                    match channel_stride {
+                        1 => run.copy_from_slice(&sources[..run.len()]),
+                        _ => run.iter_mut().enumerate().for_each(|(at, to)| *to = sources[at * channel_stride]),
+                    }
                 }
             }
         }

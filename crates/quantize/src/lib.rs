@@ -10,6 +10,7 @@ mod grid;
 mod layer;
 mod masks;
 mod matrix;
+mod measure;
 mod mixed;
 mod network;
 mod ranges;

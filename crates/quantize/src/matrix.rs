@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use inseam_ir::{DType, Tensor, TensorType};
-use inseam_ops::Op;
+use inseam_ops::{Binary, Op};
 
 /// How many rows of a triangle are worked on between two products.
 const PANEL: usize = 48;
 /// How many columns of a covariance one product gives.
-const BAND: usize = 256;
+const BAND: usize = 128;
+/// A longer sum is taken in parts, which keeps the operands in the cache.
+const MAX_TERMS: usize = 1024;
 
 /// Some rows and columns of a matrix with rows of this length.
 pub(crate) fn part(values: &[f32], length: usize, rows: Range<usize>, columns: Range<usize>) -> Tensor {
@@ -28,7 +30,29 @@ pub(crate) fn transposed(matrix: Tensor) -> Tensor {
 
 pub(crate) fn product(a: Tensor, b: Tensor) -> Tensor {
     let (activations, rescaling) = Default::default();
-    apply(&Op::MatMul { transpose_lhs: false, transpose_rhs: false, activations, rescaling }, &[a, b])
+    let op = Op::MatMul { transpose_lhs: false, transpose_rhs: false, activations, rescaling };
+    let (rows, depth) = (a.shape()[0], a.shape()[1]);
+    if depth <= MAX_TERMS {
+        return apply(&op, &[a, b]);
+    }
+    let (values, size) = (a.values::<f32>(), depth.div_ceil(depth.div_ceil(MAX_TERMS)));
+    let terms = (0..depth).step_by(size).map(|start| start..depth.min(start + size));
+    let terms = terms.map(|own| apply(&op, &[part(&values, depth, 0..rows, own.clone()), rows_of(&b, own)]));
+    terms.reduce(|sum, term| apply(&Op::Binary(Binary::Add), &[sum, term])).expect("there are terms")
+}
+
+fn rows_of(matrix: &Tensor, rows: Range<usize>) -> Tensor {
+    let (length, size) = (matrix.shape()[1], matrix.shape()[1] * size_of::<f32>());
+    let bytes = matrix.bytes().slice(rows.start * size..rows.end * size);
+    Tensor::from_bytes(DType::F32, vec![rows.len(), length], bytes).expect("it has whole rows")
+}
+
+pub(crate) fn scaled(tensor: &Tensor, factors: &Tensor) -> Tensor {
+    apply(&Op::Binary(Binary::Mul), &[tensor.clone(), factors.clone()])
+}
+
+pub(crate) fn difference(a: Tensor, b: Tensor) -> Tensor {
+    apply(&Op::Binary(Binary::Sub), &[a, b])
 }
 
 pub(crate) fn add_multiple(sum: &mut [f32], factor: f32, other: &[f32]) {
@@ -36,7 +60,7 @@ pub(crate) fn add_multiple(sum: &mut [f32], factor: f32, other: &[f32]) {
 }
 
 /// Adds a multiple of a matrix to one with rows of this length, from the start of `sum` on.
-pub(crate) fn add_part(sum: &mut [f32], length: usize, factor: f32, part: &Tensor) {
+fn add_part(sum: &mut [f32], length: usize, factor: f32, part: &Tensor) {
     let values = part.values::<f32>();
     sum.chunks_mut(length).zip(values.chunks(part.shape()[1])).for_each(|(sum, row)| add_multiple(sum, factor, row));
 }
@@ -46,8 +70,7 @@ pub(crate) fn add_gram(sum: &mut [f32], x: &Tensor, transposed: &Tensor) {
     let (&[rows, size], values) = (x.shape(), x.values::<f32>()) else { return };
     for start in (0..size).step_by(BAND) {
         let end = size.min(start + BAND);
-        let above = transposed.bytes().slice(..end * rows * size_of::<f32>());
-        let above = Tensor::from_bytes(DType::F32, vec![end, rows], above).expect("it has whole rows");
+        let above = rows_of(transposed, 0..end);
         add_part(&mut sum[start..], size, 1.0, &product(above, part(&values, size, 0..rows, start..end)));
     }
 }

@@ -113,7 +113,7 @@ impl Calibration<'_> {
         }
         let mut signals = vec![HashMap::<ValueId, Signal>::new(); stretches.len()];
         let probes = PROBES.min(MAX_PROBE_BYTES / self.all_bytes.max(1)).clamp(1, self.kept.len());
-        for (probe, inputs) in self.kept.iter().step_by(self.kept.len() / probes).take(probes).enumerate() {
+        for (probe, inputs) in self.kept.iter().take(probes).enumerate() {
             let mut recorded = Frame::new();
             exact.trace(inputs.clone(), |value, tensor| {
                 recorded.insert(value, tensor.clone());

@@ -3,18 +3,17 @@
 //! The weights are first corrected, by ridge regression, for how the quantized network's inputs differ from the float
 //! one's. They are then rounded one column at a time, and each column's error is passed to those that remain, as in GPTQ.
 
+use inseam_eval::side_by_side;
 use inseam_ir::{DType, Tensor};
-use rayon::prelude::*;
 
-use crate::matrix::{Triangle, add_gram, add_multiple, add_part, part, product, transposed};
+use crate::grid::ROUNDER;
+use crate::matrix::{Triangle, add_gram, add_multiple, difference, part, product, transposed};
 
-/// Longer rows are taken in blocks, and are not corrected.
-const MAX_DEPTH: usize = 2560;
-/// So many rows are summed at a time, which keeps the operands of the products in the cache.
-const CHUNK: usize = 512;
+/// Longer rows are taken in blocks, each of which makes up for those before it.
+const MAX_BLOCK: usize = 512;
 /// The ridge, as a share of the inputs' variance, with ample rows and for each column per row.
 const RIDGE: f32 = 0.01;
-const RIDGE_PER_COLUMN: f32 = 0.05;
+const RIDGE_PER_COLUMN: f32 = 0.6;
 /// A column that hardly varies is held by this share of the mean variance.
 const SHARED_RIDGE: f32 = 0.2;
 
@@ -73,41 +72,64 @@ impl Problem<'_> {
         // The columns that vary most are rounded first, which is from the end.
         let mut order = Vec::from_iter(0..depth);
         order.sort_by(|&a, &b| variances[a].total_cmp(&variances[b]));
-        let (size, mut weights) = (depth.div_ceil(depth.div_ceil(MAX_DEPTH)), self.weights.to_vec());
-        let factored = |block| (block, self.factored(block, &variances));
-        let (blocks, changes): (Vec<_>, _) = rayon::join(
-            || order.par_chunks(size).map(factored).collect(),
-            || (size == depth).then(|| self.missing(&order)),
-        );
-        if let ([(_, Some(triangle))], Some(mut changes)) = (&blocks[..], changes) {
-            triangle.solve(&mut changes, outputs);
-            let is_finite = changes.iter().all(|change| change.is_finite());
-            for (&column, changes) in order.iter().zip(changes.chunks(outputs)).filter(|_| is_finite) {
-                changes.iter().enumerate().for_each(|(output, change)| weights[output * depth + column] += change);
-            }
+        let size = depth.div_ceil(depth.div_ceil(MAX_BLOCK));
+        self.exact.iter_mut().zip(&self.noisy).for_each(|(exact, noisy)| *exact -= noisy);
+        let rows = self.noisy.len() / depth;
+        let mut lack = Lack::OfInputs {
+            errors: Tensor::from_vec(DType::F32, vec![rows, depth], self.exact),
+            weights: part(self.weights, depth, 0..outputs, 0..depth),
+        };
+        if rows > 0 && (size < depth || depth > 2 * outputs * rows / (rows + outputs)) {
+            lack = Lack::OfOutputs(lack.of_outputs());
         }
-        let parts = weights
-            .chunks(depth)
-            .enumerate()
-            .flat_map(|(output, row)| row.chunks(grid.block).map(move |part| (output, part)));
-        let scales = Vec::from_iter(parts.map(|(output, part)| (grid.scale)(output, part)));
-        let scale = |output: usize, column: usize| scales[output * depth.div_ceil(grid.block) + column / grid.block];
-        let mut steps = vec![0; weights.len()];
-        for (block, triangle) in &blocks {
+        let factored = |columns| Block::new(&self.noisy, columns, &variances);
+        let blocks = side_by_side(order.rchunks(size).collect(), factored);
+        drop(self.noisy);
+        let (mut steps, mut scales) = (vec![0; self.weights.len()], Vec::new());
+        for (index, block) in blocks.iter().enumerate() {
+            // From here on, a row for each column.
+            let original = transposed(columns(self.weights, depth, block.columns)).values::<f32>().into_owned();
+            let mut weights = original.clone();
+            if let Some(triangle) = &block.triangle {
+                let mut changes = lack.along(block).values::<f32>().into_owned();
+                triangle.solve(&mut changes, outputs);
+                if changes.iter().all(|change| change.is_finite()) {
+                    add_multiple(&mut weights, 1.0, &changes);
+                }
+            }
+            if index == 0 {
+                let mut corrected = vec![0.0; depth];
+                for (output, row) in self.weights.chunks(depth).enumerate() {
+                    corrected.copy_from_slice(row);
+                    let own = weights[output..].iter().step_by(outputs);
+                    block.columns.iter().zip(own).for_each(|(&column, weight)| corrected[column] = *weight);
+                    scales.extend(corrected.chunks(grid.block).map(|part| (grid.scale)(output, part)));
+                }
+            }
             // Each row holds what the later columns have added, and is left with what its own rounding adds.
             let mut round = |position: usize, errors: &mut [f32]| {
-                for (output, error) in errors.iter_mut().enumerate() {
-                    let (at, scale) = (output * depth + block[position], scale(output, block[position]));
-                    let step = ((weights[at] - *error) / scale).round().clamp(grid.least, grid.most);
-                    (steps[at], *error) = (step as i8, weights[at] - step * scale);
+                let (column, weights) = (block.columns[position], &mut weights[position * outputs..][..outputs]);
+                let scales = scales[column / grid.block..].iter().step_by(depth.div_ceil(grid.block));
+                let places = steps[column..].iter_mut().step_by(depth);
+                for (((error, weight), scale), place) in errors.iter_mut().zip(weights).zip(scales).zip(places) {
+                    let step = ((*weight - *error) / scale).clamp(grid.least, grid.most) + ROUNDER - ROUNDER;
+                    (*place, *error, *weight) = (step as i8, *weight - step * scale, step * scale);
                 }
             };
-            let mut errors = vec![0.0; block.len() * outputs];
-            match triangle {
+            let mut errors = vec![0.0; original.len()];
+            match &block.triangle {
                 Some(triangle) => triangle.substitute_back(&mut errors, outputs, round),
                 None => errors.chunks_mut(outputs).enumerate().for_each(|(position, own)| round(position, own)),
             }
+            if let Lack::OfOutputs(lacking) = &mut lack
+                && index + 1 < blocks.len()
+            {
+                add_multiple(&mut weights, -1.0, &original);
+                let changes = Tensor::from_vec(DType::F32, vec![block.columns.len(), outputs], weights);
+                *lacking = difference(lacking.clone(), product(block.inputs.clone(), changes));
+            }
         }
+        let scale = |output: usize, column: usize| scales[output * depth.div_ceil(grid.block) + column / grid.block];
         let shift = |output: usize| {
             let term = |(exact, noisy): &(Vec<f32>, Vec<f32>), column: usize| {
                 let at = output * depth + column;
@@ -118,35 +140,57 @@ impl Problem<'_> {
         };
         Rounded { shifts: (0..outputs).map(shift).collect(), steps, scales }
     }
+}
 
-    /// The triangle of the inputs' covariance in these columns, with the ridge. `None` if they do not vary.
-    fn factored(&self, block: &[usize], variances: &[f32]) -> Option<Triangle> {
-        let (size, rows) = (block.len(), (self.noisy.len() / self.depth) as f32);
-        let mean = Some(block.iter().map(|&column| variances[column]).sum::<f32>() / size as f32)
-            .filter(|mean| mean.is_normal())?;
-        let mut covariance = vec![0.0; size * size];
-        for inputs in self.noisy.chunks(CHUNK * self.depth).map(|rows| columns(rows, self.depth, block)) {
-            add_gram(&mut covariance, &inputs, &transposed(inputs.clone()));
+/// Some columns of what the weights meet in the quantized network.
+struct Block<'a> {
+    columns: &'a [usize],
+    inputs: Tensor,
+    transposed: Tensor,
+    /// Of the inputs' covariance, with the ridge. `None` if they do not vary.
+    triangle: Option<Triangle>,
+}
+
+impl<'a> Block<'a> {
+    fn new(rows: &[f32], chosen: &'a [usize], variances: &[f32]) -> Block<'a> {
+        let (size, inputs) = (chosen.len(), columns(rows, variances.len(), chosen));
+        let (transposed, count) = (transposed(inputs.clone()), inputs.shape()[0]);
+        let mean = chosen.iter().map(|&column| variances[column]).sum::<f32>() / size as f32;
+        let triangle = mean.is_normal().then(|| {
+            let mut covariance = vec![0.0; size * size];
+            add_gram(&mut covariance, &inputs, &transposed);
+            let ridge = RIDGE + RIDGE_PER_COLUMN * variances.len() as f32 / count as f32;
+            for (position, &column) in chosen.iter().enumerate() {
+                covariance[position * (size + 1)] += ridge * (variances[column] + SHARED_RIDGE * mean);
+            }
+            Triangle::of(covariance, size)
+        });
+        Block { columns: chosen, inputs, transposed, triangle: triangle.flatten() }
+    }
+}
+
+/// What the layer's outputs lack at each position. Where it has many, its inputs' errors are less to multiply.
+enum Lack {
+    OfInputs { errors: Tensor, weights: Tensor },
+    OfOutputs(Tensor),
+}
+
+impl Lack {
+    fn of_outputs(&self) -> Tensor {
+        match self {
+            Lack::OfInputs { errors, weights } => product(errors.clone(), transposed(weights.clone())),
+            Lack::OfOutputs(lacking) => lacking.clone(),
         }
-        let ridge = RIDGE + RIDGE_PER_COLUMN * size as f32 / rows;
-        for (position, &column) in block.iter().enumerate() {
-            covariance[position * (size + 1)] += ridge * (variances[column] + SHARED_RIDGE * mean);
-        }
-        Triangle::of(covariance, size)
     }
 
-    /// For each of these columns and each output, how the column varies with what the output lacks.
-    fn missing(&self, order: &[usize]) -> Vec<f32> {
-        let (depth, outputs) = (self.depth, self.weights.len() / self.depth);
-        let (weights, mut sums) =
-            (transposed(part(self.weights, depth, 0..outputs, 0..depth)), vec![0.0; depth * outputs]);
-        for (exact, noisy) in self.exact.chunks(CHUNK * depth).zip(self.noisy.chunks(CHUNK * depth)) {
-            let errors = Vec::from_iter(exact.iter().zip(noisy).map(|(exact, noisy)| exact - noisy));
-            let lacking =
-                product(Tensor::from_vec(DType::F32, vec![errors.len() / depth, depth], errors), weights.clone());
-            add_part(&mut sums, outputs, 1.0, &product(transposed(columns(noisy, depth, order)), lacking));
+    /// For each column of the block and each output, how the column varies with what the output lacks.
+    fn along(&self, block: &Block<'_>) -> Tensor {
+        match self {
+            Lack::OfInputs { errors, weights } => {
+                product(product(block.transposed.clone(), errors.clone()), transposed(weights.clone()))
+            }
+            Lack::OfOutputs(lacking) => product(block.transposed.clone(), lacking.clone()),
         }
-        sums
     }
 }
 
@@ -154,10 +198,8 @@ impl Problem<'_> {
 mod tests {
     use super::*;
 
-    const DEPTH: usize = 24;
-
     /// The mean squared error of the outputs on other rows, for nearest and for fitted rounding.
-    fn errors(spoil: impl Fn(f32) -> f32) -> [f32; 2] {
+    fn errors<const DEPTH: usize>(spoil: impl Fn(f32) -> f32) -> [f32; 2] {
         let mut random = fastrand::Rng::with_seed(19);
         let weights = Vec::from_iter((0..4 * DEPTH).map(|_| random.f32() - 0.5));
         let mut rows = |count| {
@@ -191,13 +233,19 @@ mod tests {
 
     #[test]
     fn correlated_inputs_let_errors_cancel() {
-        let [nearest, fitted] = errors(|x| x);
+        let [nearest, fitted] = errors::<24>(|x| x);
         assert!(fitted < nearest / 5.0, "{fitted} and {nearest}");
     }
 
     #[test]
+    fn long_rows_are_fitted_block_by_block() {
+        let [nearest, fitted] = errors::<{ 2 * MAX_BLOCK + 1 }>(|x| 0.8 * x + 0.3);
+        assert!(fitted < nearest / 20.0, "{fitted} and {nearest}");
+    }
+
+    #[test]
     fn a_fault_of_earlier_layers_is_made_up_for() {
-        let [nearest, fitted] = errors(|x| 0.8 * x + 0.3);
+        let [nearest, fitted] = errors::<24>(|x| 0.8 * x + 0.3);
         assert!(fitted < nearest / 20.0, "{fitted} and {nearest}");
     }
 }

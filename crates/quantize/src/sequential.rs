@@ -4,8 +4,10 @@
 //! samples, and late ones the reverse, so further samples catch up as room allows.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
-use inseam_ir::{DType, Element, Granularity, Location, NodeId, Quantization, Tensor, ValueId};
+use inseam_eval::side_by_side;
+use inseam_ir::{DType, Element, Granularity, Graph, Location, NodeId, Quantization, Tensor, ValueId};
 use rayon::prelude::*;
 
 use crate::grid::{quantized, rounded};
@@ -19,7 +21,12 @@ use crate::{Calibration, Result, Signal};
 /// For the values of the samples that are under way.
 const MAX_BYTES: usize = 384 << 20;
 /// How many rows a layer is fitted on: at least, for each column, and at most.
-const ROWS: [usize; 3] = [4096, 8, 12288];
+const ROWS: [usize; 3] = [4096, 4, 8192];
+/// The rows come from at least so many samples, and further ones join in so many at a time.
+const MIN_SAMPLES: usize = 16;
+const SAMPLE_STEP: usize = 4;
+/// What each layer loses is measured on so many.
+const COMPARED_SAMPLES: usize = 4;
 const GREATEST_WEIGHT: f32 = 127.0;
 /// Leaves the sums room beside the bias.
 const GREATEST_BIAS: f32 = (1u32 << 30) as f32;
@@ -65,21 +72,32 @@ impl Pair<'_> {
             .map_or_else(|| tensor.clone(), |it| rounded(tensor, it))
     }
 
-    fn advance(&self, step: usize, [exact, noisy]: &mut [Frame; 2]) -> Result<()> {
-        let node = self.exact.order[step];
-        self.exact.run(step, exact, |_, tensor| tensor.clone())?;
-        self.noisy.run(step, noisy, |value, tensor| self.as_read(node, value, tensor))?;
-        self.round(&self.exact.graph()[node].outputs, noisy);
-        Ok(())
-    }
-
-    fn release(&self, step: usize, frames: &mut [Frame; 2]) {
-        frames.iter_mut().for_each(|frame| self.exact.release(step, frame));
+    /// Runs these steps on one sample, and compares the two networks in each result that `is_compared`.
+    fn advance(
+        &self,
+        steps: Range<usize>,
+        [exact, noisy]: &mut [Frame; 2],
+        is_compared: impl Fn(ValueId) -> bool,
+    ) -> Result<Vec<(ValueId, Signal)>> {
+        let mut signals = Vec::new();
+        for step in steps {
+            let node = self.exact.order[step];
+            let results = &self.exact.graph()[node].outputs;
+            self.exact.run(step, exact, |_, tensor| tensor.clone())?;
+            self.noisy.run(step, noisy, |value, tensor| self.as_read(node, value, tensor))?;
+            self.round(results, noisy);
+            for &result in results.iter().filter(|&&result| is_compared(result)) {
+                let mut signal = Signal::default();
+                signal.add(&exact[&result].values(), &noisy[&result].values());
+                signals.push((result, signal));
+            }
+            [&mut *exact, &mut *noisy].into_iter().for_each(|frame| self.exact.release(step, frame));
+        }
+        Ok(signals)
     }
 
     fn rows(&self, layer: &Layer, frames: &[[Frame; 2]]) -> Rows {
-        let count = (ROWS[1] * layer.depth).clamp(ROWS[0], ROWS[2]) / if layer.channels == 1 { 2 } else { 1 };
-        let each = count.div_ceil(frames.len());
+        let each = rows_for(layer).div_ceil(frames.len());
         let sampled = |side: usize| {
             let mut rows =
                 Vec::from_iter((0..layer.groups).map(|_| Vec::with_capacity(each * frames.len() * layer.depth)));
@@ -93,10 +111,19 @@ impl Pair<'_> {
     }
 }
 
-fn compared(frames: &[[Frame; 2]], value: ValueId) -> f64 {
-    let mut signal = Signal::default();
-    frames.iter().take(4).for_each(|[exact, noisy]| signal.add(&exact[&value].values(), &noisy[&value].values()));
-    signal.decibels()
+fn rows_for(layer: &Layer) -> usize {
+    (ROWS[1] * layer.depth).clamp(ROWS[0], ROWS[2]) / if layer.channels == 1 { 2 } else { 1 }
+}
+
+fn losses(graph: &Graph, signals: &HashMap<ValueId, Signal>) -> Vec<Loss> {
+    let (mut losses, mut ratios) = (Vec::new(), HashMap::new());
+    for node in graph.order().into_iter().map(|node| &graph[node]) {
+        let before = node.reads().filter_map(|value| ratios.get(&value).copied()).fold(MAX_DECIBELS, f64::min);
+        let after = node.outputs.iter().find_map(|result| signals.get(result)).map_or(before, Signal::decibels);
+        ratios.extend(node.outputs.iter().map(|&value| (value, after)));
+        losses.extend((after < before).then(|| Loss { location: node.location.clone(), before, after }));
+    }
+    losses
 }
 
 impl Calibration<'_> {
@@ -110,47 +137,60 @@ impl Calibration<'_> {
         let parts = [Parts::for_graph(graph), Parts::for_graph(graph)];
         let [exact, noisy] = parts.each_ref().map(|parts| Network::new(&self.module, self.dialect, parts));
         let (pair, mut frames) = (Pair { exact, noisy, types }, Vec::<[Frame; 2]>::new());
-        let (mut constants, mut losses, mut ratios) = (Constants::new(), Vec::new(), HashMap::new());
-        let mut forgotten = 0;
-        for (step, &node) in pair.exact.order.iter().enumerate() {
-            self.samples.progress("Fitting the layers", step, pair.exact.order.len());
-            let room = (MAX_BYTES / (2 * self.peaks_from[step]).max(1)).max(1);
-            let catch_up = |inputs: &Vec<Tensor>| {
-                let mut own = pair.start(inputs);
-                (0..step).try_for_each(|earlier| {
-                    pair.advance(earlier, &mut own).map(|()| pair.release(earlier, &mut own))
-                })?;
-                Ok(own)
+        let (order, mut constants, mut signals) = (&pair.exact.order, Constants::new(), HashMap::new());
+        // Saturation that a later op hides is no loss, so only the tensors around layers are compared.
+        let layers = &self.layers;
+        let is_compared = |value: ValueId| {
+            let mut neighbours = graph.users(value).chain(graph.producer(value));
+            is_activation(graph, value) && (graph.is_output(value) || neighbours.any(|it| layers.contains_key(&it)))
+        };
+        // The samples go on from layer to layer, so that the ops in between find their operands in the cache.
+        let (mut reached, mut forgotten) = (0, 0);
+        let mut reach = |step: usize, count: usize, frames: &mut Vec<[Frame; 2]>| {
+            let most = order[step..].iter().map(|node| self.samples_for(*node)).fold(COMPARED_SAMPLES, usize::max);
+            frames.truncate(most);
+            let under_way = frames.len();
+            frames.extend(self.kept.iter().take(count).skip(under_way).map(|inputs| pair.start(inputs)));
+            let advance = |(index, own): (usize, &mut [Frame; 2])| {
+                let start = if index < under_way { reached } else { 0 };
+                pair.advance(start..step, own, |value| index < COMPARED_SAMPLES && is_compared(value))
             };
-            let further: Vec<_> =
-                self.kept.par_iter().take(room).skip(frames.len()).map(catch_up).collect::<Result<_>>()?;
-            frames.extend(further);
+            for own in side_by_side(frames.iter_mut().enumerate().collect(), advance) {
+                own?.into_iter()
+                    .for_each(|(value, own)| signals.entry(value).or_insert_with(Signal::default).join(own));
+            }
+            reached = step;
+            while forgotten < step && frames.len() >= most.min(self.kept.len()) {
+                [&pair.exact, &pair.noisy].iter().for_each(|network| network.forget(forgotten));
+                forgotten += 1;
+            }
+            Ok(())
+        };
+        for (step, &node) in order.iter().enumerate() {
+            self.samples.progress("Fitting the layers", step, order.len());
+            let mut fitted = None;
+            if let Some(layer) = self.layers.get(&node) {
+                let room = (MAX_BYTES / (2 * self.peaks_from[step]).max(1)).max(1);
+                reach(step, self.samples_for(node).min(room), &mut frames)?;
+                fitted = fit(layer, &|| pair.rows(layer, &frames));
+            }
             let typed = |(position, value): (usize, ValueId)| {
                 Some((position, quantized(&graph[value].tensor()?, types.of_operands.get(&(node, position))?)))
             };
-            let fitted = self.layers.get(&node).and_then(|layer| fit(layer, &|| pair.rows(layer, &frames)));
-            let layer = self.layers.get(&node).filter(|_| fitted.is_some());
             let own = fitted.unwrap_or_else(|| self.data_operands(node).filter_map(typed).collect());
             let reals =
                 own.iter().filter_map(|(position, stored)| Some((*position, inseam_eval::real_values(stored)?)));
             pair.noisy.set_constants(step, &Vec::from_iter(reals));
             constants.insert(node, own);
-            frames.par_iter_mut().try_for_each(|own| pair.advance(step, own))?;
-            while frames.len() == self.kept.len() && forgotten <= step {
-                [&pair.exact, &pair.noisy].iter().for_each(|network| network.forget(forgotten));
-                forgotten += 1;
-            }
-            // Saturation that a later op hides is no loss, so only the tensors around layers are compared.
-            let read = |result: &&ValueId| graph.users(**result).any(|user| self.layers.contains_key(&user));
-            let result = graph[node].outputs.iter().find(|it| layer.is_some() || read(it) || graph.is_output(**it));
-            let before =
-                graph[node].reads().filter_map(|value| ratios.get(&value).copied()).fold(MAX_DECIBELS, f64::min);
-            let after = result.filter(|&&it| is_activation(graph, it)).map_or(before, |&it| compared(&frames, it));
-            ratios.extend(graph[node].outputs.iter().map(|&value| (value, after)));
-            losses.extend((after < before).then(|| Loss { location: graph[node].location.clone(), before, after }));
-            frames.iter_mut().for_each(|own| pair.release(step, own));
         }
-        Ok((constants, losses))
+        reach(order.len(), 1, &mut frames)?;
+        Ok((constants, losses(graph, &signals)))
+    }
+
+    /// How many samples give a layer its rows.
+    fn samples_for(&self, node: NodeId) -> usize {
+        let count = |layer: &Layer| rows_for(layer).div_ceil(self.positions[&node].max(1)).max(MIN_SAMPLES);
+        self.layers.get(&node).map_or(0, count).next_multiple_of(SAMPLE_STEP).min(self.kept.len())
     }
 
     /// Each group of a layer, rounded on this grid.

@@ -24,6 +24,10 @@ impl Signal {
         }
     }
 
+    pub(crate) fn join(&mut self, other: Signal) {
+        (self.energy, self.noise) = (self.energy + other.energy, self.noise + other.noise);
+    }
+
     /// Compares the real numbers of two outputs.
     pub fn add_output(&mut self, expected: &Tensor, found: &Tensor) {
         let Some((expected, found)) = inseam_eval::real_values(expected).zip(inseam_eval::real_values(found)) else {

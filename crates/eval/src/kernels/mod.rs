@@ -214,7 +214,7 @@ fn through(dtype: DType, op: &Op, spec: &KernelSpec<'_>) -> Result<Kernel> {
 /// `result`, with the value that `step` makes of `operand` if that is a constant.
 fn folded(step: &Kernel, operand: &Arg, result: Arg) -> Result<Arg> {
     let Some(constant) = &operand.constant else { return Ok(result) };
-    let mut buffer = Buffer::zeroed(result.byte_size())?;
+    let mut buffer = Buffer::recycled(result.byte_size())?;
     step(&[constant.bytes()], &mut buffer)?;
     Ok(Arg::from(&buffer.into_tensor(&result.element, &result.shape)))
 }

@@ -97,13 +97,15 @@ impl Plan {
         let memory = &mut self.memory;
         memory.tensors.clear();
         for len in self.released.drain(..) {
-            memory.buffers.push(Buffer::zeroed(len)?);
+            memory.buffers.push(Buffer::recycled(len)?);
         }
         for input in inputs {
             memory.tensors.push(aligned(input)?);
         }
         for &(index, len) in &self.fresh {
-            memory.buffers[index] = Buffer::zeroed(len)?;
+            if memory.buffers[index].len() != len {
+                memory.buffers[index] = Buffer::recycled(len)?;
+            }
         }
         for (node, step) in &self.steps {
             memory.execute(step, host).map_err(|error| error.at(&graph[*node]))?;
@@ -162,12 +164,11 @@ impl Memory {
         let tensor = match export.place {
             Place::Constant(index) => &self.constants[index],
             Place::Tensor(index) => &self.tensors[index],
-            Place::Buffer { index, len } => {
+            Place::Buffer { index, .. } => {
                 let mut buffer = std::mem::take(&mut self.buffers[index]);
                 if !export.takes_buffer {
                     self.buffers[index] = buffer;
-                    buffer = Buffer::zeroed(len)?;
-                    buffer.copy_from_slice(self.bytes(export.place));
+                    buffer = Buffer::copy_of(self.bytes(export.place))?;
                 }
                 let ty = export.ty.as_ref().expect("buffers hold values of known types");
                 return Ok(buffer.into_tensor(&ty.element, &ty.shape));

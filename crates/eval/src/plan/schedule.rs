@@ -198,14 +198,14 @@ impl<'a> Scheduler<'a> {
         let fits = |&index: &usize| buffers[index].len() >= len;
         let index = if self.is_output[slot.0] {
             self.fresh.push((buffers.len(), len));
-            buffers.push(Buffer::zeroed(len)?);
+            buffers.push(Buffer::recycled(len)?);
             buffers.len() - 1
         } else if let Some(position) = self.free.iter().rposition(fits) {
             self.free.remove(position)
         } else {
             let index = self.free.pop().unwrap_or(buffers.len());
             buffers.resize_with(buffers.len().max(index + 1), Buffer::default);
-            buffers[index] = Buffer::zeroed(len)?;
+            buffers[index] = Buffer::recycled(len)?;
             index
         };
         self.places[slot.0] = Some(Place::Buffer { index, len });

@@ -72,7 +72,8 @@ impl Panels {
 /// Zeros fill the panels and the words that the weights do not.
 pub fn pack<T: Factor>(layout: &Layout, weights: &[T]) -> Result<Buffer> {
     let (panels, matrix) = (Panels::new::<T>(layout), layout.columns * layout.depth());
-    let mut packed = Buffer::zeroed(weights.len() / matrix * panels.matrix_size())?;
+    let len = weights.len() / matrix * panels.matrix_size();
+    let mut packed = if len == size_of_val(weights) { Buffer::recycled(len) } else { Buffer::zeroed(len) }?;
     let band = if layout.depth_stride == 1 { layout.depth().max(1) } else { ROW_BAND };
     split(&mut packed, panels.size, 2 * ELEMENT_COST * panels.size / WORD, &|start, packed| {
         let source = |index: usize| {
