@@ -3,6 +3,7 @@
 `inseam.fit("model.tflite", "litert-gpu").model.save("fitted.tflite")` does the main job.
 """
 
+from ._bundle import Bundle, FittedBundle
 from ._commands import convert, explain, extract, fit, quantize, run_tac, simplify, verify
 from ._errors import Error, FileAccessError, InvalidArgumentError, InvalidFileError, UnsupportedError
 from ._model import Model
@@ -36,6 +37,7 @@ from ._results import (
 __all__ = [
     "Accuracy",
     "Advice",
+    "Bundle",
     "Converted",
     "DeviceShare",
     "DeviceVerification",
@@ -46,6 +48,7 @@ __all__ = [
     "FileAccessError",
     "FirstDifference",
     "Fitted",
+    "FittedBundle",
     "Float16",
     "Hazard",
     "InvalidArgumentError",

@@ -39,10 +39,13 @@ mod _native {
 
     impl Model {
         fn made(model: inseam::Model, protected: Vec<PathBuf>) -> Model {
-            // The script may change its working folder before it saves.
-            let protected = protected.into_iter().map(|path| std::path::absolute(&path).unwrap_or(path)).collect();
-            Model { model: model.into(), path: None, protected }
+            Model { model: model.into(), path: None, protected: absolute(protected) }
         }
+    }
+
+    /// The script may change its working folder before it saves.
+    fn absolute(paths: Vec<PathBuf>) -> Vec<PathBuf> {
+        paths.into_iter().map(|path| std::path::absolute(&path).unwrap_or(path)).collect()
     }
 
     #[pymethods]
@@ -83,6 +86,51 @@ mod _native {
 
         fn op_count(&self) -> usize {
             self.model.op_count()
+        }
+    }
+
+    #[pyclass(frozen)]
+    struct Bundle {
+        bundle: Arc<inseam::Bundle>,
+        /// The file that it came from, and those that the calls which made it have read.
+        protected: Vec<PathBuf>,
+    }
+
+    #[pymethods]
+    impl Bundle {
+        #[staticmethod]
+        fn open(py: Python<'_>, path: PathBuf) -> PyResult<Option<Bundle>> {
+            let (bundle, protected) =
+                (to_the_end(py, || inseam::Bundle::open(&path))?, vec![std::path::absolute(&path)?]);
+            Ok(bundle.map(|bundle| Bundle { bundle: bundle.into(), protected }))
+        }
+
+        fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+            let inputs = self.protected.iter().map(PathBuf::as_path);
+            to_the_end(py, || inseam::check_destination(&path, inputs).and_then(|()| self.bundle.save(&path)))
+        }
+
+        fn models(&self) -> Vec<(String, Model)> {
+            let made = |(name, model)| (name, Model::made(model, self.protected.clone()));
+            self.bundle.models().into_iter().map(made).collect()
+        }
+
+        /// With the text of all results, and the summary of each.
+        fn fit(&self, py: Python<'_>, options: Keywords<'_>) -> PyResult<(Bundle, String, Vec<Summary>)> {
+            let (load, bundle, mut protected) = (options.fitting()?, self.bundle.clone(), self.protected.clone());
+            until_interrupted(py, options.threads()?, move || {
+                let (bundle, results) = bundle.fit(&load(&mut protected)?)?;
+                let summaries = results.models.iter().map(|member| summary(&member.result)).collect();
+                Ok((Bundle { bundle: bundle.into(), protected: absolute(protected) }, results.to_string(), summaries))
+            })
+        }
+
+        fn explain(&self, py: Python<'_>, options: Keywords<'_>) -> PyResult<Vec<(String, Summary)>> {
+            let (load, bundle) = (options.fitting()?, self.bundle.clone());
+            until_interrupted(py, options.threads()?, move || {
+                let members = bundle.explain(&load(&mut Vec::new())?)?.models.into_iter();
+                Ok(members.map(|member| (member.name, summary(&member.result))).collect())
+            })
         }
     }
 

@@ -151,9 +151,18 @@ fn a_rung_is_left_out_if_its_values_multiply_the_work() {
     let greatest_scale = |text: &str| {
         let (module, dialect) = (listing::module(17, &text.replace(';', "\n")), inseam_onnx::Onnx::at(17));
         let settings = inseam_verify::Settings::default();
-        let rungs =
-            inseam_verify::Baseline::record(&module, dialect, &settings).unwrap().ladder(&module, dialect, &settings);
-        rungs.iter().map(|rung| rung.scale).fold(0.0, f64::max)
+        let baseline = inseam_verify::Baseline::record(&module, dialect, &settings).unwrap();
+        let (rungs, arithmetic) = (baseline.ladder(&module, dialect, &settings), Default::default());
+        let simulation = inseam_verify::Simulation::new(
+            &baseline,
+            &rungs,
+            (&module, dialect),
+            &arithmetic,
+            None,
+            &Default::default(),
+        );
+        let deviations = simulation.deviations(&Vec::from_iter(0..rungs.len()), &[]);
+        rungs.iter().zip(deviations).filter(|(_, it)| it.is_some()).map(|(rung, _)| rung.scale).fold(0.0, f64::max)
     };
     let sum = "x : 512; a = Abs x; s = ReduceSum a; m = Mul s 500.0";
     let ramp = "n = Cast m to=7; r = Reshape n [1]; e = Expand s r; z = Mul e e; y = ReduceMax z";

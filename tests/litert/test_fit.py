@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from ..differential.compare import assert_close
+from ..differential.graph import Quant, constant
 from . import models
-from .builder import Graph, serialize
+from .builder import SAME, Graph, serialize
 from .runtime import Runner, op_names, with_xnnpack
 from .trials import TARGETS
 
@@ -110,3 +111,29 @@ def test_simplify_folds_a_normalization_into_its_convolution(desk):
     result, _ = desk.rewrite("simplify", original)
     assert op_names(result) == ["CONV_2D"]
     assert_same_results(original, result, g.calls())
+
+
+def thin_convolution(g):
+    options = {"padding": SAME, "strideH": 1, "strideW": 2}
+    return g.op("CONV_2D", g.input((2, 3, 401, 2)), g.weights(1, 2, 32, 2), g.weights(1), **options)
+
+
+def patches(g):
+    x = g.input((1, 64, 64, 3), np.int8, -128, 127, quant=Quant((0.02,), -7))
+    steps = np.random.default_rng(0).integers(-127, 128, (16, 3, 3, 3), np.int8)
+    weights, bias = constant(steps), constant(np.arange(16, dtype=np.int32))
+    weights.quant, bias.quant = Quant((0.01,), 0), Quant((0.0002,), 0)
+    return g.op("CONV_2D", x, weights, bias, padding=SAME, strideH=2, strideW=2, quant=Quant((0.1,), 3))
+
+
+@pytest.mark.parametrize(
+    ("build", "rule"), [(thin_convolution, "widen-thin-convolution"), (patches, "stride-into-channels")]
+)
+def test_convolutions_with_few_channels_fill_xnnpacks_vectors(desk, build, rule):
+    g = Graph()
+    original = serialize(g.returning(build(g)))
+    result, report = desk.rewrite("fit", original, "--target=xnnpack", "--no-verify")
+    assert rule in [rewrite["name"] for rewrite in report["rewrites"]]
+    for inputs in g.calls():
+        assert_close(with_xnnpack(original)(inputs), with_xnnpack(result)(inputs))
+    assert desk.rewrite("fit", original, "--target=litert-gpu")[1]["rewrites"] == []

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import zipfile
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
@@ -231,3 +232,29 @@ def test_an_onnx_model_is_converted():
     converted = inseam.convert(gate())
     assert converted.model.format == "tflite"
     assert inseam.verify(gate(), converted.model)
+
+
+def test_a_bundle_is_fitted_as_the_command_fits_it(tmp_path):
+    task = tmp_path / "in.task"
+    with zipfile.ZipFile(task, "w") as archive:
+        archive.write(EXAMPLE, "first.tflite")
+        archive.writestr("labels.txt", "cat")
+        archive.write(EXAMPLE, "second.tflite")
+    bundle = inseam.Bundle(task)
+    wholes = {name: found.is_whole for name, found in bundle.explain("litert-gpu").items()}
+    assert wholes == {"first.tflite": False, "second.tflite": False}
+    fitted = bundle.fit("litert-gpu")
+    assert [found.after.is_whole for found in fitted.models.values()] == [True, True]
+    assert inseam.explain(fitted.models["second.tflite"].model, "litert-gpu").is_whole
+    fitted.bundle.save(tmp_path / "own.task")
+    done = command("fit", task, "--target", "litert-gpu", "-o", tmp_path / "out.task")
+    assert done.stdout.startswith(str(fitted))
+    assert (tmp_path / "own.task").read_bytes() == (tmp_path / "out.task").read_bytes()
+    with pytest.raises(inseam.InvalidArgumentError):
+        fitted.bundle.save(task)
+    with pytest.raises(inseam.InvalidArgumentError, match="for one model"):
+        bundle.fit("litert-gpu", quantize="int8")
+    with pytest.raises(inseam.InvalidFileError, match="no MediaPipe bundle"):
+        inseam.Bundle(EXAMPLE)
+    with pytest.raises(inseam.Error, match="bundle"):
+        inseam.fit(task, "litert-gpu")

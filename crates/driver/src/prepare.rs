@@ -69,7 +69,10 @@ pub(crate) fn stored_shape(module: &Module, input: &Input) -> Option<Vec<usize>>
 /// For a dynamic axis. Converters store 1 where they know no length, and that suits only a batch.
 fn likely_length(module: &Module, input: &Input, axis: usize) -> Option<usize> {
     let stored = module[input.graph][input.value].default_shape.as_ref().and_then(|shape| shape.get(axis).copied());
-    stored.filter(|&length| length > 1).or((axis == 0 && input.ty.rank() > 1).then_some(1))
+    let graph = &module[input.graph];
+    let mut batches = graph.inputs().iter().map(|&id| &graph[id].ty).filter(|ty| ty.rank() > 1).map(|ty| &ty.dims()[0]);
+    let is_batch = (axis == 0 && input.ty.rank() > 1) || batches.any(|it| it.has_same_label(&input.ty.dims()[axis]));
+    stored.filter(|&length| length > 1).or(is_batch.then_some(1))
 }
 
 /// Names the flags for the dynamic inputs that nothing gives a shape, if there are any.

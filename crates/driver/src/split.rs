@@ -88,7 +88,8 @@ pub fn split(model: &Model, options: &SplitOptions) -> Result<Split> {
         return Err(Error::argument("a split model keeps its precision; narrow the model with `simplify` first"));
     }
     let job = Job::new(&whole, &options.fit.rewrite, planner.targets)?;
-    let Outcome { model: whole, mut changes, hazards, kept_on_cpu: on_cpu } = job.fit(&planner)?;
+    let Outcome { model: whole, mut changes, hazards, constraints } = job.fit(&planner)?;
+    let on_cpu = constraints.hazardous;
     prepared.tell(&whole, &mut changes)?;
     changes.warnings.extend(hazards.iter().map(|hazard| format!("{}: {}", hazard.location, hazard.reason)));
     let devices = job.with_settings(|settings| {

@@ -49,7 +49,7 @@ pub struct Interpreter<'a> {
     called_once: BTreeSet<GraphId>,
     extras: Extras,
     work: u64,
-    work_limit: u64,
+    allowance: u64,
 }
 
 /// What is kept of a graph that has run.
@@ -66,6 +66,8 @@ struct Call<'c, 'a, 'o> {
     observer: Option<&'c mut Observer<'o>>,
     iterations: u64,
     input_bytes: usize,
+    /// Set by the first block.
+    work_limit: Option<u64>,
     /// How many loops are running.
     loops: usize,
     /// What loops have worked through, and what they may. The latter is worked out when it is first needed.
@@ -80,8 +82,8 @@ struct Call<'c, 'a, 'o> {
 impl<'a> Interpreter<'a> {
     pub fn new(module: &'a Module, dialect: &'a dyn Dialect) -> Interpreter<'a> {
         let (graphs, variables, called_once, extras) = Default::default();
-        let (loop_limit, work, work_limit) = (DEFAULT_LOOP_LIMIT, 0, u64::MAX);
-        Interpreter { module, dialect, loop_limit, graphs, variables, called_once, extras, work, work_limit }
+        let (loop_limit, work, allowance) = (DEFAULT_LOOP_LIMIT, 0, u64::MAX);
+        Interpreter { module, dialect, loop_limit, graphs, variables, called_once, extras, work, allowance }
     }
 
     /// Sets how many loop iterations one call may take in all. The default is a million.
@@ -124,9 +126,10 @@ impl<'a> Interpreter<'a> {
         self.work
     }
 
-    /// Makes a call fail before it takes [`Interpreter::work`] further than this from where it stands.
+    /// Makes a call fail before it adds more than this to [`Interpreter::work`], beside the ops that run before the data
+    /// first decides a shape or a branch.
     pub fn limit_work(&mut self, allowance: u64) {
-        self.work_limit = self.work.saturating_add(allowance);
+        self.allowance = allowance;
     }
 
     /// The inputs may have any shapes that the ops can take. They are read with the graph's quantization.
@@ -164,6 +167,7 @@ impl<'a> Interpreter<'a> {
             observer,
             iterations,
             input_bytes,
+            work_limit: None,
             loops,
             loop_bytes,
             allowed_loop_bytes,
@@ -245,10 +249,11 @@ impl Call<'_, '_, '_> {
                 compiler.compile(sequence, start, traced)?
             }
         };
-        if self.interpreter.work.saturating_add(block.plan.work) > self.interpreter.work_limit {
+        let work = self.interpreter.work.saturating_add(block.plan.work);
+        if work > *self.work_limit.get_or_insert(work.saturating_add(self.interpreter.allowance)) {
             fail!(Limit, "it takes far more work than the size of its inputs suggests");
         }
-        self.interpreter.work += block.plan.work;
+        self.interpreter.work = work;
         if self.loops > 0 {
             self.loop_bytes += (block.plan.footprint + BYTES_PER_OP * (block.end - start)) as u64;
         }

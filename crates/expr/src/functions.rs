@@ -125,6 +125,8 @@ functions! {
         |a| a.constant()?;
     tensor(type: ELEMENT, shape: NUMBERS, values: NUMBERS) -> Type::Constant, "A new constant, with these values",
         |a| a.constant()?;
+    stored(type: ELEMENT, shape: NUMBERS, values: NUMBERS) -> Type::Constant,
+        "A new constant, with these stored numbers whatever its scales", |a| a.as_stored()?;
 }
 
 impl Function {
@@ -211,8 +213,18 @@ impl Arguments<'_> {
     }
 
     fn constant(&self) -> Option<Tensor> {
+        self.constant_of(self.values[0].element()?)
+    }
+
+    fn as_stored(&self) -> Option<Tensor> {
+        let element = self.values[0].element()?;
+        let plain = self.constant_of(&element.dtype.into())?;
+        plain.reinterpreted(element.clone(), plain.shape().to_vec())
+    }
+
+    fn constant_of(&self, element: &Element) -> Option<Tensor> {
         let shape = self.values[1].ints()?.into_iter().map(|length| length.try_into().ok()).collect::<Option<_>>()?;
-        self.values[2].to_tensor(self.values[0].element()?, shape)
+        self.values[2].to_tensor(element, shape)
     }
 }
 

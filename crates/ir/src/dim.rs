@@ -37,8 +37,14 @@ impl Dim {
 
     /// A length that a file calls `label`. It is shown so, but equals only the length of the same `id`: runtimes do not
     /// hold axes of one name to one length.
-    pub fn labelled(label: &str, id: usize) -> Dim {
+    pub fn labelled(label: &str, id: impl fmt::Display) -> Dim {
         Dim::symbol(format!("{}{HIDE}{id}{SHOW}", label.replace([HIDE, SHOW], "")))
+    }
+
+    /// What the file calls a [labelled](Dim::labelled) length.
+    pub fn label(&self) -> Option<&str> {
+        let (label, id) = self.as_free_symbol()?.strip_suffix(SHOW)?.split_once(HIDE)?;
+        (!id.contains(HIDE) && !id.starts_with('>')).then_some(label)
     }
 
     /// Whether both are dynamic and are shown alike, which suggests equal lengths but does not prove them.

@@ -2,15 +2,30 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::{Def, Graph, IdMap, IdSet, Region, ValueId};
+use crate::{Bytes, Def, Graph, IdMap, IdSet, Region, ValueId};
 
-/// Larger constants are weights, which seldom repeat.
+/// Larger constants are weights, which are held rather than copied.
 const MAX_CONSTANT_BYTES: usize = 512;
 
 /// Equal for regions that differ in nothing but their names and their place in the graph. It holds the whole
 /// description rather than a digest, so unequal regions never meet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct RegionKey(Vec<u8>);
+pub struct RegionKey(Vec<u8>, Vec<Weights>);
+
+#[derive(Clone, Debug, Eq)]
+struct Weights(Bytes);
+
+impl Hash for Weights {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Contents(&self.0).hash(state);
+    }
+}
+
+impl PartialEq for Weights {
+    fn eq(&self, other: &Self) -> bool {
+        Contents(&self.0) == Contents(&other.0)
+    }
+}
 
 /// Keeps what it is given.
 struct Recorder<'a>(&'a mut Vec<u8>);
@@ -30,13 +45,18 @@ impl RegionKey {
     ///
     /// Of the surroundings it records which values are ports, which inputs ops compute, and which results others read.
     pub fn of(graph: &Graph, region: &Region) -> Option<RegionKey> {
-        let (mut region_key, mut numbers) = (RegionKey(Vec::with_capacity(1024)), IdMap::default());
+        RegionKey::with_weights(graph, region, 0)
+    }
+
+    /// Like [`RegionKey::of`], for a region that may have weights of up to so many bytes each. It keeps them alive.
+    pub fn with_weights(graph: &Graph, region: &Region, max_bytes: usize) -> Option<RegionKey> {
+        let (mut region_key, mut numbers) = (RegionKey(Vec::with_capacity(1024), Vec::new()), IdMap::default());
         let inside = IdSet::from_iter(region.nodes.iter().copied());
         let mut add_value = |region_key: &mut RegionKey, id: ValueId| {
             let next = numbers.len();
             let number = *numbers.entry(id).or_insert(next);
             region_key.add(number);
-            if number == next { region_key.add_description(graph, id) } else { Some(()) }
+            if number == next { region_key.add_description(graph, id, max_bytes) } else { Some(()) }
         };
         region_key.add((region.inputs.len(), region.nodes.len(), region.outputs.len()));
         region.inputs.iter().try_for_each(|&id| add_value(&mut region_key, id))?;
@@ -72,11 +92,15 @@ impl RegionKey {
         detail.hash(&mut Recorder(&mut self.0));
     }
 
-    fn add_description(&mut self, graph: &Graph, id: ValueId) -> Option<()> {
+    fn add_description(&mut self, graph: &Graph, id: ValueId, max_bytes: usize) -> Option<()> {
         let value = &graph[id];
         let data = match &value.def {
             Def::Constant(data) if data.decoder.is_none() && data.bytes.len() <= MAX_CONSTANT_BYTES => {
-                Some(&data.bytes)
+                Some(&data.bytes[..])
+            }
+            Def::Constant(data) if data.decoder.is_none() && data.bytes.len() <= max_bytes => {
+                self.1.push(Weights(data.bytes.clone()));
+                Some(&[][..])
             }
             Def::Input | Def::Result(..) => None,
             _ => return None,

@@ -107,7 +107,10 @@ fn archive(bytes: &[u8]) -> Option<String> {
     let models: Vec<String> = ending(".tflite").take(8).map(|name| format!("`{}`", name.escape_debug())).collect();
     Some(match known.iter().find(|(mark, _)| ending(mark).next().is_some()) {
         _ if !models.is_empty() => {
-            format!("a bundle, which only the commands explain and fit take; unzip it and pass {}", models.join(" or "))
+            format!(
+                "a bundle, which only explain, fit and a program's `Bundle` take; unzip it and pass {}",
+                models.join(" or ")
+            )
         }
         Some((_, what)) => what.to_string(),
         None => "a zip archive; unzip it and pass the model inside".into(),

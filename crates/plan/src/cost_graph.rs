@@ -201,11 +201,13 @@ impl CostGraph {
         let failure_in_body = |target: &Target| is_body.then(|| target.failure_in_body(dialect, graph, id)).flatten();
         let verdict = |target: &Target| match target.check(dialect, graph, id) {
             _ if let Some(failure) = failure_in_body(target) => Verdict::Fatal(failure),
+            _ if is_body && !target.takes_bodies() && !target.is_unloadable(dialect, graph, id) => {
+                Verdict::Refused(Refusal { kind: RefusalKind::Other, message: IN_BODY.into() })
+            }
             Verdict::Accepted if is_inexact(target) && (settings.hazardous)(node) => {
                 Verdict::Miscomputed(Refusal { kind: RefusalKind::Other, message: HAZARDOUS.into() })
             }
-            verdict if !is_body || target.takes_bodies() || target.is_unloadable(dialect, graph, id) => verdict,
-            _ => Verdict::Refused(Refusal { kind: RefusalKind::Other, message: IN_BODY.into() }),
+            verdict => verdict,
         };
         let verdicts: Vec<Verdict> = match settings.runtime_has(graph, node) {
             true => planner.targets.iter().map(verdict).collect(),

@@ -77,6 +77,11 @@ pub(crate) fn lean_interpreter<'a>(module: &'a Module, dialect: &'a dyn Dialect)
     if module.constant_bytes() > MAX_HELD_WEIGHT_BYTES { interpreter.with_streamed_weights() } else { interpreter }
 }
 
+/// Whether a second such interpreter takes little memory for its own copy of the weights.
+pub(crate) fn holds_little(module: &Module) -> bool {
+    !(MAX_HELD_WEIGHT_BYTES / 2..=MAX_HELD_WEIGHT_BYTES).contains(&module.constant_bytes())
+}
+
 /// A series of calls of the original model, with their results.
 #[derive(Clone, Debug)]
 pub struct Baseline {

@@ -1,13 +1,13 @@
 //! Replays a baseline's calls on a candidate.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 
-use inseam_eval::{ArithmeticMap, Cut, Interpreter, peak};
+use inseam_eval::{ArithmeticMap, Cut, Interpreter, peak, side_by_side};
 use inseam_ir::{GraphId, Location, Module, Name, Tensor, TensorType};
 use inseam_ops::Dialect;
 
-use crate::baseline::Call;
+use crate::baseline::{Call, carries_state, holds_little};
 use crate::deviation::{Yardstick, deviation};
 use crate::difference::Tolerance;
 use crate::interface::Binding;
@@ -59,9 +59,23 @@ impl fmt::Display for Mismatch {
 }
 
 impl Baseline {
-    /// Makes the recorded calls of `candidate`, in order and on one interpreter.
+    /// Makes the recorded calls of `candidate`, two at a time unless it has state.
     pub fn compare(&self, candidate: &Module, dialect: &dyn Dialect) -> Comparison {
-        self.judge(Replay::new(self, candidate, dialect, None))
+        let replay = || Replay::new(self, candidate, dialect, None);
+        let calls = &self.calls[..self.calls.len().min(self.call_limit)];
+        let is_paired = calls.len() > 1 && !carries_state(candidate) && holds_little(candidate);
+        let (Ok(first), Some(Ok(second))) = (replay(), is_paired.then(replay)) else {
+            return self.judge(replay());
+        };
+        let (mut replays, mut pairs, mut done) = ([first, second], calls.chunks(2), VecDeque::new());
+        let comparison = self.judge_calls(|_| {
+            if done.is_empty() {
+                let jobs = replays.iter_mut().zip(pairs.next().unwrap_or_default()).collect();
+                done.extend(side_by_side(jobs, |(replay, call)| replay.run_with_cuts(call)));
+            }
+            done.pop_front().expect("the calls come in order")
+        });
+        Comparison { graphs_run: replays.iter().flat_map(|it| it.interpreter.graphs_run()).collect(), ..comparison }
     }
 
     /// The same, for a candidate whose state is in further inputs, which as many further outputs feed.
@@ -154,9 +168,7 @@ impl Baseline {
             Ok(replay) => replay,
             Err(change) => return Comparison { mismatch: Some(Mismatch::Interface(change)), ..Comparison::default() },
         };
-        let comparison = self.judge_calls(|call| {
-            Ok((replay.run(call, |interpreter, graph, inputs| interpreter.run(graph, inputs))?, replay.take_cuts()))
-        });
+        let comparison = self.judge_calls(|call| replay.run_with_cuts(call));
         Comparison { graphs_run: replay.interpreter.graphs_run(), ..comparison }
     }
 
@@ -257,8 +269,16 @@ impl<'a> Replay<'a> {
         Replay { interpreter: self.interpreter.with_arithmetic(arithmetic), ..self }
     }
 
+    pub fn limit_work(&mut self, allowance: Option<u64>) {
+        self.interpreter.limit_work(allowance.unwrap_or(u64::MAX));
+    }
+
     pub fn take_cuts(&mut self) -> Vec<Cut> {
         self.interpreter.take_cuts()
+    }
+
+    fn run_with_cuts(&mut self, call: &Call) -> Result<(Vec<Tensor>, Vec<Cut>), Unchecked> {
+        Ok((self.run(call, |interpreter, graph, inputs| interpreter.run(graph, inputs))?, self.take_cuts()))
     }
 
     /// Returns the outputs that the original has too.

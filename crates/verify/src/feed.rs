@@ -84,6 +84,11 @@ impl Feed {
         self.seeded().any(|(_, _, ty)| is_control(ty))
     }
 
+    /// Whether one of them decides lengths, as the speed of a voice does.
+    pub fn has_speed(&self) -> bool {
+        self.seeded().any(|(_, domain, ty)| is_control(ty) && domain.is_size)
+    }
+
     pub fn shapes(&self, length: Length) -> Shapes {
         // Axes of one name usually have one length, so all follow the one that is a batch.
         let batches = self.seeded().filter(|(_, _, ty)| ty.rank() > 1).map(|(_, _, ty)| &ty.dims()[0]);

@@ -1,7 +1,6 @@
 //! Inputs at the scales that applications use. A file does not say whether it gets fractions, pixels or PCM samples.
 
 use fastrand::Rng;
-use inseam_eval::ErrorKind;
 use inseam_ir::{Module, Tensor};
 use inseam_ops::Dialect;
 
@@ -29,6 +28,8 @@ pub struct Rung {
     pub scale: f64,
     /// The user gave or declared such inputs, or they are within ±1. Other rungs may be far from what the model is for.
     pub is_expected: bool,
+    /// The rung is left out if it takes more work than this.
+    pub(crate) allowance: Option<u64>,
     pub(crate) calls: Vec<Call>,
 }
 
@@ -54,6 +55,7 @@ impl Baseline {
             inputs: inputs.into(),
             scale: 1.0,
             is_expected: true,
+            allowance: None,
             calls: redrawn(round, None),
         });
         let mut rungs = Vec::from_iter(usual.filter(|rung| !rung.calls.is_empty()));
@@ -78,10 +80,13 @@ impl Baseline {
             scale: high,
             // A range says how far inputs go, not that they are ever all tiny.
             is_expected: is_declared && high >= widest.unwrap_or(0.0).min(1.0),
+            allowance: None,
             calls: redrawn(0, Some((low, high))),
         }));
-        if self.work_depends_on_data() {
-            rungs.retain(|rung| rung.is_expected || self.can_afford(module, dialect, rung));
+        // A speech model that is given a huge style speaks for minutes.
+        let allowance = self.calls.iter().map(|call| call.work.saturating_mul(2)).fold(AFFORDABLE_WORK, u64::max);
+        for rung in rungs.iter_mut().filter(|rung| !rung.is_expected) {
+            rung.allowance = self.work_depends_on_data().then_some(allowance);
         }
         rungs
     }
@@ -91,16 +96,6 @@ impl Baseline {
             a.entry == b.entry && a.inputs.iter().map(Tensor::shape).eq(b.inputs.iter().map(Tensor::shape))
         };
         self.calls.iter().any(|a| self.calls.iter().any(|b| is_alike(a, b) && a.work != b.work))
-    }
-
-    /// A speech model that is given a huge style speaks for minutes.
-    fn can_afford(&self, module: &Module, dialect: &dyn Dialect, rung: &Rung) -> bool {
-        let allowance = self.calls.iter().map(|call| call.work.saturating_mul(2)).fold(AFFORDABLE_WORK, u64::max);
-        let mut interpreter = self.interpreter(module, dialect);
-        rung.calls.iter().all(|call| {
-            interpreter.limit_work(allowance);
-            !interpreter.run(self.entries[call.entry].graph, &call.inputs).is_err_and(|it| it.kind == ErrorKind::Limit)
-        })
     }
 }
 

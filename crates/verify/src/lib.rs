@@ -37,4 +37,4 @@ pub use patch_in_float16::check_patch_in_float16;
 pub use rankings::ranking_origins;
 pub use record::first_inputs;
 pub use settings::Settings;
-pub use simulation::{Peaks, Place, Simulation, Suspect};
+pub use simulation::{Peaks, Place, References, Simulation, Suspect};

@@ -336,16 +336,24 @@ impl<'a> Recorder<'a> {
             _ => ladder.iter().copied().chain(has_controls.then_some(Narrowing::NearOne)).collect(),
         };
         narrowings.dedup();
+        let mut took_too_long = false;
         first_success(narrowings, |narrowing| {
+            if took_too_long && narrowing != Narrowing::NearOne && caller.feed.has_speed() && !caller.is_varied {
+                return Err(Unchecked::Fails("other integers would save no work".into()));
+            }
             let inputs = caller.feed.draw(shapes, spread, narrowing).map_err(Unchecked::Unsupported)?;
             let mut interpreter = self.interpreter.take().map_or_else(|| self.replay(), Ok)?;
             let (is_tentative, before) = (has_controls && narrowing != Narrowing::NearOne, interpreter.work());
-            interpreter.limit_work(if is_tentative { RETRY_WORK } else { u64::MAX });
+            let allowance = if caller.feed.has_speed() && !caller.is_varied { SECOND_WORK } else { RETRY_WORK };
+            interpreter.limit_work(if is_tentative { allowance } else { u64::MAX });
             let outputs = interpreter.run(caller.graph, &inputs);
             let (work, failure) = (interpreter.work() - before, outputs.as_ref().err().map(ToString::to_string));
             tracing::debug!(?shapes, ?spread, ?narrowing, work, failure, "called");
             let outputs = outputs.map_err(|error| match error.kind {
-                ErrorKind::Limit if is_tentative => Unchecked::Fails(error.to_string()),
+                ErrorKind::Limit if is_tentative => {
+                    took_too_long = true;
+                    Unchecked::Fails(error.to_string())
+                }
                 _ => error.into(),
             })?;
             caller.narrowing = narrowing;

@@ -16,6 +16,10 @@ const UNBOUNDED: f64 = 1e30;
 const LARGEST_SIZE: f64 = 9.0;
 /// More floats than this are data, and not a setting.
 pub(crate) const MAX_CONTROL_ELEMENTS: usize = 8;
+const SMALL_SHARE: f64 = 1.0 / 16.0;
+/// The rest of a larger tensor is made of runs of these, from random places. No axis is likely to fit their length.
+const MAX_DRAWN: usize = 1 << 18;
+const COPIED_RUN: usize = 251;
 
 /// Where in an input's domain the values lie.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +50,7 @@ pub(crate) enum Narrowing {
     None,
     Nonzero,
     Within(f64, f64),
-    /// Inputs of a few floats lie between 1 and 2.
+    /// Inputs of a few floats lie between 1 and 2, and other floats that decide lengths are small.
     NearOne,
 }
 
@@ -83,6 +87,8 @@ pub(crate) struct Domain {
     pub low: f64,
     pub high: f64,
     pub role: Role,
+    /// The values decide shapes or trip counts.
+    pub is_size: bool,
     /// Thresholds, each with a value above and one below.
     pub landmarks: Vec<f64>,
 }
@@ -117,7 +123,7 @@ impl Domain {
             _ if hints.is_mask => Role::Mask,
             _ => Role::Data,
         };
-        Ok(Domain { element: element.clone(), low: bounds.0, high: bounds.1, role, landmarks })
+        Ok(Domain { element: element.clone(), low: bounds.0, high: bounds.1, role, is_size: hints.is_size, landmarks })
     }
 
     pub fn sample(&self, rng: &mut Rng, shape: &[usize], spread: Spread, narrowing: Narrowing) -> Tensor {
@@ -128,6 +134,10 @@ impl Domain {
             }
             Narrowing::NearOne if is_float && shape.iter().product::<usize>() <= MAX_CONTROL_ELEMENTS => {
                 (self.fitted((1.0, 2.0)), Vec::new(), None)
+            }
+            Narrowing::NearOne if is_float && self.is_size && self.role == Role::Data && self.is_unbounded() => {
+                let (low, high) = self.window(spread);
+                ((SMALL_SHARE * low, SMALL_SHARE * high), Vec::new(), None)
             }
             _ => {
                 let avoids_zero = narrowing != Narrowing::None && is_integer && self.zero() < self.high;
@@ -246,7 +256,12 @@ fn fill<T: Copy>(
     ends: Option<[f64; 2]>,
     store: impl Fn(f64) -> T,
 ) -> Vec<T> {
-    let mut values: Vec<T> = (0..count).map(|_| store(draw(rng))).collect();
+    let mut values = Vec::with_capacity(count);
+    values.extend((0..count.min(MAX_DRAWN)).map(|_| store(draw(rng))));
+    while values.len() < count {
+        let start = rng.usize(..MAX_DRAWN - COPIED_RUN);
+        values.extend_from_within(start..start + COPIED_RUN.min(count - values.len()));
+    }
     if let Some(ends) = ends.filter(|_| count >= 4) {
         values[rng.usize(..count - 1)..][..2].copy_from_slice(&ends.map(store));
     }

@@ -1,9 +1,9 @@
 //! Runs a model in the arithmetic of its devices, beside the same model in the arithmetic that it declares.
 
-use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use inseam_eval::{Arithmetic, ArithmeticMap, Step, evaluate, peak};
+use inseam_eval::{Arithmetic, ArithmeticMap, Step, evaluate, peak, side_by_side};
 use inseam_ir::{GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
 use inseam_ops::{Dialect, Fact, lower};
 
@@ -14,6 +14,9 @@ use crate::{Baseline, Rung, rankings};
 
 /// An op that is this far off on right operands does more than round its result.
 const SUSPECT: f64 = 4e-3;
+
+/// Each has activations of its own.
+const RUNGS_AT_ONCE: usize = 2;
 
 /// A node of a module.
 pub type Place = (GraphId, NodeId);
@@ -29,10 +32,19 @@ pub struct Simulation<'a> {
     ideal: ArithmeticMap,
     explicit_state: Option<&'a BTreeMap<Name, Tensor>>,
     rankings: BTreeMap<Place, rankings::Part>,
-    /// For each rung, once it is needed. `None` if the model fails there.
-    references: Vec<OnceCell<Option<Observed>>>,
-    /// Keeps the packed weights of the declared arithmetic from rung to rung.
-    declared: RefCell<Option<Replay<'a>>>,
+    references: References,
+    /// Those of the declared arithmetic that no thread is using. They keep their packed weights from rung to rung.
+    declared: Mutex<Vec<Replay<'a>>>,
+}
+
+/// What one module gives on each rung in the arithmetic that it declares, once that is known. Clones share it.
+#[derive(Clone)]
+pub struct References(Arc<[OnceLock<Option<Observed>>]>);
+
+impl References {
+    pub fn for_rungs(rungs: &[Rung]) -> References {
+        References(rungs.iter().map(|_| OnceLock::new()).collect())
+    }
 }
 
 /// What one rung gave.
@@ -70,7 +82,6 @@ impl<'a> Simulation<'a> {
         ranking_origins: &BTreeSet<Origin>,
     ) -> Simulation<'a> {
         let rankings = rankings::find(module, dialect, ranking_origins);
-        let references = rungs.iter().map(|_| OnceCell::new()).collect();
         let ideal =
             |own: &Arithmetic| Arithmetic { dequantizes_weights: own.dequantizes_weights, ..Arithmetic::DECLARED };
         Simulation {
@@ -82,27 +93,38 @@ impl<'a> Simulation<'a> {
             ideal: arithmetic.iter().map(|(&place, own)| (place, ideal(own))).collect(),
             explicit_state,
             rankings,
-            references,
-            declared: RefCell::new(None),
+            references: References::for_rungs(rungs),
+            declared: Mutex::default(),
         }
+    }
+
+    /// Shares the work with other simulations of the same module on the same devices.
+    pub fn with_references(self, references: &References) -> Simulation<'a> {
+        Simulation { references: references.clone(), ..self }
     }
 
     /// How far the outputs on each of these rungs are from the declared ones. `None` where the model fails anyway.
     ///
-    /// The nodes in `exact` are computed as in the reference. Near-ties may swap, so each ranking is given its true result, and is judged by the scores that it was shown.
-    pub fn deviations(&self, rungs: impl IntoIterator<Item = usize>, exact: &[Place]) -> Vec<Option<f64>> {
-        let (mut replay, mut arithmetic) = (None, self.arithmetic.clone());
+    /// The nodes in `exact` are computed as in the reference. Near-ties may swap, so each ranking is given its true
+    /// result, and is judged by the scores that it was shown.
+    pub fn deviations(&self, rungs: &[usize], exact: &[Place]) -> Vec<Option<f64>> {
+        let (idle, mut arithmetic) = (Mutex::default(), self.arithmetic.clone());
         arithmetic.extend(exact.iter().filter_map(|place| Some((*place, *self.ideal.get(place)?))));
         let deviation = |rung: usize| {
             let expected = self.reference(rung)?;
-            let Some(found) = self.observe(&mut replay, &arithmetic, rung, Some(expected)) else {
+            let Some(found) = self.observe(&idle, &arithmetic, rung, Some(expected)) else {
                 return Some(f64::INFINITY);
             };
             let scores =
                 expected.rankings.iter().zip(&found.rankings).map(|(a, b)| worst(&a.0, &b.0, Yardstick::Spread));
             Some(scores.fold(worst(&expected.outputs, &found.outputs, Yardstick::Output), f64::max))
         };
-        rungs.into_iter().map(deviation).collect()
+        self.on_each(rungs, deviation)
+    }
+
+    /// Works on a few rungs at once.
+    fn on_each<T: Send>(&self, rungs: &[usize], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+        rungs.chunks(RUNGS_AT_ONCE).flat_map(|some| side_by_side(some.to_vec(), &work)).collect()
     }
 
     /// The greatest finite magnitude among the float outputs on this rung, in the declared arithmetic.
@@ -111,8 +133,12 @@ impl<'a> Simulation<'a> {
         outputs.filter(|output| output.dtype().is_float()).map(peak).fold(0.0, f64::max)
     }
 
-    /// The ops that go wrong on this rung although their operands are right, in the order in which they run.
-    pub fn suspects(&self, rung: usize) -> Vec<Suspect> {
+    /// For each of these rungs, the ops that go wrong although their operands are right, in the order in which they run.
+    pub fn suspects(&self, rungs: &[usize]) -> Vec<Vec<Suspect>> {
+        self.on_each(rungs, |rung| self.suspects_on(rung))
+    }
+
+    fn suspects_on(&self, rung: usize) -> Vec<Suspect> {
         let (mut suspects, mut seen) = (Vec::new(), BTreeSet::new());
         self.trace(rung, |step| {
             let place = (step.graph, step.node);
@@ -128,8 +154,8 @@ impl<'a> Simulation<'a> {
     }
 
     pub fn peaks(&self, rungs: &[usize]) -> Peaks {
-        let mut peaks = Peaks::new();
-        for (position, &rung) in rungs.iter().enumerate() {
+        let peaks_on = |rung: usize| {
+            let mut peaks = BTreeMap::new();
             self.trace(rung, |step| {
                 let graph = &self.module[step.graph];
                 let operands = graph[step.node].inputs.iter().zip(&step.operands);
@@ -137,12 +163,18 @@ impl<'a> Simulation<'a> {
                     operands.filter_map(|(value, tensor)| value.filter(|&id| graph.is_input(id)).zip(tensor.as_ref()));
                 for (value, tensor) in inputs.chain(graph[step.node].outputs.iter().copied().zip(&*step.results)) {
                     if tensor.dtype().is_float() {
-                        let known =
-                            &mut peaks.entry((step.graph, value)).or_insert_with(|| vec![0.0; rungs.len()])[position];
+                        let known: &mut f64 = peaks.entry((step.graph, value)).or_default();
                         *known = known.max(peak(tensor));
                     }
                 }
             });
+            peaks
+        };
+        let mut peaks = Peaks::new();
+        for (position, own) in self.on_each(rungs, peaks_on).into_iter().enumerate() {
+            for (value, peak) in own {
+                peaks.entry(value).or_insert_with(|| vec![0.0; rungs.len()])[position] = peak;
+            }
         }
         peaks
     }
@@ -177,27 +209,38 @@ impl<'a> Simulation<'a> {
             |tensor: &Tensor| !tensor.is_finite() && tensor.to_floats().into_iter().flatten().any(f64::is_nan);
         // The model is not for inputs on which it gives NaN even in float32.
         let is_usable = |observed: &Observed| self.rungs[rung].is_expected || !observed.outputs.iter().any(has_nan);
-        let observe = || self.observe(&mut self.declared.borrow_mut(), &self.ideal, rung, None).filter(is_usable);
-        self.references[rung].get_or_init(observe).as_ref()
+        let observe = || self.observe(&self.declared, &self.ideal, rung, None).filter(is_usable);
+        self.references.0[rung].get_or_init(observe).as_ref()
     }
 
     /// Shows each node in its declared arithmetic. What was seen before a failure still counts.
     fn trace(&self, rung: usize, mut observe: impl FnMut(Step<'_>)) {
-        let mut slot = self.declared.borrow_mut();
-        let Some(replay) = self.ready(&mut slot, &self.ideal) else { return };
-        for call in &self.rungs[rung].calls {
-            replay.run(call, |interpreter, graph, inputs| interpreter.trace(graph, inputs, &mut observe)).ok();
+        if self.rungs[rung].allowance.is_some() && self.reference(rung).is_none() {
+            return;
         }
+        self.with_replay(&self.declared, &self.ideal, |replay| {
+            replay.limit_work(None);
+            for call in &self.rungs[rung].calls {
+                replay.run(call, |interpreter, graph, inputs| interpreter.trace(graph, inputs, &mut observe)).ok();
+            }
+        });
     }
 
     fn observe(
         &self,
-        replay: &mut Option<Replay<'a>>,
+        idle: &Mutex<Vec<Replay<'a>>>,
         arithmetic: &ArithmeticMap,
         rung: usize,
         expected: Option<&Observed>,
     ) -> Option<Observed> {
-        let (replay, mut observed) = (self.ready(replay, arithmetic)?, Observed::default());
+        self.with_replay(idle, arithmetic, |replay| self.observe_with(replay, rung, expected))?
+    }
+
+    fn observe_with(&self, replay: &mut Replay<'a>, rung: usize, expected: Option<&Observed>) -> Option<Observed> {
+        let mut observed = Observed::default();
+        // Ops that are traced are not fused, and so write more.
+        let allowance = self.rungs[rung].allowance.filter(|_| expected.is_none());
+        replay.limit_work(allowance.map(|work| work.saturating_mul(if self.rankings.is_empty() { 1 } else { 4 })));
         for call in &self.rungs[rung].calls {
             let mut at_ranking = |step: Step<'_>| {
                 if let Some(part) = self.rankings.get(&(step.graph, step.node)) {
@@ -221,12 +264,19 @@ impl<'a> Simulation<'a> {
         Some(observed)
     }
 
-    /// An interpreter in the model's initial state, which is the one in `slot` unless that may have left it.
-    fn ready<'r>(&self, slot: &'r mut Option<Replay<'a>>, arithmetic: &ArithmeticMap) -> Option<&'r mut Replay<'a>> {
-        if slot.is_none() || self.explicit_state.is_some() || carries_state(self.module) {
-            let replay = Replay::new(self.baseline, self.module, self.dialect, self.explicit_state.cloned()).ok()?;
-            *slot = Some(replay.with_arithmetic(arithmetic));
-        }
-        slot.as_mut()
+    /// Lends an interpreter in the model's initial state, which is an idle one unless that may have left it.
+    fn with_replay<T>(
+        &self,
+        idle: &Mutex<Vec<Replay<'a>>>,
+        arithmetic: &ArithmeticMap,
+        work: impl FnOnce(&mut Replay<'a>) -> T,
+    ) -> Option<T> {
+        let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let fresh = || Replay::new(self.baseline, self.module, self.dialect, self.explicit_state.cloned()).ok();
+        let known = idle().pop();
+        let mut replay = known.or_else(|| Some(fresh()?.with_arithmetic(arithmetic)))?;
+        let result = work(&mut replay);
+        idle().extend((self.explicit_state.is_none() && !carries_state(self.module)).then_some(replay));
+        Some(result)
     }
 }

@@ -24,7 +24,11 @@ fn a_file_that_is_no_model_is_called_what_it_is() {
         (b"just some words of text", 2, "not a model in a format that inseam reads (.tflite"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", 2, "git lfs pull"),
         (b"\n\n<!DOCTYPE html>\n<html lang=\"en\">", 2, "a web page"),
-        (&bundle, 2, "a bundle, which only the commands explain and fit take; unzip it and pass `detector.tflite`"),
+        (
+            &bundle,
+            2,
+            "a bundle, which only explain, fit and a program's `Bundle` take; unzip it and pass `detector.tflite`",
+        ),
         (&zip_with("archive/data.pkl"), 2, "a PyTorch checkpoint"),
         (&zip_with("x.npy"), 2, "pass it with `--inputs`"),
         (b"\x08\x01\x12\xc5\x01\x0a\x20", 2, "SavedModel"),

@@ -30,9 +30,11 @@ pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement) -> Ve
     let (rewrite, placed_module) = (&options.rewrite, &fitted.placed_module);
     let has_refused_state = inseam_edit::has_state(&placed_module.module)
         && refused(fitted).any(|placed| placed_module.node((placed.graph, placed.node)).has_effects);
-    let offered = unused_rewrites(model, options, fitted);
+    let (offered, ([least_growth, most_growth], shapes)) = rayon::join(
+        || unused_rewrites(model, options, fitted),
+        || rayon::join(|| growths(model, options, fitted), || shapes(model, options, fitted)),
+    );
     let is_timed = options.planner(model).is_ok_and(|planner| planner.objective == Objective::Latency);
-    let [least_growth, most_growth] = growths(model, options, fitted);
     let [wide, narrow] = ranges(options, fitted);
     let is_too_new = |placed: &PlacedOp| {
         placed.verdicts.iter().filter_map(|it| it.refusal()).any(|it| it.kind == RefusalKind::Version)
@@ -45,7 +47,7 @@ pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement) -> Ve
         (rewrite.class == RewriteClass::Exact).then_some(Remedy::AllowRounding),
     ];
     let at_a_price = [
-        shapes(model, options, fitted),
+        shapes,
         io_types(model, options),
         (has_refused_state && [State::Kept, State::Variables].contains(&rewrite.state))
             .then_some(Remedy::ExplicitState),
@@ -77,7 +79,10 @@ pub(super) fn shapes(model: &Model, options: &FitOptions, placement: &Placement)
     let batches: Vec<&Dim> =
         dynamic.iter().filter(|input| input.ty.rank() > 1).map(|input| &input.ty.dims()[0]).collect();
     let example = |ty: &TensorType, length: usize| {
-        let is_batch = |axis, dim: &Dim| (axis == 0 && ty.rank() > 1) || batches.iter().any(|b| b.has_same_label(dim));
+        // A recurrent state has its layers before its batch.
+        let place = usize::from(ty.rank() > 2 && ty.dims()[0].fixed() > Some(1));
+        let is_batch =
+            |axis, dim: &Dim| (axis == place && ty.rank() > 1) || batches.iter().any(|b| b.has_same_label(dim));
         let guess = |(axis, dim): (usize, &Dim)| {
             dim.fixed().map_or(if is_batch(axis, dim) { 1 } else { length }, |fixed| fixed as usize)
         };

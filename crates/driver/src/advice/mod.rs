@@ -16,7 +16,7 @@ use serde::Serialize;
 pub(crate) use self::detection::extract_command;
 use self::problem_ops::ProblemOps;
 use self::remedy::Remedy;
-use crate::checked::Job;
+use crate::checked::{Constraints, Job};
 use crate::{Changes, FitOptions, Model, OpFinding, Placement, Stage};
 
 /// What would get an op onto the device.
@@ -72,11 +72,18 @@ fn by_rehearsing(model: &Model, options: &FitOptions, placement: &mut Placement)
 }
 
 /// Advises on what `fit` has left.
-pub(crate) fn after_fitting(model: &Model, options: &FitOptions, changes: &Changes, placement: &mut Placement) {
+pub(crate) fn after_fitting(
+    model: &Model,
+    options: &FitOptions,
+    changes: &Changes,
+    constraints: &Constraints,
+    placement: &mut Placement,
+) {
     if let Some(adviser) = Adviser::new(model, options, placement, changes.verification.is_some()) {
-        // Trial fits are not verified, so they keep the rewrites that `fit` dropped. An op that such a rewrite
-        // helps would seem to be helped by every flag.
-        let unchecked = (!changes.dropped.is_empty()).then(|| adviser.rehearse(&[])).flatten();
+        // Trial fits are not verified, so some keep the rewrites that `fit` ruled out. An op that such a rewrite
+        // helps would seem to be helped by their flags.
+        let unchecked = (!changes.dropped.is_empty() || constraints.bind()).then(|| adviser.rehearse(&[])).flatten();
+        let adviser = Adviser { constraints: Some(constraints), ..adviser };
         adviser.advise(placement, unchecked.as_ref().map(ProblemOps::of));
     }
     detection::advise(model, placement);
@@ -89,6 +96,8 @@ struct Adviser<'a> {
     is_checked: bool,
     /// The remedies without which `fit` refuses the model, such as shapes.
     needed: Vec<Remedy>,
+    /// What the checks of a fit have ruled out. They would do so again, unless the inputs were others.
+    constraints: Option<&'a Constraints>,
 }
 
 impl<'a> Adviser<'a> {
@@ -102,7 +111,7 @@ impl<'a> Adviser<'a> {
             return None;
         }
         Stage::Advising.begin();
-        Some(Adviser { model, options, is_checked, needed: Vec::new() })
+        Some(Adviser { model, options, is_checked, needed: Vec::new(), constraints: None })
     }
 
     fn rehearse(&self, remedies: &[Remedy]) -> Option<Placement> {
@@ -110,7 +119,11 @@ impl<'a> Adviser<'a> {
             self.needed.iter().chain(remedies).fold(self.options.clone(), |options, remedy| remedy.apply(options));
         let planner = options.planner(self.model).ok()?;
         let job = Job::new(self.model, &options.rewrite.clone().verify(false), planner.targets).ok()?;
-        let module = job.rehearse(self.is_checked, |rewriter, module| planner.fit(rewriter, module)).ok()?;
+        let known = self.constraints.filter(|_| !remedies.iter().any(Remedy::changes_inputs));
+        let module = job.rehearse(self.is_checked, known, |rewriter, module| {
+            job.guarding_shapes(&planner, rewriter, module, |rewriter, module| planner.fit(rewriter, module));
+        });
+        let module = module.ok()?;
         Some(job.with_settings(|settings| Placement::of(&planner, &settings, &module)))
     }
 

@@ -57,6 +57,10 @@ impl Remedy {
         options
     }
 
+    pub fn changes_inputs(&self) -> bool {
+        matches!(self, Remedy::Shapes(_) | Remedy::Dims(_) | Remedy::Ranges(..) | Remedy::Values(_))
+    }
+
     fn flags(&self) -> Vec<String> {
         let each =
             |flag: &str, settings: Vec<String>| settings.into_iter().flat_map(|one| [flag.into(), one]).collect();

@@ -12,8 +12,8 @@ use super::fragile::Fragile;
 const MAX_FAULTY: usize = 8;
 
 #[derive(Clone, Default)]
-pub(super) struct Constraints {
-    pub fragile: Fragile,
+pub(crate) struct Constraints {
+    pub(super) fragile: Fragile,
     /// Why ops are fragile, if a comparison showed it.
     pub amplification: Option<String>,
     pub dropped: Vec<Dropped>,
@@ -23,6 +23,8 @@ pub(super) struct Constraints {
     pub hazardous: BTreeSet<Origin>,
     /// How many results were worse than the original on a device.
     pub attempts: usize,
+    /// Those of the last such attempt, on each rung.
+    pub deviations: Vec<Option<f64>>,
     /// The last resort, after which the model is the original.
     pub keeps_everything: bool,
     banned: Vec<RewriteKey>,
@@ -30,6 +32,12 @@ pub(super) struct Constraints {
 }
 
 impl Constraints {
+    /// Whether any rewrite is ruled out.
+    pub fn bind(&self) -> bool {
+        let has_fragile = !matches!(&self.fragile, Fragile::These(ops) if ops.is_empty());
+        has_fragile || self.keeps_everything || !self.kept.is_empty() || !self.banned.is_empty()
+    }
+
     pub fn applied_to<T>(&self, settings: Settings<'_>, work: impl FnOnce(Settings<'_>) -> T) -> T {
         let is_among = |node: &Node, ops: &BTreeSet<Origin>| node.location.origins().iter().any(|op| ops.contains(op));
         work(Settings {

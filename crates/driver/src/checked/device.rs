@@ -1,14 +1,14 @@
 //! Holds a model to the original in the arithmetic of the devices that its ops are placed on.
 
-use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_eval::FLOAT16_MAX;
 use inseam_ir::{Module, Node, Origin};
 use inseam_ops::{Dialect, is_quantized_op};
 use inseam_plan::Execution;
 use inseam_rewrite::{Dropped, Journal, Settings};
-use inseam_verify::{Place, Rung, Simulation, Suspect, WRONG, ranking_origins};
+use inseam_verify::{Place, References, Rung, Simulation, Suspect, WRONG, ranking_origins};
 
 use super::bisect::first_true;
 use super::constraints::Constraints;
@@ -42,9 +42,9 @@ pub(super) struct DeviceCheck<'a> {
     start: Module,
     before: Execution,
     rankings: BTreeSet<Origin>,
-    deviations_before: OnceCell<Vec<Option<f64>>>,
-    /// For each rung, whether the outputs are past the end of float16.
-    overflows: Vec<OnceCell<bool>>,
+    references_before: References,
+    /// For each rung, once it is needed.
+    deviations_before: Vec<OnceCell<Option<f64>>>,
 }
 
 /// How one module does on the devices.
@@ -55,14 +55,21 @@ pub(super) struct Measurement {
     /// For each rung. `None` where the model fails in any arithmetic.
     pub deviations: Vec<Option<f64>>,
     limit: f64,
+    references: References,
     /// For each rung, once they are needed.
     suspects: Vec<OnceCell<Vec<Suspect>>>,
+    /// By rung and candidates.
+    culprits: RefCell<BTreeMap<Search, Vec<Place>>>,
 }
 
+type Search = (usize, Vec<Place>);
+
 impl Measurement {
-    /// The ops that go wrong by themselves on the rung. `simulation` is that of this module.
-    pub fn suspects(&self, simulation: &Simulation<'_>, rung: usize) -> &[Suspect] {
-        self.suspects[rung].get_or_init(|| simulation.suspects(rung))
+    /// The ops that go wrong by themselves on these rungs. `simulation` is that of this module.
+    pub fn suspects(&self, simulation: &Simulation<'_>, rungs: &[usize]) -> Vec<Suspect> {
+        let unknown = Vec::from_iter(rungs.iter().copied().filter(|&rung| self.suspects[rung].get().is_none()));
+        unknown.iter().zip(simulation.suspects(&unknown)).for_each(|(&rung, own)| _ = self.suspects[rung].set(own));
+        rungs.iter().filter_map(|&rung| self.suspects[rung].get()).flatten().cloned().collect()
     }
 
     pub fn is_wrong(&self, rung: usize) -> bool {
@@ -91,14 +98,14 @@ impl<'a> DeviceCheck<'a> {
             reference,
             dialect,
             execute,
-            overflows: vec![OnceCell::new(); rungs.len()],
+            references_before: References::for_rungs(&rungs),
+            deviations_before: vec![OnceCell::new(); rungs.len()],
             rungs,
             limit: WRONG,
             is_new_model: false,
             rankings: ranking_origins(&start, dialect),
             start,
             before,
-            deviations_before: OnceCell::new(),
         }
     }
 
@@ -116,11 +123,21 @@ impl<'a> DeviceCheck<'a> {
     fn measure_as(&self, module: &Module, execution: Execution, is_run: bool) -> Measurement {
         Stage::Simulating.begin();
         let module = self.reference.covered(module, self.dialect);
-        let deviations = if is_run { self.deviations(&module, &execution) } else { vec![None; self.rungs.len()] };
+        let references = References::for_rungs(&self.rungs);
+        let deviations =
+            if is_run { self.deviations(&module, &execution, &references) } else { vec![None; self.rungs.len()] };
         tracing::debug!(ops = execution.inexact.len(), ?deviations, "simulated");
         let is_quantized = |&(id, node): &Place| is_quantized_op(self.dialect, &module[id], &module[id][node]);
         let limit = if execution.inexact.iter().any(is_quantized) { WRONG_IF_QUANTIZED } else { self.limit };
-        Measurement { module, execution, deviations, limit, suspects: vec![OnceCell::new(); self.rungs.len()] }
+        Measurement {
+            module,
+            execution,
+            deviations,
+            limit,
+            references,
+            suspects: vec![OnceCell::new(); self.rungs.len()],
+            culprits: RefCell::default(),
+        }
     }
 
     /// The measurement once these ops are computed as they declare.
@@ -128,10 +145,17 @@ impl<'a> DeviceCheck<'a> {
         measurement.execution.inexact.retain(|place| !ops.contains(place));
         measurement.execution.arithmetic.retain(|place, _| !ops.contains(place));
         measurement.suspects.fill(OnceCell::new());
-        Measurement { deviations: self.deviations(&measurement.module, &measurement.execution), ..measurement }
+        measurement.culprits.take();
+        let references = References::for_rungs(&self.rungs);
+        let deviations = self.deviations(&measurement.module, &measurement.execution, &references);
+        Measurement { deviations, references, ..measurement }
     }
 
-    pub fn simulate<'s>(&'s self, module: &'s Module, execution: &'s Execution) -> Simulation<'s> {
+    pub fn simulation_of<'s>(&'s self, measurement: &'s Measurement) -> Simulation<'s> {
+        self.simulate(&measurement.module, &measurement.execution).with_references(&measurement.references)
+    }
+
+    fn simulate<'s>(&'s self, module: &'s Module, execution: &'s Execution) -> Simulation<'s> {
         let Reference { usual, explicit_state, .. } = self.reference;
         Simulation::new(
             usual,
@@ -151,9 +175,12 @@ impl<'a> DeviceCheck<'a> {
     /// Whether the rung has inputs of rare size, that nothing suggests, and on which the outputs themselves are past
     /// the end of float16. Any linear layer has such rungs, so they would keep every one off the device.
     fn is_out_of_reach(&self, rung: usize) -> bool {
-        let overflows = || self.simulate(&self.start, &self.before).output_peak(rung) > FLOAT16_MAX;
         let Rung { is_expected, scale, .. } = self.rungs[rung];
-        !is_expected && scale > COMMON_SCALE && (self.is_new_model || *self.overflows[rung].get_or_init(overflows))
+        !is_expected && scale > COMMON_SCALE && (self.is_new_model || self.original().output_peak(rung) > FLOAT16_MAX)
+    }
+
+    fn original(&self) -> Simulation<'_> {
+        self.simulate(&self.start, &self.before).with_references(&self.references_before)
     }
 
     /// Whether the original is right on this rung and the measured model is not.
@@ -162,7 +189,9 @@ impl<'a> DeviceCheck<'a> {
             // It could only run on the CPU. That is no reason to give up the device for inputs that it may never get.
             return self.rungs[rung].is_expected && after.deviations[rung] > Some(GROSSLY_WRONG);
         }
-        let before = || self.deviations_before.get_or_init(|| self.deviations(&self.start, &self.before))[rung];
+        let measure =
+            || if self.before.inexact.is_empty() { Some(0.0) } else { self.original().deviations(&[rung], &[])[0] };
+        let before = || *self.deviations_before[rung].get_or_init(measure);
         after.is_wrong(rung)
             && before().is_some_and(|before| before <= after.limit && after.deviations[rung] > Some(2.0 * before))
     }
@@ -182,15 +211,21 @@ impl<'a> DeviceCheck<'a> {
             location.rewrite().is_some() || !location.origins().iter().all(was_on_device)
         };
         let changed = Vec::from_iter(after.execution.inexact.iter().copied().filter(is_changed));
-        let mut culprits = self.culprits(after, first, &changed);
-        if let Some(&last) = regressed.last().filter(|&&last| last != first) {
-            culprits.extend(self.culprits(after, last, &changed));
-        }
+        // If the last constraints have changed nothing, the same ops would be found again.
+        let is_stuck = std::mem::replace(&mut constraints.deviations, after.deviations.clone()) == after.deviations
+            && after.deviations[first].is_some_and(f64::is_finite);
+        let mut ends = vec![first, regressed[regressed.len() - 1]];
+        ends.dedup();
+        let culprits = if is_stuck { Vec::new() } else { self.culprits_on_each(after, &ends, &changed).concat() };
         let origins =
             BTreeSet::from_iter(culprits.iter().flat_map(|&place| after.node(place).location.origins()).cloned());
         constraints.attempts += 1;
         let dropped = self.dropped(after, first, culprits.first().copied(), journal);
-        if !constraints.dropped.iter().any(|other| (&other.name, &other.location) == (&dropped.name, &dropped.location))
+        if !is_stuck
+            && !constraints
+                .dropped
+                .iter()
+                .any(|other| (&other.name, &other.location) == (&dropped.name, &dropped.location))
         {
             constraints.dropped.push(dropped);
         }
@@ -210,11 +245,28 @@ impl<'a> DeviceCheck<'a> {
 
     /// Few of the candidates with which, computed exactly, the model is right on the rung. The worst come first.
     pub fn culprits(&self, after: &Measurement, rung: usize, candidates: &[Place]) -> Vec<Place> {
-        let simulation = self.simulate(&after.module, &after.execution);
+        let mut known = after.culprits.borrow_mut();
+        known.entry((rung, candidates.to_vec())).or_insert_with(|| self.search(after, rung, candidates)).clone()
+    }
+
+    /// The same for several rungs. The ops at fault on one are mostly so on the others too, which one run shows.
+    pub fn culprits_on_each(&self, after: &Measurement, rungs: &[usize], candidates: &[Place]) -> Vec<Vec<Place>> {
+        let (simulation, mut culprits) = (self.simulation_of(after), Vec::new());
+        let on_rung = |&rung: &usize| {
+            let is_right = || simulation.deviations(&[rung], &culprits)[0].is_none_or(|it| it <= after.limit);
+            if culprits.is_empty() || !is_right() {
+                culprits = self.culprits(after, rung, candidates);
+            }
+            culprits.clone()
+        };
+        rungs.iter().map(on_rung).collect()
+    }
+
+    fn search(&self, after: &Measurement, rung: usize, candidates: &[Place]) -> Vec<Place> {
+        let simulation = self.simulation_of(after);
         let is_right =
-            |exact: &[Place]| simulation.deviations([rung], exact)[0].is_none_or(|deviation| deviation <= after.limit);
-        let (is_candidate, mut suspects) =
-            (BTreeSet::from_iter(candidates), after.suspects(&simulation, rung).to_vec());
+            |exact: &[Place]| simulation.deviations(&[rung], exact)[0].is_none_or(|deviation| deviation <= after.limit);
+        let (is_candidate, mut suspects) = (BTreeSet::from_iter(candidates), after.suspects(&simulation, &[rung]));
         suspects.retain(|suspect| is_candidate.contains(&suspect.place));
         suspects.sort_by(|a, b| b.deviation.total_cmp(&a.deviation));
         let mut ranked = Vec::from_iter(suspects.iter().map(|suspect: &Suspect| suspect.place));
@@ -238,10 +290,13 @@ impl<'a> DeviceCheck<'a> {
         ranked
     }
 
-    fn deviations(&self, module: &Module, execution: &Execution) -> Vec<Option<f64>> {
+    fn deviations(&self, module: &Module, execution: &Execution, references: &References) -> Vec<Option<f64>> {
         match execution.inexact.is_empty() {
             true => vec![Some(0.0); self.rungs.len()],
-            false => self.simulate(module, execution).deviations(0..self.rungs.len(), &[]),
+            false => self
+                .simulate(module, execution)
+                .with_references(references)
+                .deviations(&Vec::from_iter(0..self.rungs.len()), &[]),
         }
     }
 

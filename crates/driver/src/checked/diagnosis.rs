@@ -19,9 +19,10 @@ impl DeviceCheck<'_> {
                 measurement.node(place).outputs.iter().map(|&value| &measurement.module[place.0][value].ty);
             results.any(|ty| ty.element.is_quantized())
         };
-        let starts = expected
-            .iter()
-            .flat_map(|&rung| self.starts(measurement, rung).into_iter().map(move |start| (rung, start)));
+        let culprits = self.culprits_on_each(measurement, &expected, &measurement.execution.inexact);
+        let starts = expected.iter().zip(culprits).flat_map(|(&rung, culprits)| {
+            self.starts(measurement, rung, &culprits).into_iter().map(move |start| (rung, start))
+        });
         let hazards = starts.filter(|(_, start)| seen.insert(start.place)).map(|(rung, start)| {
             let node = &measurement.module[start.place.0][start.place.1];
             let remedy = match is_fitted {
@@ -57,9 +58,8 @@ impl DeviceCheck<'_> {
     }
 
     /// The ops at which the error on a rung starts: those that it takes, and that read from no other such op.
-    fn starts(&self, measurement: &Measurement, rung: usize) -> Vec<Suspect> {
-        let culprits = self.culprits(measurement, rung, &measurement.execution.inexact);
-        let suspects = measurement.suspects(&self.simulate(&measurement.module, &measurement.execution), rung);
+    fn starts(&self, measurement: &Measurement, rung: usize, culprits: &[Place]) -> Vec<Suspect> {
+        let suspects = measurement.suspects(&self.simulation_of(measurement), &[rung]);
         let (culprits, first) = (BTreeSet::from_iter(culprits.iter().copied()), culprits.first().copied());
         let by_place = BTreeMap::from_iter(suspects.iter().map(|suspect| (suspect.place, suspect)));
         let follows_another = |(id, node): Place| {

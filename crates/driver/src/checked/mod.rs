@@ -20,7 +20,7 @@ use inseam_targets::Target;
 use inseam_verify::{Baseline, Comparison, Unchecked, entry_inputs};
 
 use self::bisect::first_true;
-use self::constraints::Constraints;
+pub(crate) use self::constraints::Constraints;
 use self::device::{DeviceCheck, Measurement};
 use self::fragile::{Fragile, Perturbed};
 use self::reference::Reference;
@@ -76,8 +76,8 @@ pub(crate) struct Outcome {
     pub changes: Changes,
     /// Where it is still wrong in its devices' arithmetic.
     pub hazards: Vec<Hazard>,
-    /// The ops that would go wrong on a device.
-    pub kept_on_cpu: BTreeSet<Origin>,
+    /// What the checks have ruled out.
+    pub constraints: Constraints,
 }
 
 /// Rewrites a model. With a device check, it gives the measurement of its result.
@@ -223,19 +223,12 @@ impl<'a> Job<'a> {
         let (check, float16) = (self.device_check(planner, &execute), self.float16_check(&in_float16)?);
         let guarded = |planner: &Planner<'_>, rewriter: &mut Rewriter<'_>, module: &mut Module| {
             let mut measurement = None;
-            let mut fit = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
+            self.guarding_shapes(planner, rewriter, module, |rewriter, module| {
                 planner.fit(rewriter, module);
                 let settle = |rewriter: &mut Rewriter<'_>, module: &mut Module| planner.settle(rewriter, module);
                 float16.iter().for_each(|float16| drop(float16.repair(rewriter, module, &settle)));
                 measurement = check.as_ref().map(|check| check.repair(rewriter, module, &settle));
-            };
-            match planner.placer {
-                // The parts of a split model have the shapes that its manifest lists, and a microcontroller resizes nothing.
-                Placer::Runtime if !planner.targets[0].is_alone() => {
-                    with_shape_guards(rewriter, &self.original.module, module, fit)
-                }
-                _ => fit(rewriter, module),
-            }
+            });
             measurement
         };
         let rewrite =
@@ -247,6 +240,22 @@ impl<'a> Job<'a> {
         Ok(outcome)
     }
 
+    pub fn guarding_shapes<'r>(
+        &self,
+        planner: &Planner<'_>,
+        rewriter: &mut Rewriter<'r>,
+        module: &mut Module,
+        fit: impl FnOnce(&mut Rewriter<'r>, &mut Module),
+    ) {
+        match planner.placer {
+            // The parts of a split model have the shapes that its manifest lists, and a microcontroller resizes nothing.
+            Placer::Runtime if !planner.targets[0].is_alone() => {
+                with_shape_guards(rewriter, &self.original.module, module, fit)
+            }
+            _ => fit(rewriter, module),
+        }
+    }
+
     /// Where the model as it stands is wrong in its devices' arithmetic, and whether it is on inputs that it may not be for.
     pub fn diagnose(&self, planner: &Planner<'_>) -> (Vec<Hazard>, Option<String>) {
         let execute = |settings: &Settings<'_>, module: &Module| planner.execution(settings, module);
@@ -254,13 +263,18 @@ impl<'a> Job<'a> {
         check.diagnose(&self.with_settings(|settings| check.measure(&settings, &self.start)), false)
     }
 
-    /// What [`Job::run`] would give if every rewrite passed, with or without a comparison of the whole model.
-    pub fn rehearse(&self, is_compared: bool, rewrite: impl Fn(&mut Rewriter<'_>, &mut Module)) -> Result<Module> {
+    /// What [`Job::run`] would give if every rewrite passed that `known` allows, with or without a comparison of the whole model.
+    pub fn rehearse(
+        &self,
+        is_compared: bool,
+        known: Option<&Constraints>,
+        rewrite: impl Fn(&mut Rewriter<'_>, &mut Module),
+    ) -> Result<Module> {
         let unmeasured = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
             rewrite(rewriter, module);
             None
         };
-        let module = self.attempt(&unmeasured, &self.constraints, is_compared).0;
+        let module = self.attempt(&unmeasured, known.unwrap_or(&self.constraints), is_compared).0;
         self.require_runtime_has(&module).map(|()| module)
     }
 
@@ -424,8 +438,8 @@ impl<'a> Job<'a> {
         comparison: Option<(&Baseline, Comparison)>,
     ) -> Result<Outcome> {
         self.require_runtime_has(&module)?;
-        journal.dropped.splice(..0, constraints.dropped);
-        journal.notes.extend(constraints.amplification);
+        journal.dropped.splice(..0, constraints.dropped.clone());
+        journal.notes.extend(constraints.amplification.clone());
         let verification = comparison.map(|(baseline, comparison)| Verification::new(baseline, &comparison, &module));
         let (model, mut changes) = (self.original.with_module(module), Changes::new(&journal, verification));
         changes.interface = self.ports.clone();
@@ -440,7 +454,7 @@ impl<'a> Job<'a> {
             ));
         }
         changes.warnings.extend(model.format.warnings(&self.original.module, &model.module));
-        Ok(Outcome { model, changes, hazards: Vec::new(), kept_on_cpu: constraints.hazardous })
+        Ok(Outcome { model, changes, hazards: Vec::new(), constraints })
     }
 
     /// Fails if an op needs a later release of the runtime than the one that was named.

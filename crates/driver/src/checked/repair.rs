@@ -70,7 +70,7 @@ impl DeviceCheck<'_> {
         layers.retain(|&(id, node)| reads_matrix(&before.module[id], node));
         (before.execution.loads && !layers.is_empty() && self.rungs.iter().all(|rung| rung.scale == 1.0))
             .then_some(())?;
-        let mut peaks = self.simulate(&before.module, &before.execution).peaks(&Vec::from_iter(0..self.rungs.len()));
+        let mut peaks = self.simulation_of(before).peaks(&Vec::from_iter(0..self.rungs.len()));
         peaks.values_mut().flatten().for_each(|peak| *peak *= HEADROOM);
         layers.retain(|&place| {
             let results = before.node(place).outputs.iter().filter_map(|&value| peaks.get(&(place.0, value)));
@@ -102,8 +102,7 @@ impl DeviceCheck<'_> {
     }
 
     fn suspects(&self, measurement: &Measurement, rungs: &[usize]) -> Vec<Place> {
-        let simulation = self.simulate(&measurement.module, &measurement.execution);
-        let suspects = rungs.iter().flat_map(|&rung| measurement.suspects(&simulation, rung));
+        let suspects = measurement.suspects(&self.simulation_of(measurement), rungs).into_iter();
         Vec::from_iter(BTreeSet::from_iter(suspects.map(|suspect| suspect.place)))
     }
 
@@ -122,7 +121,7 @@ impl DeviceCheck<'_> {
         let (mut rewriter, mut module, before) = (start.rewriter.clone(), start.module.clone(), &start.measurement);
         let served =
             Vec::from_iter((0..self.rungs.len()).filter(|rung| goals.contains(rung) || !before.is_wrong(*rung)));
-        let peaks = self.simulate(&before.module, &before.execution).peaks(&served);
+        let peaks = self.simulation_of(before).peaks(&served);
         repair::rescale(&mut rewriter, &mut module, &self.suspects(before, goals), &peaks).then_some(())?;
         settle(&mut rewriter, &mut module);
         let scaled = Candidate { measurement: self.measure(&rewriter.settings, &module), rewriter, module };

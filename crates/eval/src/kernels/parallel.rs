@@ -1,6 +1,5 @@
 //! Threads. Each computes whole result elements, so their number never changes a result.
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -23,20 +22,19 @@ const PATIENCE: Duration = Duration::from_micros(500);
 
 type Work<'a> = dyn Fn(usize, &mut [u8]) -> Result<()> + Sync + 'a;
 
-thread_local!(static OTHERS_ARE_BUSY: Cell<bool> = const { Cell::new(false) });
+/// How many jobs of [`side_by_side`] have yet to end.
+static OPEN_JOBS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn is_worth_splitting(cost: usize) -> bool {
-    cost >= 2 * TASK_COST && rayon::current_num_threads() > 1 && !OTHERS_ARE_BUSY.get()
+    cost >= 2 * TASK_COST && rayon::current_num_threads() > OPEN_JOBS.load(Ordering::Relaxed).max(1)
 }
 
-/// Does jobs of like size side by side. While they keep all threads busy, their kernels ask for no help.
+/// Does the jobs in parallel. While they keep all threads busy, their kernels ask for no help.
 pub fn side_by_side<T: Send, U: Send>(jobs: Vec<T>, work: impl Fn(T) -> U + Sync) -> Vec<U> {
-    let (count, begun) = (jobs.len(), AtomicUsize::new(0));
-    let in_full_rounds = count - count % rayon::current_num_threads();
+    OPEN_JOBS.fetch_add(jobs.len(), Ordering::Relaxed);
     let job = |own: T| {
-        let before = OTHERS_ARE_BUSY.replace(begun.fetch_add(1, Ordering::Relaxed) < in_full_rounds);
         let result = work(own);
-        OTHERS_ARE_BUSY.set(before);
+        OPEN_JOBS.fetch_sub(1, Ordering::Relaxed);
         result
     };
     jobs.into_par_iter().with_max_len(1).map(job).collect()

@@ -26,7 +26,11 @@ fn learn(graph: &mut Graph, id: ValueId, inferred: Option<&TensorType>) {
     let length = |(axis, dim): (usize, &Dim)| match declared.dims().get(axis) {
         Some(known @ Dim::Fixed(_)) => known.clone(),
         _ if dim.fixed().is_some() => dim.clone(),
-        _ => Dim::symbol(format!("{id}.{axis}")),
+        // Messages and advice go by the model's names.
+        known => match known.into_iter().chain([dim]).find_map(Dim::label) {
+            Some(label) => Dim::labelled(label, format_args!("{id}.{axis}")),
+            None => Dim::symbol(format!("{id}.{axis}")),
+        },
     };
     graph.set_type(id, declared.with_dims(ty.dims().iter().enumerate().map(length)));
 }

@@ -12,6 +12,9 @@ use crate::decisive::Decisive;
 use crate::ranges::Ranges;
 use crate::{Findings, Interval, Rewriter, Settings, kernels, repair, simplify, trace};
 
+/// What is found for larger weights would take too much memory to keep.
+const MAX_REMEMBERED_BYTES: usize = 1 << 20;
+
 pub(super) struct Legalizer<'a> {
     rewriter: &'a Rewriter<'a>,
     target: &'a Target,
@@ -134,7 +137,7 @@ impl<'a> Legalizer<'a> {
         (!trace::is_watched()).then_some(())?;
         let Settings { dialect, exactness, skipped, exact_only, newest_runtime, stated_runtime, .. } =
             self.rewriter.settings;
-        let region_key = RegionKey::of(analysed.graph, region)?
+        let region_key = RegionKey::with_weights(analysed.graph, region, MAX_REMEMBERED_BYTES)?
             .with((self.target.name(), self.target.context(), dialect.revision(), analysed.is_decisive(region)))
             .with((exactness as u8, skipped, exact_only, newest_runtime, stated_runtime));
         let bits = |bounds: Interval| [bounds.low, bounds.high].map(f64::to_bits);

@@ -11,7 +11,7 @@ super::table! {
 }
 
 /// An int8 weight has no zero point, and no magnitude above this.
-const GREATEST_WEIGHT: i64 = 127;
+const GREATEST_WEIGHT: i16 = 127;
 
 /// The same steps, counted from 128 lower.
 fn in_signed_bytes(cx: &mut Expander<'_>) -> Built {
@@ -23,7 +23,9 @@ fn in_signed_bytes(cx: &mut Expander<'_>) -> Built {
     let (op, mut operands) = (cx.op.clone(), cx.args.to_vec());
     let has_weights = matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul { .. });
     let weights = operands.get(1).and_then(|&weights| cx.tensor(weights)).filter(|_| has_weights).cloned();
-    for operand in &mut operands {
+    let is_centred = weights.is_some()
+        && !matches!(op, Op::MatMul { transpose_lhs: true, .. } | Op::MatMul { transpose_rhs: false, .. });
+    for (_, operand) in operands.iter_mut().enumerate().filter(|&(at, _)| at != 1 || !is_centred) {
         *operand = signed(&cx.element(*operand)).map_or(Ok(*operand), |element| cx.convert(*operand, element))?;
     }
     match (&op, weights) {
@@ -48,26 +50,32 @@ fn in_signed_bytes(cx: &mut Expander<'_>) -> Built {
 /// the weight is shared out among the copies, so that every sum stays as it was.
 fn centred(cx: &mut Expander<'_>, x: Val, weights: &Tensor, groups: usize) -> Built<(Val, Val)> {
     let (scale, zero_point) = weights.element().per_tensor().needing("weights with one scale")?;
-    let (stored, mut shape) = (weights.to_ints().expected("integer weights")?, weights.shape().to_vec());
+    needs(weights.dtype().size() == 1, "weights of one byte")?;
+    // Flipping the sign bit puts signed bytes in the order of unsigned ones.
+    let (flip, mut shape) = (if weights.dtype() == DType::I8 { 0x80 } else { 0 }, weights.shape().to_vec());
+    let less_zero = |&byte: &u8| i16::from(byte ^ flip) - (zero_point + i64::from(flip)) as i16;
+    let stored = Vec::from_iter(weights.bytes().iter().map(less_zero));
     let depth = shape.pop().filter(|&depth| depth > 0).needing("weights that are not empty")?;
     let mut peaks = vec![1; depth];
     for row in stored.chunks(depth) {
-        peaks.iter_mut().zip(row).for_each(|(peak, weight)| *peak = (weight - zero_point).abs().max(*peak));
+        peaks.iter_mut().zip(row).for_each(|(peak, weight)| *peak = weight.abs().max(*peak));
     }
     let copies = Vec::from_iter(peaks.iter().map(|peak| (peak + GREATEST_WEIGHT - 1) / GREATEST_WEIGHT));
+    let repeated = Vec::from_iter(copies.iter().copied().enumerate().filter(|&(_, copies)| copies > 1));
     let mut values = Vec::with_capacity(stored.len());
     for row in stored.chunks(depth) {
-        for (weight, &copies) in row.iter().map(|weight| weight - zero_point).zip(&copies) {
-            match copies {
-                1 => values.push(weight),
-                _ => values.extend((0..copies).map(|copy| (weight + copy).div_euclid(copies))),
-            }
+        let mut done = 0;
+        for &(at, copies) in &repeated {
+            values.extend(row[done..at].iter().map(|&weight| weight as i8));
+            values.extend((0..copies).map(|copy| (row[at] + copy).div_euclid(copies) as i8));
+            done = at + 1;
         }
+        values.extend(row[done..].iter().map(|&weight| weight as i8));
     }
     let channels = (0..groups * depth).flat_map(|channel| (0..copies[channel % depth]).map(move |_| channel as i64));
     let channels = Vec::from_iter(channels);
     shape.push(channels.len() / groups);
-    let weights = cx.constant(Tensor::from_ints(Element::quantized(DType::I8, scale, 0), shape, &values));
+    let weights = cx.constant(Tensor::from_vec(Element::quantized(DType::I8, scale, 0), shape, values));
     if channels.len() == groups * depth {
         return Ok((x, weights));
     }
