@@ -16,7 +16,7 @@ from ..tool import Failed
 
 TFLITE_TARGETS = ["litert-gpu", "litert-qualcomm", "xnnpack", "ethos-u55", "tflite-micro"]
 ONNX_TARGETS = ["ort-qnn", "ort-webgpu"]
-REFUSED = {"ethos-u55": r"as float|in floats", "litert-gpu": r"as int16"}
+REFUSED = {"ethos-u55": r"as float|in floats|as int64", "litert-gpu": r"as int16"}
 FOLDERS = [Path(folder) for folder in os.environ.get("INSEAM_MODELS", "").split(os.pathsep) if folder]
 FILES = [
     pytest.param(path, target, id=f"{path.stem}-{target}")

@@ -89,7 +89,8 @@ fn change_port(graph: &Graph, node: &Node, takes_floats: bool) -> Option<String>
     let (from, to) = (node.input(0)?, *node.outputs.first()?);
     let text = |end: &str, port: ValueId, inner: ValueId| {
         let (name, dtype) = (&graph[port].name, graph[inner].ty.dtype());
-        (takes_floats || !dtype.is_float())
+        // Devices take 64 bits even less than they take the conversion.
+        ((takes_floats || !dtype.is_float()) && dtype.bits() < 64)
             .then(|| format!("Export the model with {end} `{name}` as {dtype}, or convert it in your application."))
     };
     match (graph.is_input(from), graph.is_output(to)) {

@@ -26,11 +26,13 @@ struct Net {
     graph: Graph,
     dialect: &'static Onnx,
     bodies: Vec<Graph>,
+    /// The kind of op that a check has found to go wrong on the device.
+    hazardous: &'static str,
 }
 
 impl Net {
     fn new(opset: i64) -> Net {
-        Net { graph: Graph::default(), dialect: Onnx::at(opset), bodies: Vec::new() }
+        Net { hazardous: "", graph: Graph::default(), dialect: Onnx::at(opset), bodies: Vec::new() }
     }
 
     /// A length of 0 is dynamic.
@@ -82,7 +84,8 @@ impl Net {
         let mut module = Module::new(self.graph.clone());
         self.bodies.iter().for_each(|body| _ = module.add_graph(body.clone()));
         let (rules, targets) = (Default::default(), [target]);
-        let settings = Settings::new(self.dialect, &rules);
+        let settings =
+            Settings { hazardous: &|node| &*node.op == self.hazardous, ..Settings::new(self.dialect, &rules) };
         let planner = Planner::new(&targets, Objective::Placement);
         let loaded = planner.as_loaded(&settings, &module);
         let assessment = planner.assess(&settings, &loaded);
@@ -159,6 +162,9 @@ fn a_known_branch_is_inlined_and_an_unknown_one_stays_on_the_cpu() {
         let outputs = net.graph.add_op(branch, [TensorType::new(F32, [4usize])]);
         assert_eq!(net.loaded(&outputs), if is_known { "Relu" } else { "If Relu Tanh" });
         assert_eq!([net.on_cpu("ort-qnn", &outputs), net.on_cpu("ort-webgpu", &outputs)], [on_qnn, ""]);
+        // To be wrong on the device, an op must first get there.
+        net.hazardous = "Tanh";
+        assert_eq!(net.on_cpu("ort-qnn", &outputs), on_qnn);
     }
 }
 
