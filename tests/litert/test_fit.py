@@ -126,8 +126,18 @@ def patches(g):
     return g.op("CONV_2D", x, weights, bias, padding=SAME, strideH=2, strideW=2, quant=Quant((0.1,), 3))
 
 
+def large_window(g):
+    options = {"padding": SAME, "strideH": 1, "strideW": 1, "depthMultiplier": 1}
+    return g.op("DEPTHWISE_CONV_2D", g.input((1, 14, 14, 16)), g.weights(1, 7, 7, 16), g.weights(16), **options)
+
+
 @pytest.mark.parametrize(
-    ("build", "rule"), [(thin_convolution, "widen-thin-convolution"), (patches, "stride-into-channels")]
+    ("build", "rule"),
+    [
+        (thin_convolution, "widen-thin-convolution"),
+        (patches, "stride-into-channels"),
+        (large_window, "sum-bands-of-window"),
+    ],
 )
 def test_convolutions_with_few_channels_fill_xnnpacks_vectors(desk, build, rule):
     g = Graph()

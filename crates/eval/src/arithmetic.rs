@@ -41,6 +41,16 @@ impl Arithmetic {
             return Ok(program.clone());
         }
         let in_floats = self.dequantizes_activations && computes_on_quantized(program);
+        // Rounding commutes with picking, so it is done on one side alone: that with fewer values.
+        let size = |val: Val| program.ty(val).element_count().unwrap_or(usize::MAX);
+        let is_unrounded = |&val: &Val| match program.source(val) {
+            _ if program.ty(val).dtype() != DType::F32 => false,
+            Source::Input(position) => !is_rounded(*position),
+            source => matches!(source, Source::Constant(_)),
+        };
+        let [before, after] = [Vec::from_iter(program.vals().filter(is_unrounded)), program.outputs.clone()]
+            .map(|vals| vals.into_iter().map(size).fold(0, usize::saturating_add));
+        let (picks, rounds_results) = (only_picks(program), !only_picks(program) || after < before);
         let (mut out, mut copies) = (Program::new(), BTreeMap::new());
         for val in program.vals() {
             let (mut copy, mut needs_rounding) = match program.source(val) {
@@ -48,6 +58,9 @@ impl Arithmetic {
                 Source::Constant(tensor) => (out.constant(tensor.clone()), program.is_constant_operand(val)),
                 Source::Instr(_) => continue,
             };
+            if picks {
+                needs_rounding = !rounds_results && is_unrounded(&val);
+            }
             if in_floats && program.ty(val).element.is_quantized() {
                 (copy, needs_rounding) = (out.convert(copy, DType::F32)?, true);
             }
@@ -59,7 +72,7 @@ impl Arithmetic {
             copies.extend(instr.results.iter().copied().zip(results));
         }
         for val in &program.outputs {
-            let rounded = self.round(&mut out, copies[val])?;
+            let rounded = if rounds_results { self.round(&mut out, copies[val])? } else { copies[val] };
             let result = out.convert(rounded, program.element(*val))?;
             out.outputs.push(result);
         }
@@ -105,6 +118,13 @@ impl Arithmetic {
             _ => out.emit_copy(source, &Instr { op, ..instr.clone() }, &operands),
         }
     }
+}
+
+/// Whether each float of the results is one of the operands'.
+fn only_picks(program: &Program) -> bool {
+    let picks = |op: &Op| op.is_movement() || matches!(op, Op::Gather { .. } | Op::GatherNd | Op::UpdateSlice);
+    program.instrs().iter().all(|instr| picks(&instr.op))
+        && program.vals().all(|val| !program.element(val).is_quantized())
 }
 
 /// Ops that only move quantized data, or that read its stored numbers, give the same on any device.

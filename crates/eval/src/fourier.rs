@@ -34,6 +34,15 @@ fn decimate(samples: &[Complex], stride: usize, roots: &[Complex], out: &mut [Co
     for (first, stretch) in out.chunks_mut(part).enumerate() {
         decimate(&samples[first * stride..], stride * radix, roots, stretch);
     }
+    if radix == 2 {
+        let (even, odd) = out.split_at_mut(part);
+        for ((even, odd), [c, d]) in even.iter_mut().zip(odd).zip(roots.iter().step_by(stride)) {
+            let ([re, im], [a, b]) = (*even, *odd);
+            let turned = [a * c - b * d, a * d + b * c];
+            (*even, *odd) = ([re + turned[0], im + turned[1]], [re - turned[0], im - turned[1]]);
+        }
+        return;
+    }
     let mut column = vec![[0.0; 2]; radix];
     for bin in 0..part {
         column.iter_mut().zip(out[bin..].iter().step_by(part)).for_each(|(own, found)| *own = *found);

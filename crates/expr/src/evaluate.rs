@@ -51,8 +51,22 @@ impl<'a> Evaluator<'a> {
         value
     }
 
-    fn values(&mut self, terms: &'a [Term]) -> Vec<Value> {
-        terms.iter().map(|term| self.value(term)).collect()
+    /// Most calls and comparisons have one or two parts, which need no allocation.
+    fn with_values<T>(&mut self, terms: &'a [Term], work: impl FnOnce(&mut Self, &[Value]) -> T) -> T {
+        match terms {
+            [only] => {
+                let values = [self.value(only)];
+                work(self, &values)
+            }
+            [first, second] => {
+                let values = [self.value(first), self.value(second)];
+                work(self, &values)
+            }
+            _ => {
+                let values = Vec::from_iter(terms.iter().map(|term| self.value(term)));
+                work(self, &values)
+            }
+        }
     }
 
     fn known(&mut self, term: &'a Term) -> Option<Value> {
@@ -63,24 +77,22 @@ impl<'a> Evaluator<'a> {
                 Some((_, value)) => value.clone(),
                 None => (self.variables)(name),
             },
-            TermKind::List => Value::List(self.values(parts).into()),
+            TermKind::List => Value::List(parts.iter().map(|part| self.value(part)).collect()),
             TermKind::Comprehension(name) => self.comprehension(name, parts)?,
             TermKind::Index => index(self.value(&parts[0]).items()?, self.value(&parts[1]).int()?)?,
             TermKind::Slice => {
                 slice(self.value(&parts[0]).items()?, self.value(&parts[1]).int()?, self.value(&parts[2]).int()?)
             }
-            TermKind::Call(function) => {
-                let values = &self.values(parts);
-                (self.overrides)(function.name, values)
-                    .or_else(|| (function.compute)(&Arguments { graph: self.graph, values }))?
-            }
-            TermKind::Defined(definition) => self.call(definition, parts),
+            TermKind::Call(function) => self.with_values(parts, |this, values| {
+                (this.overrides)(function.name, values)
+                    .or_else(|| (function.compute)(&Arguments { graph: this.graph, values }))
+            })?,
+            TermKind::Defined(definition) => self.with_values(parts, |this, values| this.call(definition, values)),
             TermKind::Arithmetic(operator) => operator.apply(&self.value(&parts[0]), &self.value(&parts[1]))?,
-            TermKind::Chain(comparisons) => {
-                let values = self.values(parts);
+            TermKind::Chain(comparisons) => self.with_values(parts, |_, values| {
                 let pairs = comparisons.iter().zip(values.windows(2));
                 all(pairs.map(|(comparison, pair)| comparison.apply(&pair[0], &pair[1]))).into()
-            }
+            }),
             TermKind::Not => Value::Bool(!self.value(&parts[0]).truth()?),
             TermKind::And => all(parts.iter().map(|part| self.value(part).truth())).into(),
             TermKind::Or => any(parts.iter().map(|part| self.value(part).truth())).into(),
@@ -104,9 +116,9 @@ impl<'a> Evaluator<'a> {
         Some(Value::List(results.into()))
     }
 
-    fn call(&mut self, definition: &'a Definition, arguments: &'a [Term]) -> Value {
-        let (outer, arguments) = (self.locals.len(), self.values(arguments));
-        self.locals.extend(definition.parameters.iter().map(|(name, _)| name).zip(arguments));
+    fn call(&mut self, definition: &'a Definition, arguments: &[Value]) -> Value {
+        let outer = self.locals.len();
+        self.locals.extend(definition.parameters.iter().map(|(name, _)| name).zip(arguments.iter().cloned()));
         let result = self.value(&definition.body.term);
         self.locals.truncate(outer);
         result

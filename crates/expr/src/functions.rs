@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use inseam_ir::{Def, Dim, Element, Granularity, Graph, Node, Quantization, Tensor, TensorType, ValueId};
+use inseam_ir::{Def, Dim, Element, Granularity, Graph, Name, Node, Quantization, Tensor, TensorType, ValueId};
 
 use crate::operators::{self, Arithmetic, order};
 use crate::{Type, Value};
@@ -85,7 +85,7 @@ functions! {
     is_state(t: TENSOR) -> BOOL, "Whether it keeps its data from call to call",
         |a| matches!(a.graph[a.id(0)?].def, Def::State);
     producer(t: TENSOR) -> Type::Op, "The op that computes it, or `\"\"`",
-        |a| a.producer()?.map_or("", |node| &node.op);
+        |a| Value::Str(a.producer()?.map_or_else(Name::default, |node| node.op.clone()));
     producer_inputs(t: TENSOR) -> Type::list(TENSOR), "That op's operands, or `[]`",
         |a| Value::from_iter(a.producer()?.into_iter().flat_map(Node::operands).copied());
     consumers(t: TENSOR) -> Type::list(Type::Op), "The ops that read it",

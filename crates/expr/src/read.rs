@@ -20,8 +20,9 @@ impl Expr {
     /// Reads as many tokens as form an expression.
     pub fn read(tokens: &mut Tokens<'_>, scope: &Scope, expected: &Type) -> Result<Expr, Error> {
         let start = tokens.span().start;
-        let term = parse::expression(tokens, scope)?;
+        let mut term = parse::expression(tokens, scope)?;
         let ty = check::check(&term, scope, expected)?;
+        term.fold_lists();
         let text = tokens.source()[tokens.span_from(start)].split_whitespace().collect::<Vec<_>>().join(" ");
         Ok(Expr { term: Arc::new(term), ty, text: text.into() })
     }

@@ -61,6 +61,18 @@ impl Term {
         let height = 1 + parts.iter().map(|part| part.height).fold(body, usize::max);
         if height > MAX_NESTING { Err(too_deep(span)) } else { Ok(Term { kind, parts, span, height }) }
     }
+
+    /// Makes each list of literals once. Their types are lost, so this comes after the check.
+    pub fn fold_lists(&mut self) {
+        self.parts.iter_mut().for_each(Term::fold_lists);
+        let literal =
+            |part: &Term| if let TermKind::Literal(value, _) = &part.kind { Some(value.clone()) } else { None };
+        if matches!(self.kind, TermKind::List)
+            && let Some(items) = self.parts.iter().map(literal).collect()
+        {
+            (self.kind, self.parts) = (TermKind::Literal(Value::List(items), Type::Any), Vec::new());
+        }
+    }
 }
 
 impl Expr {

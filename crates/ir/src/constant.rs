@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Tensor, TensorType};
+use crate::{Contents, Tensor, TensorType};
 
 /// The data of a constant as its file stores it, usually still in the mapped file.
 #[derive(Clone, Debug)]
@@ -26,6 +26,11 @@ pub trait Decoder: Debug + Send + Sync {
 pub struct DecodeError(pub String);
 
 impl Constant {
+    pub(crate) fn is_same_as(&self, other: &Constant) -> bool {
+        let decoder = |constant: &Constant| constant.decoder.as_ref().map(|decoder| Arc::as_ptr(decoder).addr());
+        decoder(self) == decoder(other) && Contents(&self.bytes) == Contents(&other.bytes)
+    }
+
     pub fn to_tensor(&self, ty: &TensorType) -> Result<Tensor, DecodeError> {
         let shape = ty.shape().ok_or_else(|| DecodeError(format!("a constant has the dynamic type {ty}")))?;
         let bytes = match &self.decoder {

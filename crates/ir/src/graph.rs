@@ -124,6 +124,14 @@ impl Graph {
         self[value].constant().is_some()
     }
 
+    /// Whether both have equal nodes and values under the same ids, whatever their names and origins.
+    pub fn is_same_as(&self, other: &Graph) -> bool {
+        (self.node_count, &self.inputs, &self.outputs) == (other.node_count, &other.inputs, &other.outputs)
+            && self.values.len() == other.values.len()
+            && self.nodes().zip(other.nodes()).all(|(a, b)| a.0 == b.0 && a.1.is_same_as(b.1))
+            && self.values.values().zip(other.values.values()).all(|(a, b)| a.value.is_same_as(&b.value))
+    }
+
     pub fn add_value(&mut self, value: Value) -> ValueId {
         let (value, uses) = (Arc::new(value), Uses::default());
         self.values.push(ValueSlot { value, uses, is_input: false, is_output: false, removed: false })

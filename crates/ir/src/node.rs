@@ -1,3 +1,5 @@
+use std::mem::discriminant;
+
 use cranelift_entity::entity_impl;
 
 use crate::{Attrs, Constant, GraphId, Location, Name, Tensor, TensorType};
@@ -57,6 +59,17 @@ impl Value {
     pub fn tensor(&self) -> Option<Tensor> {
         self.constant()?.to_tensor(&self.ty).ok()
     }
+
+    pub(crate) fn is_same_as(&self, other: &Value) -> bool {
+        let has_same_data = || match (&self.def, &other.def) {
+            (Def::Constant(a), Def::Constant(b)) => a.is_same_as(b),
+            (a, b) => discriminant(a) == discriminant(b),
+        };
+        std::ptr::eq(self, other)
+            || ((&self.ty, &self.default_shape) == (&other.ty, &other.default_shape)
+                && (&self.companions, &self.extra) == (&other.companions, &other.extra)
+                && has_same_data())
+    }
 }
 
 /// A native op, in the terms of its own format.
@@ -103,5 +116,25 @@ impl Node {
     /// The inputs that are present, implicit ones included.
     pub fn reads(&self) -> impl Iterator<Item = ValueId> + '_ {
         self.inputs.iter().flatten().copied()
+    }
+
+    pub(crate) fn is_same_as(&self, other: &Node) -> bool {
+        let [own, others] =
+            [self, other].map(|node| {
+                let Node {
+                    op,
+                    attrs,
+                    inputs,
+                    implicit_inputs,
+                    outputs,
+                    regions,
+                    has_effects,
+                    version,
+                    location: _,
+                    extra,
+                } = node;
+                (op, inputs, outputs, implicit_inputs, regions, has_effects, version, attrs, extra)
+            });
+        std::ptr::eq(self, other) || own == others
     }
 }

@@ -88,6 +88,12 @@ impl RegionKey {
         self
     }
 
+    /// Likewise for the data of a constant, which it keeps alive.
+    pub fn with_data(mut self, data: &Bytes) -> RegionKey {
+        self.1.push(Weights(data.clone()));
+        self
+    }
+
     fn add(&mut self, detail: impl Hash) {
         detail.hash(&mut Recorder(&mut self.0));
     }

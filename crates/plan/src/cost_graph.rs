@@ -2,7 +2,7 @@
 
 use inseam_ir::{Few, Graph, IdSet, IdTable, NodeId, Patch, TensorType, ValueId, stable_topological_order};
 use inseam_ops::{Dialect, Work, lower_node};
-use inseam_rewrite::Settings;
+use inseam_rewrite::{Settings, Verdicts};
 use inseam_targets::{Refusal, RefusalKind, Target, Traits, Verdict};
 
 use crate::arithmetic::is_inexact;
@@ -102,6 +102,18 @@ const HAZARDOUS: &str = "the outputs go wrong in the device's arithmetic";
 
 type Numbering = IdTable<ValueId, usize>;
 
+/// A graph, with each target's verdicts on its ops.
+struct Judged<'a> {
+    graph: &'a Graph,
+    verdicts: Few<Verdicts>,
+}
+
+impl<'a> Judged<'a> {
+    fn new(planner: &Planner<'_>, settings: &Settings<'_>, graph: &'a Graph) -> Judged<'a> {
+        Judged { graph, verdicts: planner.targets.iter().map(|target| settings.verdicts(target, graph)).collect() }
+    }
+}
+
 impl CostGraph {
     pub fn new(
         planner: &Planner<'_>,
@@ -114,8 +126,9 @@ impl CostGraph {
         let mut cost_graph =
             CostGraph { nodes: nodes.clone(), ops: Vec::new(), tensors: Vec::new(), alternatives: Vec::new(), is_body };
         let mut numbers = Numbering::default();
+        let judged = Judged::new(planner, settings, graph);
         cost_graph.ops =
-            nodes.iter().map(|&node| cost_graph.describe(planner, settings, graph, node, &mut numbers)).collect();
+            nodes.iter().map(|&node| cost_graph.describe(planner, settings, &judged, node, &mut numbers)).collect();
         for output in graph.outputs().iter().filter_map(|&output| numbers.get(output)) {
             cost_graph.tensors[*output].is_output = true;
         }
@@ -161,6 +174,7 @@ impl CostGraph {
             .map(|(&own, &outer)| Some((own, *numbers.get(outer)?)))
             .collect::<Option<_>>()?;
         let pin = replaces.iter().find_map(|&position| self.ops[position].pin);
+        let placed = Judged::new(planner, settings, &placed);
         let describe = |node| Op { is_unread: false, pin, ..self.describe(planner, settings, &placed, node, &mut own) };
         let mut ops: Vec<Op> = body.order().into_iter().map(describe).collect();
         for op in ops.iter_mut().filter(|_| planner.objective == Objective::Latency) {
@@ -182,11 +196,12 @@ impl CostGraph {
         &mut self,
         planner: &Planner<'_>,
         settings: &Settings<'_>,
-        graph: &Graph,
+        judged: &Judged<'_>,
         id: NodeId,
         numbers: &mut Numbering,
     ) -> Op {
-        let (node, dialect, is_body) = (&graph[id], settings.dialect, self.is_body);
+        let (graph, dialect, is_body) = (judged.graph, settings.dialect, self.is_body);
+        let node = &graph[id];
         let mut number = |value: ValueId| {
             if !numbers.contains(value) && !graph.is_constant(value) {
                 let ty = as_run(graph, value);
@@ -199,8 +214,9 @@ impl CostGraph {
         let work = work_of(dialect, graph, id);
         let costs: Vec<_> = planner.targets.iter().map(|target| target.op_cost(dialect, graph, id, work)).collect();
         let failure_in_body = |target: &Target| is_body.then(|| target.failure_in_body(dialect, graph, id)).flatten();
-        let verdict = |target: &Target| match target.check(dialect, graph, id) {
-            _ if let Some(failure) = failure_in_body(target) => Verdict::Fatal(failure),
+        let failures = Few::from_iter(planner.targets.iter().map(failure_in_body));
+        let verdict = |(index, target): (usize, &Target)| match judged.verdicts[index][id].clone() {
+            _ if let Some(failure) = &failures[index] => Verdict::Fatal(failure.clone()),
             _ if is_body && !target.takes_bodies() && !target.is_unloadable(dialect, graph, id) => {
                 Verdict::Refused(Refusal { kind: RefusalKind::Other, message: IN_BODY.into() })
             }
@@ -210,7 +226,7 @@ impl CostGraph {
             verdict => verdict,
         };
         let verdicts: Vec<Verdict> = match settings.runtime_has(graph, node) {
-            true => planner.targets.iter().map(verdict).collect(),
+            true => planner.targets.iter().enumerate().map(verdict).collect(),
             false => vec![Verdict::Fatal(too_new(settings, graph, id)); planner.targets.len()],
         };
         let has_nowhere_to_run =
@@ -228,7 +244,7 @@ impl CostGraph {
             has_effects: node.has_effects,
             is_unread: node.outputs.iter().all(|&value| graph.use_count(value) == 0),
             is_unloadable: !settings.runtime_has(graph, node)
-                || planner.targets.iter().any(|target| failure_in_body(target).is_some())
+                || failures.iter().any(Option::is_some)
                 || (0..verdicts.len())
                     .filter(is_fatal)
                     .any(|target| planner.targets[target].is_unloadable(dialect, graph, id)),

@@ -55,7 +55,8 @@ fn unroll(rewriter: &mut Rewriter<'_>, module: &Module, id: GraphId, node: NodeI
     let dialect = rewriter.settings.dialect;
     let Op::While { condition, body } = control_op(dialect, module, id, node)? else { return None };
     inlining(UNROLL_LOOP, dialect, module, (id, node), |inliner, state| {
-        let (_, results) = iterate(inliner, condition, body, state)?;
+        let ops = trips(dialect, module, (id, node), [condition, body])?.saturating_mul(module[body].node_count());
+        let results = if ops > MAX_UNROLLED_OPS { None } else { iterate(inliner, condition, body, state)?.1 };
         if results.is_none() {
             let place = &module[id][node].location;
             let note = format!("{place} stays a loop: unrolled, it would exceed {MAX_UNROLLED_OPS} ops");
@@ -63,6 +64,38 @@ fn unroll(rewriter: &mut Rewriter<'_>, module: &Module, id: GraphId, node: NodeI
         }
         results
     })
+}
+
+/// How often a loop runs, if that is known in advance. Only the ops on which its condition depends are followed.
+fn trips(
+    dialect: &dyn Dialect,
+    module: &Module,
+    (id, node): (GraphId, NodeId),
+    [condition, body]: [GraphId; 2],
+) -> Option<usize> {
+    let (whole, test) = (&module[body], &module[condition]);
+    (whole.inputs().len() == whole.outputs().len()).then_some(())?;
+    let read = |graph: &Graph| Vec::from_iter(graph.inputs().iter().map(|&input| graph.users(input).next().is_some()));
+    let tested = test.inputs().iter().map(|&input| test.use_count(input) > 0);
+    let (mut counter, mut is_needed) = (module.clone(), Vec::from_iter(tested));
+    loop {
+        let mut part = whole.clone();
+        let ends = whole.inputs().iter().zip(whole.outputs()).zip(&is_needed);
+        part.set_outputs(ends.map(|((&input, &output), &is_needed)| if is_needed { output } else { input }).collect());
+        part.remove_dead_nodes();
+        let passed_on = |position: usize| {
+            let mut outputs = whole.outputs().iter().zip(&is_needed);
+            outputs.any(|(&output, &is_needed)| is_needed && output == whole.inputs()[position])
+        };
+        let all = read(&part).into_iter().zip(&is_needed).enumerate();
+        let grown = Vec::from_iter(all.map(|(position, (is_read, &was))| is_read || was || passed_on(position)));
+        if std::mem::replace(&mut is_needed, grown) == is_needed {
+            counter[body] = part;
+            break;
+        }
+    }
+    let (mut inliner, state) = Inliner::replacing(dialect, &counter, &module[id], &Region::of(&module[id], vec![node]));
+    Some(iterate(&mut inliner, condition, body, state)?.0)
 }
 
 /// Copies a loop for as long as its condition is known to hold. Gives the trips, and the results unless it gave up.
@@ -112,9 +145,7 @@ fn runs(dialect: &dyn Dialect, module: &Module, per_side: f64) -> Runs {
                 Some(Op::If { .. }) => per_side,
                 Some(Op::CallOnce(_)) => 0.0,
                 Some(Op::While { condition, body }) => {
-                    let region = Region::of(&module[id], vec![node]);
-                    let (mut inliner, state) = Inliner::replacing(dialect, module, &module[id], &region);
-                    iterate(&mut inliner, condition, body, state).map_or(1.0, |(trips, _)| trips as f64)
+                    trips(dialect, module, (id, node), [condition, body]).map_or(1.0, |trips| trips as f64)
                 }
                 _ => 1.0,
             };

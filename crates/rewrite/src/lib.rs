@@ -26,6 +26,7 @@ mod shapes;
 mod simplify;
 mod strips;
 pub mod trace;
+mod verdicts;
 
 pub use builtins::{in_other_edition, replace_lists};
 pub use control::{Runs, expected_runs, flatten_branches, inline_calls, runs_outside_branches, unroll_loops};
@@ -46,6 +47,7 @@ pub use settings::Settings;
 pub use shapes::{ShapeError, infer_shapes};
 pub use simplify::simplify;
 pub use strips::{Rows, Stretch, StripStep};
+pub use verdicts::Verdicts;
 
 // The planner makes these edits.
 pub const GATHER_EFFECTS: &str = "gather-effects";

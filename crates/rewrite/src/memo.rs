@@ -4,8 +4,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use inseam_ir::{Patch, RegionKey};
 
+use crate::core::Price;
+use crate::verdicts::KnownVerdicts;
+
 /// A model in which nothing repeats fills it with no gain.
-const MAX_ENTRIES: usize = 4096;
+const MAX_ENTRIES: usize = 1 << 13;
+/// What is found for larger weights would take too much memory to keep.
+pub(crate) const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 
 /// What was worked out for regions, to serve for those like them. Clones share it.
 #[derive(Clone, Default)]
@@ -36,6 +41,8 @@ impl<T: Clone> Memo<T> {
 pub struct Findings {
     pub(crate) legalizable: Memo<bool>,
     pub(crate) patches: Memo<Option<Patch>>,
+    pub(crate) prices: Memo<Price>,
+    pub(crate) verdicts: KnownVerdicts,
 }
 
 impl fmt::Debug for Findings {

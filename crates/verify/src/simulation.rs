@@ -15,8 +15,8 @@ use crate::{Baseline, Rung, rankings};
 /// An op that is this far off on right operands does more than round its result.
 const SUSPECT: f64 = 4e-3;
 
-/// Each has activations of its own.
-const RUNGS_AT_ONCE: usize = 2;
+/// Up to so many bytes of weights, two rungs run at once. Each has copies of its own, in both arithmetics.
+const MAX_PAIRED_WEIGHT_BYTES: usize = 8 << 20;
 
 /// A node of a module.
 pub type Place = (GraphId, NodeId);
@@ -122,9 +122,9 @@ impl<'a> Simulation<'a> {
         self.on_each(rungs, deviation)
     }
 
-    /// Works on a few rungs at once.
     fn on_each<T: Send>(&self, rungs: &[usize], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
-        rungs.chunks(RUNGS_AT_ONCE).flat_map(|some| side_by_side(some.to_vec(), &work)).collect()
+        let at_once = if self.module.constant_bytes() > MAX_PAIRED_WEIGHT_BYTES { 1 } else { 2 };
+        rungs.chunks(at_once).flat_map(|some| side_by_side(some.to_vec(), &work)).collect()
     }
 
     /// The greatest finite magnitude among the float outputs on this rung, in the declared arithmetic.

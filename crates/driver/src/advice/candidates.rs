@@ -10,7 +10,7 @@ use inseam_targets::{Objective, Precision, RefusalKind, Target};
 use inseam_verify::{Input, entry_inputs};
 
 use super::remedy::Remedy;
-use crate::checked::Job;
+use crate::checked::{Constraints, Job};
 use crate::interface::Guide;
 use crate::prepare::stored_shape;
 use crate::{FitOptions, Interface, Model, Placement, RewriteClass, State};
@@ -26,13 +26,17 @@ const NARROW_RANGE: u32 = 255;
 /// A larger input is data, not a setting.
 const MAX_SETTING_ELEMENTS: usize = 8;
 
-pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement) -> Vec<Remedy> {
+/// `known` is what the checks of the fit have ruled out.
+pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement, known: Option<&Constraints>) -> Vec<Remedy> {
     let (rewrite, placed_module) = (&options.rewrite, &fitted.placed_module);
     let has_refused_state = inseam_edit::has_state(&placed_module.module)
         && refused(fitted).any(|placed| placed_module.node((placed.graph, placed.node)).has_effects);
     let (offered, ([least_growth, most_growth], shapes)) = rayon::join(
-        || unused_rewrites(model, options, fitted),
-        || rayon::join(|| growths(model, options, fitted), || shapes(model, options, fitted)),
+        || as_in_the_fit(model, options, known, |settings| unused_rewrites(settings, fitted)).unwrap_or_default(),
+        || {
+            let growths = || as_in_the_fit(model, options, known, |settings| growths(settings, model, options, fitted));
+            rayon::join(|| growths().unwrap_or_default(), || shapes(model, options, fitted))
+        },
     );
     let is_timed = options.planner(model).is_ok_and(|planner| planner.objective == Objective::Latency);
     let [wide, narrow] = ranges(options, fitted);
@@ -61,6 +65,17 @@ pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement) -> Ve
             .then_some(Remedy::Approximate),
     ];
     freely.into_iter().flatten().chain(opsets.map(Remedy::Opset)).chain(at_a_price.into_iter().flatten()).collect()
+}
+
+/// With other settings, the legalizer would search again for what it has found.
+fn as_in_the_fit<T>(
+    model: &Model,
+    options: &FitOptions,
+    known: Option<&Constraints>,
+    work: impl FnOnce(Settings<'_>) -> T,
+) -> Option<T> {
+    let job = Job::new(model, &options.rewrite.clone().verify(false), &options.targets).ok()?;
+    Some(job.with_constraints(known.unwrap_or(&Constraints::default()), work))
 }
 
 fn refused(placement: &Placement) -> impl Iterator<Item = &PlacedOp> {
@@ -123,13 +138,9 @@ fn io_types(model: &Model, options: &FitOptions) -> Option<Remedy> {
 }
 
 /// The least limit on growth that lets in one more rewrite, and the one that lets in all.
-fn growths(model: &Model, options: &FitOptions, fitted: &Placement) -> [Option<Remedy>; 2] {
-    let module = &fitted.placed_module.module;
-    let (Ok(resolved), Ok(planner)) = (options.resolve(model, module), options.planner(model)) else {
-        return [None, None];
-    };
-    let held_back = resolved
-        .with_settings(&options.targets, |settings| planner.growths_held_back(&Rewriter::new(settings), module));
+fn growths(settings: Settings<'_>, model: &Model, options: &FitOptions, fitted: &Placement) -> [Option<Remedy>; 2] {
+    let Ok(planner) = options.planner(model) else { return [None, None] };
+    let held_back = planner.growths_held_back(&Rewriter::new(settings), &fitted.placed_module.module);
     let mut factors = Vec::from_iter(held_back.into_iter().map(f64::ceil).filter(|&factor| factor <= MAX_GROWTH));
     factors.dedup();
     [factors.first(), factors.last().filter(|_| factors.len() > 1)].map(|factor| factor.copied().map(Remedy::MaxGrowth))
@@ -190,22 +201,19 @@ fn sources<'a>(
 }
 
 /// The classes of the rewrites, approximate ones included, that would leave fewer ops refused.
-fn unused_rewrites(model: &Model, options: &FitOptions, fitted: &Placement) -> BTreeSet<Exactness> {
-    let module = &fitted.placed_module.module;
-    let Ok(resolved) = options.resolve(model, module) else { return BTreeSet::new() };
-    let graphs = BTreeSet::from_iter(refused(fitted).map(|placed| placed.graph));
-    resolved.with_settings(&options.targets, |settings| {
-        let rewriter = Rewriter::new(Settings { exactness: Exactness::Approximate, ..settings });
-        let count = |target: &Target, graph: &Graph, nodes: &[NodeId]| {
-            nodes.iter().filter(|&&node| !target.check(settings.dialect, graph, node).is_good()).count()
-        };
-        let helping = |(id, target)| {
-            let mut patches = alternatives(&rewriter, module, id, target);
-            patches.retain(|patch| {
-                count(target, &patch.body, &patch.body.order()) < count(target, &module[id], &patch.region.nodes)
-            });
-            patches.into_iter().map(|patch| patch.exactness)
-        };
-        graphs.iter().flat_map(|&id| options.targets.iter().map(move |target| (id, target))).flat_map(helping).collect()
-    })
+fn unused_rewrites(settings: Settings<'_>, fitted: &Placement) -> BTreeSet<Exactness> {
+    let (module, graphs) =
+        (&fitted.placed_module.module, BTreeSet::from_iter(refused(fitted).map(|placed| placed.graph)));
+    let rewriter = Rewriter::new(Settings { exactness: Exactness::Approximate, ..settings });
+    let count = |target: &Target, graph: &Graph, nodes: &[NodeId]| {
+        nodes.iter().filter(|&&node| !target.check(settings.dialect, graph, node).is_good()).count()
+    };
+    let helping = |(id, target)| {
+        let mut patches = alternatives(&rewriter, module, id, target);
+        patches.retain(|patch| {
+            count(target, &patch.body, &patch.body.order()) < count(target, &module[id], &patch.region.nodes)
+        });
+        patches.into_iter().map(|patch| patch.exactness)
+    };
+    graphs.iter().flat_map(|&id| settings.targets.iter().map(move |target| (id, target))).flat_map(helping).collect()
 }

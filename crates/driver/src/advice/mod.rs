@@ -150,7 +150,7 @@ impl<'a> Adviser<'a> {
 
     /// The remedies that improve on `fitted`, each alone and then all at once, with the problems that they leave.
     fn improvements(&self, fitted: &Placement) -> Vec<(Vec<Remedy>, ProblemOps)> {
-        let candidates = candidates::all(self.model, self.options, fitted);
+        let candidates = candidates::all(self.model, self.options, fitted, self.constraints);
         let trial = |remedies: Vec<Remedy>| {
             let tried = self.rehearse(&remedies).filter(|tried| tried.badness() < fitted.badness())?;
             Some((remedies, ProblemOps::of(&tried)))

@@ -349,7 +349,7 @@ impl<'a> Job<'a> {
             || self.with_settings(|settings| settings.exactness == Exactness::Approximate)
     }
 
-    fn with_constraints<T>(&self, constraints: &Constraints, work: impl FnOnce(Settings<'_>) -> T) -> T {
+    pub fn with_constraints<T>(&self, constraints: &Constraints, work: impl FnOnce(Settings<'_>) -> T) -> T {
         let spot = self.reference.as_ref().and_then(|reference| reference.blind_spot.as_ref());
         let stated_runtime = self.original.format.stated_runtime(&self.original.module);
         self.resolved.with_settings(self.targets, |settings| {

@@ -2,7 +2,7 @@ use bytemuck::Pod;
 use inseam_ir::{DType, Tensor};
 use inseam_ops::{Binary, Op};
 
-use super::numbers::{Wide, greater, lesser, read, widened, write};
+use super::numbers::{WIDENED_AT_ONCE, Wide, greater, lesser, read, widened, write};
 use super::parallel::{ELEMENT_COST, elementwise, split};
 use super::simd::{LANES, map_inline, vectorized, zip_inline};
 use super::walk::{Walk, broadcast_strides};
@@ -80,11 +80,14 @@ pub fn plain<W: Wide>(
     f: impl Fn(W, W) -> Result<W> + Send + Sync + 'static,
 ) -> Result<Kernel> {
     kernel(move |inputs, out| {
-        let mut values = read(operands, inputs[0])?;
-        for (a, b) in values.iter_mut().zip(read(operands, inputs[1])?) {
-            *a = f(*a, b)?;
+        let [left, right] = [0, 1].map(|side| inputs[side].chunks(WIDENED_AT_ONCE * operands.size()));
+        for ((left, right), out) in left.zip(right).zip(out.chunks_mut(WIDENED_AT_ONCE * result.size())) {
+            let mut values = read(operands, left)?;
+            for (a, b) in values.iter_mut().zip(read(operands, right)?) {
+                *a = f(*a, b)?;
+            }
+            write(result, &values, out);
         }
-        write(result, &values, out);
         Ok(())
     })
 }

@@ -1,6 +1,6 @@
 use inseam_ir::{DType, Dim, Granularity};
 
-use super::numbers::{Wide, limits, read, widened, write};
+use super::numbers::{WIDENED_AT_ONCE, Wide, limits, read, widened, write};
 use super::parallel::elementwise;
 use super::quantized::Grid;
 use super::simd::truncate;
@@ -13,7 +13,11 @@ pub fn cast(spec: &KernelSpec<'_>) -> Result<Kernel> {
 
 fn cast_between(from: DType, to: DType) -> Result<Kernel> {
     fn plain<W: Wide>(from: DType, to: DType) -> Result<Kernel> {
-        kernel(move |inputs, out| read::<W>(from, inputs[0]).map(|values| write(to, &values, out)))
+        kernel(move |inputs, out| {
+            let mut pieces =
+                inputs[0].chunks(WIDENED_AT_ONCE * from.size()).zip(out.chunks_mut(WIDENED_AT_ONCE * to.size()));
+            pieces.try_for_each(|(bytes, out)| read::<W>(from, bytes).map(|values| write(to, &values, out)))
+        })
     }
     match (from, to) {
         (DType::U8, DType::F32) => elementwise(|x: u8| f32::from(x)),

@@ -7,6 +7,9 @@ use inseam_ir::DType;
 use crate::buffer::{view, view_mut, zeroed};
 use crate::error::Result;
 
+/// A wide number takes up to 16 times the memory of a stored one, so large tensors are read in pieces of about so many.
+pub const WIDENED_AT_ONCE: usize = 1 << 12;
+
 pub trait Wide: Pod + PartialOrd + Send + Sync {
     const ZERO: Self;
     const ONE: Self;

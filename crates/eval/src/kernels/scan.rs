@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use inseam_ir::DType;
 use inseam_ops::Op;
 
-use super::numbers::{Wide, greater, read, widened, write};
+use super::numbers::{WIDENED_AT_ONCE, Wide, greater, read, widened, write};
 use super::parallel::{ELEMENT_COST, split};
 use super::simd::{fold_lanes, vectorized, widely};
 use super::{Arg, Kernel, KernelSpec, kernel, math, movement, quantized, then, through};
@@ -20,9 +20,10 @@ fn by_line<W: Wide>(
 ) -> Result<Kernel> {
     let ([outer, length, inner], count) = (spec.operands[0].around(axis), spec.result.count());
     let (from, to, made) = (spec.operands[0].dtype(), spec.result.dtype(), count / (outer * inner));
-    kernel(move |inputs, out| {
-        let (values, mut results) = (read::<W>(from, inputs[0])?, zeroed::<W>(count)?);
-        let (mut line, mut result) = (zeroed(length)?, zeroed(made)?);
+    let blocks = WIDENED_AT_ONCE.div_ceil((length * inner).max(1));
+    let some_blocks = move |bytes: &[u8], out: &mut [u8]| {
+        let (values, mut results) = (read::<W>(from, bytes)?, zeroed::<W>(out.len() / to.size())?);
+        let (mut line, mut result, outer) = (zeroed(length)?, zeroed(made)?, results.len() / (made * inner));
         for (block, offset) in (0..outer).flat_map(|block| (0..inner).map(move |offset| (block, offset))) {
             line.iter_mut().enumerate().for_each(|(i, x)| *x = values[(block * length + i) * inner + offset]);
             f(&line, &mut result);
@@ -30,6 +31,14 @@ fn by_line<W: Wide>(
         }
         write(to, &results, out);
         Ok(())
+    };
+    let [read_bytes, written_bytes] = [length * inner * from.size(), made * inner * to.size()];
+    kernel(move |inputs, out| {
+        split(out, written_bytes, ELEMENT_COST * length * inner, &|first, out| {
+            let operands =
+                inputs[0][first * read_bytes..][..out.len() / written_bytes * read_bytes].chunks(blocks * read_bytes);
+            operands.zip(out.chunks_mut(blocks * written_bytes)).try_for_each(|(bytes, out)| some_blocks(bytes, out))
+        })
     })
 }
 

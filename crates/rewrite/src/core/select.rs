@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Add;
 
-use inseam_ir::{Graph, Node, NodeId, Region, TensorType, ValueId};
+use inseam_ir::{Graph, Node, NodeId, Region, RegionKey, TensorType, ValueId};
 use inseam_ops::{Binary, Dialect, Op, Operand, Program, Selection, Unary, Val, Work, lower_node};
 use inseam_targets::{RefusalKind, Split, Target, Verdict};
 
 use super::{inverse, is_lossless};
 use crate::Settings;
+use crate::memo::MAX_REMEMBERED_BYTES;
 
 /// What becomes one native op: a core op, with the clamp after it if the format may fuse that.
 #[derive(Clone, Debug)]
@@ -121,7 +122,27 @@ impl<'a> Selector<'a> {
     }
 
     pub fn price(&self, program: &Program, unit: &Unit) -> Price {
-        self.choose(program, unit).map_or(Price::IMPOSSIBLE, |(price, _)| price)
+        let price = || self.choose(program, unit).map_or(Price::IMPOSSIBLE, |(price, _)| price);
+        match self.settings.findings {
+            Some(findings) => findings.prices.recall(self.price_key(program, unit), price),
+            None => price(),
+        }
+    }
+
+    /// All that the price of a unit depends on, as it is shown to the target on its own.
+    fn price_key(&self, program: &Program, unit: &Unit) -> Option<RegionKey> {
+        let target = self.target?;
+        let mut key = RegionKey::default()
+            .with((target.name(), target.context(), self.settings.dialect.revision(), self.settings.newest_runtime))
+            .with((format!("{:?}", (&unit.op, unit.clamp)), unit.is_glue, unit.operands.len()));
+        for &val in unit.operands.iter().chain(&unit.results) {
+            let data = program.tensor(val).map(|tensor| tensor.bytes());
+            key = key.with((program.ty(val), unit.operands.iter().position(|&other| other == val), data.is_some()));
+            if let Some(data) = data {
+                key = (data.len() <= MAX_REMEMBERED_BYTES).then(|| key.with_data(data))?;
+            }
+        }
+        Some(key)
     }
 
     /// How the target lets the unit's native op be split.

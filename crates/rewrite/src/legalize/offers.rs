@@ -9,11 +9,9 @@ use super::search::{Carriers, Search};
 use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version};
 use crate::core::{Selector, folding_exactness, lift, tidy_keeping_weights};
 use crate::decisive::Decisive;
+use crate::memo::MAX_REMEMBERED_BYTES;
 use crate::ranges::Ranges;
 use crate::{Findings, Interval, Rewriter, Settings, kernels, repair, simplify, trace};
-
-/// What is found for larger weights would take too much memory to keep.
-const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 
 pub(super) struct Legalizer<'a> {
     rewriter: &'a Rewriter<'a>,
@@ -104,7 +102,7 @@ impl<'a> Legalizer<'a> {
         let dialect = self.rewriter.settings.dialect;
         let is_member =
             |&node: &NodeId| self.target.groups(dialect, graph, node).iter().any(|group| !group.verdict.is_good());
-        let members = IdSet::from_iter(graph.nodes().map(|(node, _)| node).filter(is_member));
+        let members = IdSet::from_iter(self.refused(graph).into_iter().filter(is_member));
         let mut patches = if members.is_empty() { Vec::new() } else { self.by_rules(graph) };
         patches.retain(|patch| {
             patch.region.nodes.iter().any(|node| members.contains(node))
@@ -120,7 +118,10 @@ impl<'a> Legalizer<'a> {
     }
 
     fn refused(&self, graph: &Graph) -> Vec<NodeId> {
-        graph.order().into_iter().filter(|&node| !self.accepts(graph, node)).collect()
+        let settings = &self.rewriter.settings;
+        let verdicts = settings.verdicts(self.target, graph);
+        let is_refused = |&node: &NodeId| !verdicts[node].is_good() || !settings.runtime_has(graph, &graph[node]);
+        graph.order().into_iter().filter(is_refused).collect()
     }
 
     fn lift(&self, analysed: &Analysed<'_>, region: &Region) -> Option<Program> {
