@@ -34,6 +34,13 @@ impl Model {
         self.0.save(path)
     }
 
+    /// Says where a model made from this one will be saved, so that some of that can be done while it is verified.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn bound_for(self, path: &Path) -> Model {
+        Model(self.0.bound_for(path))
+    }
+
     /// The contents of the model's file, in its own format.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         self.0.to_bytes()

@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use inseam_ir::Module;
 use inseam_ops::Op;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::kernels::{self, Arg, Bounds, Kernel, KernelSpec};
 
-/// What comes after this many bytes is not kept.
-const MAX_BYTES: usize = 1 << 28;
+/// Results are kept up to the size of the model's weights, within these bounds.
+const BYTES: RangeInclusive<usize> = 1 << 26..=1 << 28;
 /// With fewer multiply-adds for each byte that is hashed or copied, computing again is about as fast.
 const MIN_WORK_PER_BYTE: usize = 32;
 const MIN_WORK: usize = 1 << 16;
@@ -24,8 +26,15 @@ pub struct Memo(Arc<Mutex<Results>>);
 /// How an interpreter uses a memo.
 pub(crate) struct Recall {
     pub memo: Memo,
-    /// It adds its own results.
-    pub keeps: bool,
+    /// It adds its own results until the memo holds so many bytes.
+    pub room: usize,
+}
+
+impl Recall {
+    pub fn new(memo: &Memo, keeps: bool, module: &Module) -> Recall {
+        let room = if keeps { module.constant_bytes().clamp(*BYTES.start(), *BYTES.end()) } else { 0 };
+        Recall { memo: memo.clone(), room }
+    }
 }
 
 #[derive(Default)]
@@ -56,7 +65,7 @@ impl Memo {
     }
 
     /// A kernel that looks here first, and packs its weights only if it has to compute. `None` if that would not pay.
-    pub(crate) fn kernel(&self, op: &Op, spec: &KernelSpec<'_>, keeps: bool) -> Option<Kernel> {
+    pub(crate) fn kernel(&self, op: &Op, spec: &KernelSpec<'_>, room: usize) -> Option<Kernel> {
         let (memo, operands) = (pays(op, spec).then(|| self.clone())?, spec.operands.to_vec());
         let types = operands.iter().map(|arg| Arg::new(arg.element.clone(), arg.shape.clone())).collect();
         let form =
@@ -71,9 +80,7 @@ impl Memo {
             }
             let spec = KernelSpec { operands: &operands, result: &form.result, which: 0, bounds: form.bounds };
             prepared.get_or_init(|| kernels::prepare(&form.op, &spec)).as_ref().map_err(Clone::clone)?(inputs, out)?;
-            if keeps {
-                memo.keep(key, &form, out);
-            }
+            memo.keep(key, &form, out, room);
             Ok(())
         }))
     }
@@ -85,9 +92,9 @@ impl Memo {
         Some(found)
     }
 
-    fn keep(&self, key: Vec<u128>, form: &Arc<ResultKey>, result: &[u8]) {
+    fn keep(&self, key: Vec<u128>, form: &Arc<ResultKey>, result: &[u8], room: usize) {
         let mut results = self.results();
-        if results.bytes + result.len() <= MAX_BYTES {
+        if results.bytes + result.len() <= room {
             results.bytes += result.len();
             results.by_operands.entry(key).or_default().push(Entry { form: form.clone(), result: result.into() });
         }

@@ -70,31 +70,39 @@ pub(crate) fn is_among(path: &Path, others: impl IntoIterator<Item = impl AsRef<
 /// A link is followed, and a pipe or a device is written in place.
 pub fn write(path: &Path, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result<()> {
     Stage::Writing.begin();
-    let fill_file = |file: &File| {
-        let mut writer = BufWriter::new(WRITES.guard(Releasing(file)));
-        fill(&mut writer)?;
-        io::Write::flush(&mut writer)
-    };
-    let replace = || -> io::Result<()> {
-        let existing = fs::metadata(path).ok();
-        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-            return fill_file(&File::options().write(true).open(path)?);
+    let written = match fs::metadata(path) {
+        Ok(existing) if !existing.is_file() => {
+            File::options().write(true).open(path).and_then(|it| fill_file(&it, fill))
         }
-        let target = path.canonicalize().unwrap_or_else(|_| path.into());
-        let _permit = WRITES.begin()?;
         // Made this way, the file has the usual permissions rather than those of a private temporary file.
-        let temporary =
-            tempfile::Builder::new().prefix(".inseam-").make_in(folder_of(&target), |path| File::create_new(path))?;
-        fill_file(temporary.as_file())?;
-        if let Some(existing) = existing {
-            temporary.as_file().set_permissions(existing.permissions())?;
-            // Waiting for the disk can take longer than all the rest. It is worth it where a power cut could
-            // otherwise cost both the old file and the new.
-            temporary.as_file().sync_all()?;
-        }
-        temporary.persist(target).map(drop).map_err(|error| error.error)
+        _ => replace(path, |name| File::create_new(name), |file| fill_file(file, fill)),
     };
-    replace().map_err(|error| Error::io("write", path, &error))
+    written.map_err(|error| Error::io("write", path, &error))
+}
+
+pub(crate) fn fill_file(file: &File, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> io::Result<()> {
+    let mut writer = BufWriter::new(WRITES.guard(Releasing(file)));
+    fill(&mut writer)?;
+    io::Write::flush(&mut writer)
+}
+
+/// Has a file made under a temporary name and filled, and then gives it the place of `path`.
+pub(crate) fn replace(
+    path: &Path,
+    make: impl FnMut(&Path) -> io::Result<File>,
+    fill: impl FnOnce(&File) -> io::Result<()>,
+) -> io::Result<()> {
+    let (existing, target) = (fs::metadata(path).ok(), path.canonicalize().unwrap_or_else(|_| path.into()));
+    let _permit = WRITES.begin()?;
+    let temporary = tempfile::Builder::new().prefix(".inseam-").make_in(folder_of(&target), make)?;
+    fill(temporary.as_file())?;
+    if let Some(existing) = existing {
+        temporary.as_file().set_permissions(existing.permissions())?;
+        // Waiting for the disk can take longer than all the rest. It is worth it where a power cut could
+        // otherwise cost both the old file and the new.
+        temporary.as_file().sync_all()?;
+    }
+    temporary.persist(target).map(drop).map_err(|error| error.error)
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {

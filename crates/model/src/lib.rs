@@ -5,6 +5,7 @@ mod bundle;
 mod chain;
 mod data_file;
 mod destination;
+mod draft;
 mod error;
 mod extract;
 pub mod files;

@@ -1,16 +1,20 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use inseam_ir::{Bytes, GraphId, Module, Node};
 use inseam_ops::Dialect;
 
+use crate::draft::Drafts;
 use crate::format::{self, Contents, Format, Sources};
 use crate::text::{self, Text};
 use crate::{Error, Result, Stage, check_destination, data_file, destination, files, foreign};
 
 /// More weights than this are written to a temporary file and mapped, in order to be read again.
 const MAX_REREAD_IN_MEMORY: usize = 128 << 20;
+/// Fewer are flushed in no time.
+const MIN_DRAFT_BYTES: usize = 8 << 20;
 
 /// A model, with everything that its file holds. Cloning one shares its weights.
 #[derive(Clone)]
@@ -28,7 +32,7 @@ impl Model {
             return Err(foreign::describe_folder(path).in_file(path));
         }
         Stage::Reading.begin();
-        let sources = Sources { model: std::path::absolute(path).ok(), data: Vec::new() };
+        let sources = Sources { model: std::path::absolute(path).ok(), ..Sources::default() };
         let bytes = files::read(path)?;
         match text::of_contents(&bytes, text::is_asked_for(path)) {
             Some(text) => Model::read_text(path, &text, sources),
@@ -56,6 +60,12 @@ impl Model {
         }
         let encode = |data_path: &Path| format.encode(&self.module, data_path.file_name().and_then(OsStr::to_str));
         let usual = data_file::numbered(path, 1);
+        if let Some(drafts) = &self.sources.drafts
+            && let Contents { model, data: None } = encode(&usual)?
+            && drafts.publish(path, model).is_some()
+        {
+            return Ok(vec![path.into()]);
+        }
         if let Contents { model, data: None } = encode(&usual)? {
             return files::write(path, model).map(|()| vec![path.into()]);
         }
@@ -74,6 +84,12 @@ impl Model {
             if beside.is_ok() { Ok(()) } else { Err(std::io::ErrorKind::Other.into()) }
         });
         beside.and(written).map(|()| vec![path.into(), data_file.path])
+    }
+
+    /// Says where a model made from this one will be saved, so that some of that can be done while it is verified.
+    pub fn bound_for(mut self, path: &Path) -> Model {
+        self.sources.drafts = Drafts::replacing(path).map(Arc::new);
+        self
     }
 
     /// The contents of the model's file, in its own format.
@@ -115,6 +131,9 @@ impl Model {
     pub fn reread(&self) -> Result<Model> {
         let Contents { model, data } = self.format.encode(&self.module, Some("data"))?;
         let weights = self.module.constant_bytes();
+        if let Some(drafts) = self.sources.drafts.as_ref().filter(|_| data.is_none() && weights >= MIN_DRAFT_BYTES) {
+            return Ok(self.with_module(Model::read(drafts.write(model)?, Sources::default())?.module));
+        }
         if data.is_none() && weights <= MAX_REREAD_IN_MEMORY {
             let mut bytes = Vec::with_capacity(weights + weights / 8);
             model(&mut bytes).map_err(Error::unsupported)?;

@@ -93,8 +93,8 @@ pub(crate) struct Flow<'a> {
     pub is_output: bool,
 }
 
-/// Estimates are off by up to this factor, so where time is all that counts, new ops are priced that much higher.
-const ESTIMATE_ERROR: f64 = 1.25;
+/// Estimates are commonly off by this factor, so where time is all that counts, new ops are priced that much higher.
+const ESTIMATE_ERROR: f64 = 1.1;
 
 const IN_BODY: &str = "it is inside a branch or a loop, which the device does not enter";
 

@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<Report> {
         Vec::from_iter([&*args.output].into_iter().chain(args.report.as_deref()).chain(args.op_resolver.as_deref()));
     check_destinations(&outputs, inputs)?;
     args.op_resolver.iter().try_for_each(|_| options.check_has_resolver())?;
-    let fitted = inseam::fit(&model, &options)?;
+    let fitted = inseam::fit(&model.bound_for(&args.output), &options)?;
     let mut written = fitted.model.save_files(&args.output)?;
     args.report.iter().try_for_each(|page| super::report::save(&fitted, &args.model, page))?;
     if let Some(header) = &args.op_resolver {

@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<Report> {
         None => options,
     };
     let options = args.onnx.apply(options, args.written.apply(args.rewrite.load()?).extra_calls(args.checks.into()))?;
-    let simplified = inseam::simplify(&args.onnx.cut(model)?, &options)?;
+    let simplified = inseam::simplify(&args.onnx.cut(model)?.bound_for(&output), &options)?;
     Ok(Report::with_files(&simplified, &simplified, args.onnx.finish(&simplified)?.save_files(output)?)
         .after(&simplified.changes.printed))
 }

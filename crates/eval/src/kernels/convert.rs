@@ -1,10 +1,10 @@
 use inseam_ir::{DType, Dim, Granularity};
 
 use super::numbers::{WIDENED_AT_ONCE, Wide, limits, read, widened, write};
-use super::parallel::elementwise;
+use super::parallel::{ELEMENT_COST, elementwise, piecewise};
 use super::quantized::Grid;
-use super::simd::truncate;
-use super::{Arg, Kernel, KernelSpec, kernel, math, quantized};
+use super::simd::{Isa, truncate, vectorized};
+use super::{Arg, Kernel, KernelSpec, kernel, quantized};
 use crate::error::{Result, fail};
 
 pub fn cast(spec: &KernelSpec<'_>) -> Result<Kernel> {
@@ -27,8 +27,8 @@ fn cast_between(from: DType, to: DType) -> Result<Kernel> {
         (DType::F32, DType::I32) => elementwise(truncate),
         (DType::I32, DType::F32) => elementwise(|x: i32| x as f32),
         (DType::I64, DType::F32) => elementwise(|x: i64| x as f32),
-        (DType::F16, DType::F32) => elementwise(math::from_float16),
-        (DType::F32, DType::F16) => elementwise(math::to_float16),
+        (DType::F16, DType::F32) => piecewise(ELEMENT_COST, |x, out| vectorized!(isa => isa.widen_floats(x, out))),
+        (DType::F32, DType::F16) => piecewise(ELEMENT_COST, |x, out| vectorized!(isa => isa.narrow_floats(x, out))),
         _ => widened!(from, plain(from, to)),
     }
 }

@@ -109,7 +109,7 @@ const FLOAT16_REBIAS: u32 = (127 - 15) << 23;
 /// The bits that float32 has beyond float16's.
 const FLOAT16_DROPPED: u32 = 13;
 
-/// The bits of the nearest float16. Halves go to the even one.
+/// The bits of the nearest float16. Halves go to the even one, and a NaN turns quiet, as in the CPU's instruction.
 #[inline(always)]
 pub fn to_float16(x: f32) -> u16 {
     let (magnitude, bits) = (x.abs(), x.abs().to_bits());
@@ -118,7 +118,8 @@ pub fn to_float16(x: f32) -> u16 {
     let nudge = (1 << (FLOAT16_DROPPED - 1)) - 1 + ((bits >> FLOAT16_DROPPED) & 1);
     let normal = (bits.wrapping_sub(FLOAT16_REBIAS).wrapping_add(nudge) >> FLOAT16_DROPPED).min(0x7c00);
     let number = if magnitude < crate::FLOAT16_MIN_NORMAL as f32 { subnormal } else { normal };
-    ((if x.is_nan() { 0x7e00 } else { number }) | ((x.to_bits() >> 16) & 0x8000)) as u16
+    ((if x.is_nan() { 0x7e00 | ((bits >> FLOAT16_DROPPED) & 0x3ff) } else { number }) | ((x.to_bits() >> 16) & 0x8000))
+        as u16
 }
 
 #[inline(always)]
@@ -126,7 +127,8 @@ pub fn from_float16(bits: u16) -> f32 {
     let (sign, magnitude) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff));
     let subnormal = (magnitude as i32 as f32 * (1.0 / 16_777_216.0)).to_bits();
     let normal = (magnitude << FLOAT16_DROPPED) + if magnitude < 0x7c00 { FLOAT16_REBIAS } else { 2 * FLOAT16_REBIAS };
-    f32::from_bits((if magnitude < 0x400 { subnormal } else { normal }) | sign)
+    let quiet = if magnitude > 0x7c00 { 1 << 22 } else { 0 };
+    f32::from_bits((if magnitude < 0x400 { subnormal } else { normal }) | quiet | sign)
 }
 
 #[cfg(test)]
@@ -139,13 +141,13 @@ mod tests {
     fn every_float16_widens_exactly_and_all_around_it_rounds_as_the_standard_says() {
         for bits in 0..=u16::MAX {
             let (found, expected) = (from_float16(bits), f16::from_bits(bits).to_f32());
-            assert!(found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan()), "{bits:#x}");
+            assert!(found.to_bits() == expected.to_bits(), "{bits:#x}");
             let halfway = f32::midpoint(expected, f16::from_bits(bits.wrapping_add(1)).to_f32());
             for x in
                 [expected, halfway.next_down(), halfway, halfway.next_up(), expected * 1.000_244_2, expected * 1e30]
             {
                 let (found, expected) = (f16::from_bits(to_float16(x)), f16::from_f32(x));
-                assert!(found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan()), "{x:e}");
+                assert!(found.to_bits() == expected.to_bits(), "{x:e}");
             }
         }
     }

@@ -152,6 +152,8 @@ pub trait Format: Sync {
 pub struct Sources {
     pub model: Option<PathBuf>,
     pub data: Vec<PathBuf>,
+    /// Those on the way to its destination, if that is known.
+    pub(crate) drafts: Option<std::sync::Arc<crate::draft::Drafts>>,
 }
 
 impl Sources {

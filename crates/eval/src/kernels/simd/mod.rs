@@ -3,6 +3,8 @@
 
 use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
+use super::math::{from_float16, to_float16};
+
 /// The 32-bit lanes in a vector.
 pub const LANES: usize = 8;
 /// Those of the wide vectors that some CPUs have.
@@ -102,6 +104,16 @@ pub trait Isa: Products {
     fn transpose(self, rows: [Self::Vector; LANES]) -> [Self::Vector; LANES] {
         let rows: [[i32; LANES]; LANES] = cast(rows);
         std::array::from_fn(|column| cast(rows.map(|row| row[column])))
+    }
+
+    #[inline(always)]
+    fn narrow_floats(self, x: &[f32], out: &mut [u16]) {
+        map_inline(x, out, to_float16);
+    }
+
+    #[inline(always)]
+    fn widen_floats(self, x: &[u16], out: &mut [f32]) {
+        map_inline(x, out, from_float16);
     }
 }
 

@@ -1,10 +1,10 @@
-//! AVX2 with FMA, and AVX-512 with VNNI.
+//! AVX2 with FMA and F16C, and AVX-512 with VNNI.
 
 use std::arch::x86_64::*;
 
 use bytemuck::{Pod, Zeroable, cast};
 
-use super::{Choice, Isa, LANES, Products, choice};
+use super::{Choice, Isa, LANES, Portable, Products, choice};
 
 #[derive(Clone, Copy)]
 pub struct Avx2(());
@@ -36,7 +36,7 @@ macro_rules! instruction_set {
     };
 }
 
-instruction_set!(Avx2, Choice::Best | Choice::Narrow, "avx2", "fma");
+instruction_set!(Avx2, Choice::Best | Choice::Narrow, "avx2", "fma", "f16c");
 instruction_set!(Avx512, Choice::Best, "avx512vnni", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx2", "fma");
 
 impl Products for Avx2 {
@@ -101,6 +101,26 @@ impl Isa for Avx2 {
                 _mm256_permute2x128_si256(d, h, 0x31),
             ]
         }
+    }
+
+    #[inline(always)]
+    fn narrow_floats(self, x: &[f32], out: &mut [u16]) {
+        let ((vectors, rest), (out, out_rest)) = (x.as_chunks::<LANES>(), out.as_chunks_mut::<LANES>());
+        for (&x, out) in vectors.iter().zip(out) {
+            // SAFETY: `self` proves that the CPU has the instruction.
+            *out = cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(x)) });
+        }
+        Portable.narrow_floats(rest, out_rest);
+    }
+
+    #[inline(always)]
+    fn widen_floats(self, x: &[u16], out: &mut [f32]) {
+        let ((vectors, rest), (out, out_rest)) = (x.as_chunks::<LANES>(), out.as_chunks_mut::<LANES>());
+        for (&x, out) in vectors.iter().zip(out) {
+            // SAFETY: as above.
+            *out = cast(unsafe { _mm256_cvtph_ps(cast(x)) });
+        }
+        Portable.widen_floats(rest, out_rest);
     }
 }
 

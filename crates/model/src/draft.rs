@@ -1,0 +1,123 @@
+//! A file that replaces another must reach the disk first, which can take as long as verifying it. So the model under
+//! check lies in a nameless file beside its destination, which is flushed meanwhile and only needs a name at the end.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+use inseam_ir::Bytes;
+
+use crate::format::Fill;
+use crate::mapped::{self, Releasing};
+use crate::{Stage, files};
+
+/// The latest model that was made for one destination.
+pub struct Drafts {
+    destination: PathBuf,
+    latest: Mutex<Option<Draft>>,
+}
+
+struct Draft {
+    file: File,
+    bytes: Bytes,
+    flush: JoinHandle<io::Result<()>>,
+}
+
+impl Drafts {
+    /// `None` where they would save no time. Only Linux can name a file afterwards.
+    pub fn replacing(path: &Path) -> Option<Drafts> {
+        let destination = path.canonicalize().ok().filter(|path| cfg!(target_os = "linux") && path.is_file())?;
+        Some(Drafts { destination, latest: Mutex::default() })
+    }
+
+    /// Returns the contents, mapped.
+    pub fn write(&self, fill: Fill<'_>) -> crate::Result<Bytes> {
+        let write = || {
+            self.latest().take();
+            let file = tempfile::tempfile_in(files::folder_of(&self.destination))?;
+            files::fill_file(&file, fill)?;
+            let (bytes, handle) = (mapped::map(&file)?, file.try_clone()?);
+            let flush = std::thread::Builder::new().spawn(move || handle.sync_all())?;
+            *self.latest() = Some(Draft { file, bytes: bytes.clone(), flush });
+            Ok(bytes)
+        };
+        write().map_err(|error| crate::Error::io("write", &self.destination, &error))
+    }
+
+    /// Puts the latest draft at `path`, if it holds just what `fill` writes. Otherwise nothing changes there.
+    pub fn publish(&self, path: &Path, fill: Fill<'_>) -> Option<()> {
+        Stage::Writing.begin();
+        let Draft { file, bytes, flush } = self.latest().take()?;
+        let mut rest = Releasing(Expecting(&bytes));
+        (path.canonicalize().ok()? == self.destination && fill(&mut rest).is_ok() && rest.0.0.is_empty())
+            .then_some(())?;
+        flush.join().ok()?.ok()?;
+        files::replace(&self.destination, |name| link(&file, name).and_then(|()| file.try_clone()), |_| Ok(())).ok()
+    }
+
+    fn latest(&self) -> MutexGuard<'_, Option<Draft>> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn link(file: &File, name: &Path) -> io::Result<()> {
+    use rustix::fs::{AtFlags, CWD, linkat};
+    let own = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file));
+    Ok(linkat(CWD, own, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn link(_: &File, _: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Fails on any other bytes than these, in their order.
+struct Expecting<'a>(&'a [u8]);
+
+impl Write for Expecting<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 = self.0.strip_prefix(bytes).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    fn text(contents: &'static str) -> Fill<'static> {
+        Box::new(|out| out.write_all(contents.as_bytes()))
+    }
+
+    #[test]
+    fn a_draft_takes_the_place_of_the_old_file_only_if_it_is_what_would_be_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, other] = ["model", "other"].map(|name| folder.path().join(name));
+        assert!(Drafts::replacing(&path).is_none());
+        [&path, &other].into_iter().for_each(|path| fs::write(path, "old").unwrap());
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
+        let drafts = Drafts::replacing(&path).unwrap();
+        for (to, wanted) in [(&path, "now"), (&path, "ne"), (&path, "newer"), (&other, "new")] {
+            assert_eq!(&drafts.write(text("new")).unwrap()[..], b"new");
+            assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+            assert!(drafts.publish(to, text(wanted)).is_none());
+            assert_eq!([&path, &other].map(|path| fs::read(path).unwrap()), [b"old"; 2]);
+        }
+        drafts.write(text("new")).unwrap();
+        // Not every file system has nameless files.
+        let expected = if drafts.publish(&path, text("new")).is_some() { b"new" } else { b"old" };
+        assert_eq!(fs::read(&path).unwrap(), expected);
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o640);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    }
+}
