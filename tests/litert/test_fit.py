@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ..differential.compare import assert_close
-from ..differential.graph import Quant, constant
+from ..differential.graph import Quant, constant, declared
 from . import models
 from .builder import SAME, Graph, serialize
 from .runtime import Runner, op_names, with_xnnpack
@@ -131,15 +131,23 @@ def large_window(g):
     return g.op("DEPTHWISE_CONV_2D", g.input((1, 14, 14, 16)), g.weights(1, 7, 7, 16), g.weights(16), **options)
 
 
+def long_window_in_float16(g):
+    options = {"padding": SAME, "strideH": 1, "strideW": 2, "depthMultiplier": 1}
+    stored = [np.random.default_rng(0).normal(size=shape).astype(np.float16) for shape in [(1, 1, 63, 16), (16,)]]
+    weights = [g.op("DEQUANTIZE", constant(array), to=np.float32) for array in stored]
+    return g.op("DEPTHWISE_CONV_2D", g.input((2, 1, 200, 16)), *weights, **options)
+
+
 @pytest.mark.parametrize(
     ("build", "rule"),
     [
         (thin_convolution, "widen-thin-convolution"),
         (patches, "stride-into-channels"),
         (large_window, "sum-bands-of-window"),
+        (long_window_in_float16, "sum-bands-of-window"),
     ],
 )
-def test_convolutions_with_few_channels_fill_xnnpacks_vectors(desk, build, rule):
+def test_convolutions_take_the_forms_that_xnnpack_is_fast_on(desk, build, rule):
     g = Graph()
     original = serialize(g.returning(build(g)))
     result, report = desk.rewrite("fit", original, "--target=xnnpack", "--no-verify")
@@ -147,3 +155,22 @@ def test_convolutions_with_few_channels_fill_xnnpacks_vectors(desk, build, rule)
     for inputs in g.calls():
         assert_close(with_xnnpack(original)(inputs), with_xnnpack(result)(inputs))
     assert desk.rewrite("fit", original, "--target=litert-gpu")[1]["rewrites"] == []
+
+
+def test_a_loop_too_long_to_unroll_is_priced_for_all_its_trips(desk):
+    def fitted(trips):
+        g, condition, body = Graph(), Graph(), Graph()
+        count, _, _ = condition.input((), np.int32), condition.input((), np.int32), condition.input((64, 64))
+        condition.returning(condition.op("LESS", count, trips, to=np.bool_))
+        count, step, carried = body.input((), np.int32), body.input((), np.int32), body.input((64, 64))
+        for _ in range(40):
+            carried = body.op("TANH", carried)
+        body.returning(body.op("ADD", count, step), step, carried)
+        results = [declared((), np.int32), declared((), np.int32), declared((64, 64))]
+        g.declare("WHILE", [0, 1, g.input((64, 64))], results, condSubgraphIndex=1, bodySubgraphIndex=2)
+        original = serialize(g.returning(results[2]), condition, body)
+        result, report = desk.rewrite("fit", original, "--target=xnnpack", "--no-verify")
+        assert "WHILE" in op_names(result)
+        return report["after"]["estimated_microseconds"]
+
+    assert fitted(3000) == pytest.approx(3 * fitted(1000), rel=0.01)

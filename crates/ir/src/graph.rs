@@ -347,6 +347,26 @@ mod tests {
     use crate::{DType, GraphId, Module};
 
     #[test]
+    fn graphs_are_the_same_unless_more_than_a_name_differs() {
+        let (mut graph, ty) = (Graph::default(), TensorType::new(DType::F32, [2]));
+        let (x, k) = (graph.add_input("x", ty.clone()), graph.add_constant(&Tensor::filled(DType::F32, vec![2], 1.0)));
+        let y = graph.add_op(Node::new("A", [x, k]), [ty.clone()])[0];
+        let node = graph.producer(y).unwrap();
+        let is_same_after = |change: &dyn Fn(&mut Graph)| {
+            let mut copy = graph.clone();
+            change(&mut copy);
+            copy.is_same_as(&graph)
+        };
+        let filled = |value| Value::from_tensor("other", &Tensor::filled(DType::F32, vec![2], value));
+        assert!(is_same_after(&|graph| *graph.value_mut(k) = filled(1.0)));
+        assert!(!is_same_after(&|graph| *graph.value_mut(k) = filled(2.0)));
+        assert!(!is_same_after(&|graph| graph.set_type(y, ty.with_dims([3]))));
+        assert!(!is_same_after(&|graph| graph.set_outputs(vec![y])));
+        assert!(!is_same_after(&|graph| graph.edit_node(node, |node| node.inputs.reverse())));
+        assert!(!is_same_after(&|graph| graph.edit_node(node, |node| node.attrs = Attrs::new().with("axis", 1))));
+    }
+
+    #[test]
     fn no_change_to_a_clone_reaches_the_original() {
         let (mut graph, ty) = (Graph::default(), TensorType::new(DType::F32, [2]));
         let x = graph.add_input("x", ty.clone());

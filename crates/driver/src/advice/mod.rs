@@ -80,8 +80,8 @@ pub(crate) fn after_fitting(
     placement: &mut Placement,
 ) {
     if let Some(adviser) = Adviser::new(model, options, placement, changes.verification.is_some()) {
-        // Trial fits are not verified, so some keep the rewrites that `fit` ruled out. An op that such a rewrite
-        // helps would seem to be helped by their flags.
+        // Trial fits are not verified, so those with other inputs keep the rewrites that `fit` ruled out. An op that
+        // such a rewrite helps would seem to be helped by their flags.
         let unchecked = (!changes.dropped.is_empty() || constraints.bind()).then(|| adviser.rehearse(&[])).flatten();
         let adviser = Adviser { constraints: Some(constraints), ..adviser };
         adviser.advise(placement, unchecked.as_ref().map(ProblemOps::of));
@@ -140,9 +140,11 @@ impl<'a> Adviser<'a> {
         let improvements = self.improvements(fitted);
         advise_each(fitted, |fitted, finding| {
             let is_fixed = |problems: &ProblemOps| problems.derived_from(fitted.node(finding)).is_none();
-            match improvements.iter().find(|(_, problems)| is_fixed(problems)) {
-                _ if unchecked.as_ref().is_some_and(is_fixed) => cause::after_dropping(),
+            let was_dropped = unchecked.as_ref().is_some_and(is_fixed);
+            let counts = |remedies: &[Remedy]| !was_dropped || !remedies.iter().any(Remedy::changes_inputs);
+            match improvements.iter().find(|(remedies, problems)| counts(remedies) && is_fixed(problems)) {
                 Some((remedies, _)) => remedy::advice(&[&self.needed[..], remedies].concat()),
+                None if was_dropped => cause::after_dropping(),
                 None => cause::advice(self.model, fitted, finding),
             }
         });

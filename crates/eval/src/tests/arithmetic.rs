@@ -66,3 +66,21 @@ fn a_microcontroller_rounds_the_halves_of_a_product_away_from_zero() {
     let found = [Arithmetic::DECLARED, micro].map(|arithmetic| computed(arithmetic, &x, product).to_ints().unwrap());
     assert_eq!(found, [[-1, 2], [-2, 2]]);
 }
+
+#[test]
+fn what_an_op_only_picks_is_rounded_whichever_side_is_smaller() {
+    let x = [floats(&[2], &[2049.0, 1e5]), super::ints(&[1], &[0])];
+    let fewer = computed(Arithmetic::FLOAT16, &x, |p, x| p.emit(Op::Gather { axis: 0, batch_dims: 0 }, x).unwrap());
+    let more = computed(Arithmetic::FLOAT16, &x[..1], |p, x| p.emit(Op::Tile(vec![2]), x).unwrap());
+    assert_eq!(numbers(&fewer), [2048.0]);
+    assert_eq!(numbers(&more), [2048.0, f64::INFINITY, 2048.0, f64::INFINITY]);
+}
+
+#[test]
+fn every_set_of_instructions_converts_float16_alike() {
+    let halves = Tensor::from_vec(DType::F16, vec![1 << 16], Vec::from_iter(0..=u16::MAX));
+    let wide = numbers(&super::run_as(Op::Cast, &[&halves], DType::F32));
+    let between = Vec::from_iter(wide.windows(2).map(|pair| f64::midpoint(pair[0], pair[1])));
+    let rounded = super::run_as(Op::Cast, &[&floats(&[between.len()], &between)], DType::F16);
+    assert_eq!(numbers(&rounded)[..3], [0.0, 2f64.powi(-23), 2f64.powi(-23)]);
+}

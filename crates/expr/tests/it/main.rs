@@ -96,7 +96,7 @@ const FUNCTION_CASES: &[(&str, &str)] = &[
     ("[has_minus_sign(-0.0), has_minus_sign(0.0), bit(5, 2), bit(5, 1)]", "[true, false, true, false]"),
     ("[near(1, 1.0000001), near(1, 1.0001), near(0, 1e-30), near(inf, 1)]", "[true, false, false, false]"),
     ("[fill(float32, [2], 1.5), tensor(int32, [2], axes)]", "[float32[2] [1.5, 1.5], int32[2] [1.0, -1.0]]"),
-    ("[stored(element(image), [], 1), stored(element(image), [], 200)]", "[int8(5e-1, -3)[] [1.0], ?]"),
+    ("[stored(element(image), [], [1]), stored(element(image), [], [200])]", "[int8(5e-1, -3)[] [1.0], ?]"),
     (
         "[fill(element(image), [], 1), fill(element(image), [], 0.3), fill(int8, [], 200)]",
         "[int8(5e-1, -3)[] [-1.0], ?, ?]",
