@@ -7,6 +7,7 @@
 
 mod baseline;
 mod compare;
+mod crop;
 mod deviation;
 mod difference;
 mod feed;

@@ -11,7 +11,7 @@ use crate::inspect::has_nan;
 use crate::noise::rounding_noise;
 use crate::sample::{Domain, Narrowing, Spread};
 use crate::trials::{SCALES, Trial, Trials};
-use crate::{Difference, Unchecked, non_finite};
+use crate::{Difference, Unchecked, crop, non_finite};
 
 const APPROXIMATE_TOLERANCE: f64 = 0.05;
 /// Seeded values may keep a loop from ending.
@@ -58,6 +58,7 @@ pub fn check_patch(
             )
             .collect(),
         saw_numbers: false,
+        is_cropped: false,
     };
     match trial.run(&inputs, ranges) {
         Ok(Some(difference)) => PatchCheck::Differs(difference),
@@ -81,6 +82,11 @@ pub(crate) fn domains(
         Domain::new(&input.ty.element, ranges.get(position).copied().flatten(), &hints[position])
     };
     inputs.iter().enumerate().map(domain).collect()
+}
+
+pub(crate) fn may_crop(sides: [&Side; 2], dialect: &dyn Dialect, inputs: &[&Value]) -> bool {
+    inputs.iter().all(|input| !matches!(input.def, Def::State))
+        && sides.iter().all(|side| crop::is_local(side.graph(), dialect))
 }
 
 fn with_nans_of(expected: &Tensor, found: &Tensor) -> Tensor {
@@ -133,6 +139,7 @@ struct PatchTrial<'a> {
     /// For each output, whether it may move by a step.
     quantized: Vec<bool>,
     saw_numbers: bool,
+    is_cropped: bool,
 }
 
 impl PatchTrial<'_> {
@@ -156,10 +163,49 @@ impl PatchTrial<'_> {
         length: usize,
     ) -> Result<Option<Difference>, Unchecked> {
         let mut trials = Trials::new(inputs, domains, length).map_err(Unchecked::Fails)?;
-        let (mut ran, mut failure) = (false, None);
+        let mut list = self.list(&trials);
+        // The cropped inputs have shown what depends on the values, and one trial shows what depends on the shapes.
+        if self.passes_cropped(inputs, domains, &trials) {
+            list.truncate(1);
+        }
+        self.run_trials(domains, &mut trials, list)
+    }
+
+    fn list(&self, trials: &Trials<'_>) -> Vec<Trial> {
         // An approximation is for the usual scale, and an exact rewrite shows a fault at any.
         let scales: &[f64] = if self.exactness == Exactness::Rounding { &SCALES } else { &[] };
-        for trial in trials.list(non_finite::spreads(self.original.graph(), self.dialect, self.exactness), scales) {
+        trials.list(non_finite::spreads(self.original.graph(), self.dialect, self.exactness), scales)
+    }
+
+    /// A difference on cropped inputs proves nothing, since the patch is for the real shapes.
+    fn passes_cropped(&mut self, inputs: &[&Value], domains: &[Domain], trials: &Trials<'_>) -> bool {
+        let smaller = trials.cropped();
+        if smaller.is_empty() || !may_crop([self.original, self.replacement], self.dialect, inputs) {
+            return false;
+        }
+        self.is_cropped = true;
+        let verdict = smaller.into_iter().find_map(|mut trials| {
+            let list = self.list(&trials);
+            self.run_trials(domains, &mut trials, list).ok()
+        });
+        self.is_cropped = false;
+        self.peaks.fill(0.0);
+        verdict == Some(None)
+    }
+
+    fn run_trials(
+        &mut self,
+        domains: &[Domain],
+        trials: &mut Trials<'_>,
+        mut list: Vec<Trial>,
+    ) -> Result<Option<Difference>, Unchecked> {
+        let (mut ran, mut failure, has_scales) = (false, None, self.exactness == Exactness::Rounding);
+        list.sort_by_key(|&trial| has_scales && trials.lies_between_scales(trial));
+        for trial in list {
+            // Two sides with the same bits at the usual scale and at both ends do the same arithmetic.
+            if ran && has_scales && trials.lies_between_scales(trial) && self.largest == Difference::default() {
+                continue;
+            }
             let attempt = |&narrowing: &Narrowing| self.try_inputs(&trials.draw(trial, narrowing), trial);
             let narrowings = Narrowing::ladder(domains);
             // The seeded trials have already made up for what a sweep cannot cover.
@@ -182,7 +228,8 @@ impl PatchTrial<'_> {
         let expected = original.run(self.original.id, inputs)?;
         let graph = self.original.graph();
         // Such inputs cannot occur in the model, so a patch need not handle them.
-        if graph.outputs().iter().zip(&expected).any(|(&id, tensor)| !graph[id].ty.shape_may_equal(&tensor.ty())) {
+        let mut outputs = graph.outputs().iter().zip(&expected);
+        if !self.is_cropped && outputs.any(|(&id, tensor)| !graph[id].ty.shape_may_equal(&tensor.ty())) {
             return Err(Unchecked::Fails("seeded inputs do not give the declared shapes".into()));
         }
         let found = match replacement.run(self.replacement.id, inputs) {

@@ -6,7 +6,7 @@ use inseam_ops::{Dialect, is_quantized_op, lower_node};
 
 use crate::baseline::lean_interpreter;
 use crate::deviation::{WRONG, Yardstick, worst};
-use crate::patch::{LOOP_LIMIT, Side, domains};
+use crate::patch::{LOOP_LIMIT, Side, domains, may_crop};
 use crate::sample::{Narrowing, Spread};
 use crate::trials::{SCALES, Trial, Trials};
 
@@ -37,6 +37,15 @@ pub fn check_patch_in_float16(
                 lean_interpreter(&side.module, dialect).with_loop_limit(LOOP_LIMIT).with_arithmetic(&arithmetic);
             move |inputs: &[Tensor]| interpreter.run(side.id, inputs).ok()
         });
+    let smaller = if may_crop([&original, &replacement], dialect, &inputs) { trials.cropped() } else { Vec::new() };
+    let agree = |mut smaller: Trials<'_>| {
+        let inputs = smaller.draw(Trial::Seeded(Spread::Usual), Narrowing::None);
+        let expected = declared(&inputs)?;
+        Some(worst(&expected, &after(&inputs)?, Yardstick::Output) < WRONG)
+    };
+    if let Some(position) = smaller.into_iter().map(agree).position(|agrees| agrees == Some(true)) {
+        trials = trials.cropped().swap_remove(position);
+    }
     for scale in [1.0].into_iter().chain(SCALES) {
         let inputs = trials.draw(Trial::Seeded(Spread::Between(-scale, scale)), Narrowing::None);
         let Some(expected) = declared(&inputs) else { continue };

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use inseam_ir::{Dim, Tensor, Value};
 
+use crate::crop;
 use crate::sample::{Domain, Narrowing, Spread, check_size, check_total};
 
 /// Small inputs get more trials, until each spread has about this many values.
@@ -47,17 +48,36 @@ impl<'a> Trials<'a> {
         Ok(trials)
     }
 
+    /// The same trials on smaller inputs, if these are large and get no sweep.
+    pub fn cropped(&self) -> Vec<Trials<'a>> {
+        let all = if self.is_large() && self.cases.is_empty() { crop::cropped(&self.shapes) } else { Vec::new() };
+        let (domains, sweeps_pairs) = (self.domains, false);
+        let trials = |shapes| Trials { domains, shapes, cases: Vec::new(), sweeps_pairs, rng: Rng::with_seed(1) };
+        all.into_iter().map(trials).collect()
+    }
+
+    /// Whether the trial only lies between others, on so many floats that those hold values of its size too.
+    pub fn lies_between_scales(&self, trial: Trial) -> bool {
+        let is_between = match trial {
+            Trial::Seeded(Spread::Between(_, scale)) => scale == SCALES[1],
+            Trial::Seeded(spread) => [Spread::Small, Spread::Extreme].contains(&spread),
+            Trial::Sweep(_) => false,
+        };
+        is_between && self.is_large() && self.domains.iter().all(|domain| domain.is_unbounded())
+    }
+
+    fn is_large(&self) -> bool {
+        self.counts().sum::<usize>() > LARGE
+    }
+
     /// `non_finite` are the further spreads for floats without bounds. `scales` are for all floats.
     pub fn list(&self, non_finite: &[Spread], scales: &[f64]) -> Vec<Trial> {
         use Spread::*;
         if self.domains.is_empty() {
             return vec![Trial::Seeded(Usual)];
         }
-        let spreads: &[Spread] = if self.counts().sum::<usize>() > LARGE {
-            &[Wide, Small, Extreme]
-        } else {
-            &[Usual, Wide, Small, Positive, Extreme]
-        };
+        let spreads: &[Spread] =
+            if self.is_large() { &[Wide, Small, Extreme] } else { &[Usual, Wide, Small, Positive, Extreme] };
         let repeats = (VALUES_PER_SPREAD / self.counts().max().unwrap_or(0).max(1)).clamp(1, MAX_REPEATS);
         let missed = self.domains.iter().zip(self.counts()).filter(|&(_, count)| count < MEETS_LANDMARKS);
         let landmarks = (0..missed.map(|(domain, _)| domain.landmarks.len()).max().unwrap_or(0)).map(Landmark);

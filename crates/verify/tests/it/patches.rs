@@ -236,3 +236,28 @@ fn what_cannot_be_compared_is_not_called_the_same() {
         assert!(matches!(check, PatchCheck::Unchecked(_)), "{check:?}");
     }
 }
+
+#[test]
+fn large_inputs_show_a_fault_at_any_scale_and_at_the_real_shape() {
+    let original = Original::new(&[floats(&[1, 96, 96, 8])], &|b, x| b.op(Op::Unary(Unary::Abs), x));
+    let clamped = |low: f32, high: f32| {
+        move |b: &mut Builder, x: &[ValueId]| {
+            let size = b.op(Op::Unary(Unary::Abs), x);
+            b.op(Op::Unary(Unary::Clamp { low, high }), &[size])
+        }
+    };
+    original.accepts(Rounding, &clamped(0.0, f32::INFINITY));
+    original.rejects(Rounding, &clamped(1e-5, f32::INFINITY));
+    original.rejects(Rounding, &clamped(0.0, 20_000.0));
+
+    // A reshape fails on cropped inputs, and the bits are the same but at the ends.
+    let reshaped = |low: f32, high: f32| {
+        move |b: &mut Builder, x: &[ValueId]| {
+            let same = b.op(Op::Reshape([1, 96, 96, 8].map(Dim::Fixed).to_vec()), x);
+            clamped(low, high)(b, &[same])
+        }
+    };
+    original.accepts(Rounding, &reshaped(0.0, f32::INFINITY));
+    original.rejects(Rounding, &reshaped(1e-5, f32::INFINITY));
+    original.rejects(Rounding, &reshaped(0.0, 20_000.0));
+}

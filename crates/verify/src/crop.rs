@@ -1,0 +1,43 @@
+//! Smaller inputs for patches that treat every position alike, such as a factor folded into a convolution.
+
+use inseam_ir::Graph;
+use inseam_ops::{Dialect, Instr, Op, Program, lower_node};
+
+/// A cropped axis keeps this length or up to three more, so that it leaves the same remainder under the usual strides.
+const LEAST_LENGTH: usize = 5;
+
+/// Whether no result depends on how long an axis is, unless the weights fix that length.
+pub(crate) fn is_local(graph: &Graph, dialect: &dyn Dialect) -> bool {
+    let is_local = |program: &Program, instr: &Instr| match instr.op {
+        Op::MatMul { .. } | Op::Conv { .. } | Op::ConvTranspose { .. } => is_weight(program, instr.operands[1]),
+        Op::Transpose(_) | Op::Reshape(_) | Op::Pad { .. } => true,
+        ref op => op.is_elementwise(),
+    };
+    graph.nodes().all(|(_, node)| {
+        let lowered = lower_node(dialect, graph, node).ok().filter(|_| !node.has_effects);
+        lowered.is_some_and(|it| it.program.instrs().iter().all(|instr| is_local(&it.program, instr)))
+    })
+}
+
+fn is_weight(program: &Program, val: inseam_ops::Val) -> bool {
+    let is_prepared = |instr: &Instr| instr.operands.iter().all(|&operand| is_weight(program, operand));
+    program.tensor(val).is_some() || program.producer(val).is_some_and(is_prepared)
+}
+
+/// The shapes with all axes cropped but that of the channels, which is the last or the second.
+pub(crate) fn cropped(shapes: &[Vec<usize>]) -> Vec<Vec<Vec<usize>>> {
+    let keeping = |channels: fn(usize) -> usize| {
+        let crop = |shape: &Vec<usize>| {
+            let is_kept = |axis: usize| axis == channels(shape.len()) || shape[axis] < LEAST_LENGTH;
+            let length =
+                |axis| if is_kept(axis) { shape[axis] } else { LEAST_LENGTH + (shape[axis] - LEAST_LENGTH) % 4 };
+            Vec::from_iter((0..shape.len()).map(length))
+        };
+        Vec::from_iter(shapes.iter().map(crop))
+    };
+    let count = |shapes: &[Vec<usize>]| shapes.iter().map(|shape| shape.iter().product::<usize>()).sum::<usize>();
+    let mut all = vec![keeping(|rank| rank.saturating_sub(1)), keeping(|_| 1)];
+    all.dedup();
+    all.retain(|smaller| 2 * count(smaller) <= count(shapes));
+    all
+}
