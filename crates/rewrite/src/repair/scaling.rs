@@ -21,6 +21,9 @@ const HIGH: f64 = 8192.0;
 const LOW: f64 = 1.0 / 64.0;
 /// A class whose peak is under this has most of its elements among the subnormal numbers.
 const TINY: f64 = 16.0 * FLOAT16_MIN_NORMAL;
+/// A peak that needs more is a mask's. It would take the other values among float32's subnormal numbers, which
+/// runtimes flush to zero.
+const MAX_EXPONENT: f64 = 32.0;
 
 /// How the result of a node scales with its operands, which are given by position.
 #[derive(Clone, Debug, PartialEq)]
@@ -97,17 +100,18 @@ fn squares(scaling: &Scaling) -> bool {
     matches!(scaling, Scaling::Power(_, 2.0))
 }
 
-/// `peaks` has, for each value of a class, its peak on each rung. `None` if they are fine as they are.
+/// `peaks` has, for each value of a class, its peak on each rung. `None` if they are fine, or past help.
 fn exponent_for(peaks: &[&Vec<f64>]) -> Option<f64> {
     let on_rung = |rung: usize| peaks.iter().map(|peaks| peaks[rung]).fold(0.0, f64::max);
     let by_rung = Vec::from_iter((0..peaks.first()?.len()).map(on_rung).filter(|&peak| peak > 0.0));
     let (least, greatest) = (by_rung.iter().copied().reduce(f64::min)?, by_rung.iter().copied().reduce(f64::max)?);
     let highest = (HIGH / greatest).log2().floor();
-    match () {
+    let exponent = match () {
         _ if greatest > FLOAT16_MAX / 2.0 => Some(highest),
         _ if least < TINY => Some((LOW / least).log2().ceil().min(highest)).filter(|&exponent| exponent > 0.0),
         _ => None,
-    }
+    };
+    exponent.filter(|exponent| exponent.abs() <= MAX_EXPONENT)
 }
 
 /// The computed floats, grouped by the linear ops between them.
@@ -369,4 +373,15 @@ pub(super) fn insert_binary(
     let frame =
         Node { outputs: vec![result], location: Location::derived(rewrite.into(), [location]), ..Node::default() };
     add_selected(dialect, graph, &Op::Binary(op), &[x, constant], frame).ok().map(|_| result)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_exponent_takes_values_near_the_ends_of_float32() {
+        let exponents = [1.0, 1e6, 1e-6, f32::MAX.into(), 1e-30].map(|peak| exponent_for(&[&vec![peak]]));
+        assert_eq!(exponents, [None, Some(-7.0), Some(14.0), None, None]);
+    }
 }
