@@ -5,7 +5,6 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::files::{self, folder_of};
@@ -69,22 +68,5 @@ fn refers_to(model: &Path, data: &Path) -> bool {
 }
 
 fn holds(path: &Path, data: Fill<'_>) -> bool {
-    files::read(path).is_ok_and(|bytes| {
-        let mut rest = Expected(&bytes);
-        data(&mut rest).is_ok() && rest.0.is_empty()
-    })
-}
-
-/// A writer that fails unless it is given these bytes.
-struct Expected<'a>(&'a [u8]);
-
-impl Write for Expected<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 = self.0.strip_prefix(bytes).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    files::read(path).is_ok_and(|bytes| files::writes_just(data, &bytes))
 }

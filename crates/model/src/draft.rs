@@ -2,7 +2,7 @@
 //! check lies in a nameless file beside its destination, which is flushed meanwhile and only needs a name at the end.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
@@ -10,8 +10,7 @@ use std::thread::JoinHandle;
 use inseam_ir::Bytes;
 
 use crate::format::Fill;
-use crate::mapped::{self, Releasing};
-use crate::{Stage, files};
+use crate::{Stage, files, mapped};
 
 /// The latest model that was made for one destination.
 pub struct Drafts {
@@ -50,9 +49,7 @@ impl Drafts {
     pub fn publish(&self, path: &Path, fill: Fill<'_>) -> Option<()> {
         Stage::Writing.begin();
         let Draft { file, bytes, flush } = self.latest().take()?;
-        let mut rest = Releasing(Expecting(&bytes));
-        (path.canonicalize().ok()? == self.destination && fill(&mut rest).is_ok() && rest.0.0.is_empty())
-            .then_some(())?;
+        (path.canonicalize().ok()? == self.destination && files::writes_just(fill, &bytes)).then_some(())?;
         flush.join().ok()?.ok()?;
         files::replace(&self.destination, |name| link(&file, name).and_then(|()| file.try_clone()), |_| Ok(())).ok()
     }
@@ -72,20 +69,6 @@ fn link(file: &File, name: &Path) -> io::Result<()> {
 #[cfg(not(target_os = "linux"))]
 fn link(_: &File, _: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
-}
-
-/// Fails on any other bytes than these, in their order.
-struct Expecting<'a>(&'a [u8]);
-
-impl Write for Expecting<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 = self.0.strip_prefix(bytes).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 #[cfg(all(test, target_os = "linux"))]

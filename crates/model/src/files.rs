@@ -105,6 +105,26 @@ pub(crate) fn replace(
     temporary.persist(target).map(drop).map_err(|error| error.error)
 }
 
+/// Whether `fill` writes these bytes and no others.
+pub(crate) fn writes_just(fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>, bytes: &[u8]) -> bool {
+    let mut rest = Expected(bytes);
+    fill(&mut Releasing(&mut rest)).is_ok() && rest.0.is_empty()
+}
+
+/// A writer that fails unless it is given these bytes.
+struct Expected<'a>(&'a [u8]);
+
+impl io::Write for Expected<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 = self.0.strip_prefix(bytes).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
