@@ -161,7 +161,7 @@ fn a_rung_is_left_out_if_its_values_multiply_the_work() {
             None,
             &Default::default(),
         );
-        let deviations = simulation.deviations(&Vec::from_iter(0..rungs.len()), &[]);
+        let deviations = simulation.deviations(&Vec::from_iter(0..rungs.len()));
         rungs.iter().zip(deviations).filter(|(_, it)| it.is_some()).map(|(rung, _)| rung.scale).fold(0.0, f64::max)
     };
     let sum = "x : 512; a = Abs x; s = ReduceSum a; m = Mul s 500.0";

@@ -3,7 +3,7 @@
 //! A block ends where going on would take something that only shows at run time: a value on which a meaning depends,
 //! or the shape of a result of control flow. It also ends once it is long.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_ir::{Def, Graph, GraphId, IdMap, IdTable, Node, NodeId, Tensor, TensorType, ValueId};
 use inseam_ops::{Dialect, Fact, Known, Lowered, Op, Program, Undefined, lower};
@@ -17,6 +17,10 @@ use crate::stand_in::CutLog;
 
 /// What is gathered for a longer block outgrows the caches.
 pub(crate) const MAX_NODES: usize = 4096;
+
+/// A resumable run goes on from one of about this many places in a graph, with at least so many nodes between them.
+const CHECKPOINTS: usize = 32;
+const MIN_CHECKPOINT_NODES: usize = 16;
 
 /// Weights that are used more often than this in one call are kept in their prepared form.
 const MAX_STREAMED_USES: usize = 4;
@@ -49,6 +53,10 @@ pub struct Block {
     pub dead: Vec<ValueId>,
     /// The type, or the very value, that the plan takes for granted.
     guards: Vec<(ValueId, Arg)>,
+    /// Its nodes, and those that compute their operands: the plan depends on their arithmetic.
+    pub depends_on: Vec<NodeId>,
+    /// The inputs and the results of the last run, if they were saved.
+    pub saved: Option<[Vec<Tensor>; 2]>,
 }
 
 impl Sequence {
@@ -76,6 +84,16 @@ impl Block {
             })
         })
     }
+
+    /// The results of the last run, if that had the same inputs.
+    pub fn saved_results(&self, inputs: &[Tensor]) -> Option<Vec<Tensor>> {
+        let [before, results] = self.saved.as_ref()?;
+        before.iter().zip(inputs).all(|(a, b)| same_tensor(a, b)).then(|| results.clone())
+    }
+
+    pub fn saved_bytes(&self) -> usize {
+        self.saved.iter().flat_map(|[_, results]| results).map(|result| result.bytes().len()).sum()
+    }
 }
 
 /// How plans depart from computing each op anew and as declared.
@@ -84,6 +102,10 @@ pub struct Extras {
     pub recall: Option<Recall>,
     pub arithmetic: ArithmeticMap,
     pub streams_weights: bool,
+    /// Blocks are short, and save their results.
+    pub resumes: bool,
+    /// Each of these nodes is a block, so that an observer can see it.
+    pub watched: BTreeSet<(GraphId, NodeId)>,
     /// Present if ops without a meaning get stand-ins.
     pub cuts: Option<CutLog>,
 }
@@ -124,7 +146,11 @@ impl<'a> Compiler<'a> {
     /// Compiles nodes from position `start` on. A traced block has one node, and all its results are outputs.
     pub fn compile(mut self, sequence: &Sequence, start: usize, traced: bool) -> Result<Block> {
         let (graph, mut end) = (self.graph, start);
-        for &id in sequence.nodes[start..].iter().take(MAX_NODES) {
+        let stretch = (sequence.nodes.len() / CHECKPOINTS).clamp(MIN_CHECKPOINT_NODES, MAX_NODES);
+        for &id in sequence.nodes[start..].iter().take(if self.extras.resumes { stretch } else { MAX_NODES }) {
+            if end > start && self.extras.watched.contains(&(self.id, id)) {
+                break;
+            }
             let appended = self.append(id, end == start).map_err(|error| error.at(&graph[id]))?;
             end += usize::from(appended != Appended::No);
             if traced || appended != Appended::Yes {
@@ -139,7 +165,10 @@ impl<'a> Compiler<'a> {
         let outputs = live.iter().map(|id| (*id, self.builder.tensor(self.slots[id]).is_some())).collect();
         let computed = live.iter().filter_map(|id| Some((graph.producer(*id)?, self.slots[id])));
         let plan = self.builder.finish(&computed.collect::<Vec<_>>(), graph, self.extras.recall.as_ref())?;
-        Ok(Block { plan, end, inputs: self.inputs, outputs, dead, guards: self.guards })
+        let sources = nodes().flat_map(Node::reads).filter_map(|value| graph.producer(value));
+        let depends_on = sequence.nodes[start..end].iter().copied().chain(sources).filter(|_| self.extras.resumes);
+        let depends_on = depends_on.collect();
+        Ok(Block { plan, end, inputs: self.inputs, outputs, dead, guards: self.guards, depends_on, saved: None })
     }
 
     fn append(&mut self, id: NodeId, is_first: bool) -> Result<Appended> {

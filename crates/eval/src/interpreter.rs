@@ -27,6 +27,9 @@ const MAX_CALL_DEPTH: usize = 64;
 const MAX_VARIANTS: usize = 256;
 const MAX_VARIANT_BYTES: usize = 1 << 26;
 
+/// The most that a resumable interpreter saves of one call.
+const MAX_SAVED_BYTES: usize = 1 << 26;
+
 type Observer<'o> = dyn FnMut(Step<'_>) + 'o;
 
 /// A node that has just run.
@@ -64,6 +67,9 @@ struct GraphState {
 struct Call<'c, 'a, 'o> {
     interpreter: &'c mut Interpreter<'a>,
     observer: Option<&'c mut Observer<'o>>,
+    /// The observer sees every node, and not only the watched ones.
+    traces: bool,
+    saved_bytes: usize,
     iterations: u64,
     input_bytes: usize,
     /// Set by the first block.
@@ -97,10 +103,44 @@ impl<'a> Interpreter<'a> {
         self
     }
 
-    /// Computes each node as the device that it is placed on would. Set it before the first call.
+    /// Computes each node as the device that it is placed on would.
     pub fn with_arithmetic(mut self, arithmetic: &ArithmeticMap) -> Interpreter<'a> {
-        self.extras.arithmetic = arithmetic.clone();
+        self.set_arithmetic(arithmetic.clone());
         self
+    }
+
+    /// Changes the arithmetic for later calls.
+    pub fn set_arithmetic(&mut self, arithmetic: ArithmeticMap) {
+        for (&id, state) in &mut self.graphs {
+            let is_same = |&node: &NodeId| arithmetic.get(&(id, node)) == self.extras.arithmetic.get(&(id, node));
+            let is_current = |block: &Block| self.extras.resumes && block.depends_on.iter().all(is_same);
+            state.blocks.values_mut().for_each(|variants| variants.retain(is_current));
+        }
+        self.extras.arithmetic = arithmetic;
+    }
+
+    /// For the same call in one arithmetic after another: only what a change touches is compiled again, and a run goes
+    /// on from the values before it. Set it before the first call.
+    pub fn resumable(mut self) -> Interpreter<'a> {
+        self.extras.resumes = true;
+        self
+    }
+
+    /// Names the nodes that [`Interpreter::watch`] shows. Set it before the first call.
+    pub fn with_watched(mut self, nodes: impl IntoIterator<Item = (GraphId, NodeId)>) -> Interpreter<'a> {
+        self.extras.watched.extend(nodes);
+        self
+    }
+
+    /// Goes back to the state before the first call, and keeps what has been compiled.
+    pub fn reset(&mut self) -> Result<()> {
+        (self.variables, self.called_once) = Default::default();
+        for (&graph, state) in &mut self.graphs {
+            for (&id, tensor) in &mut state.states {
+                *tensor = initial_state(&self.module[graph][id])?;
+            }
+        }
+        Ok(())
     }
 
     /// Prepares large weights anew in each call, one op at a time, so that they take no memory beside their file's.
@@ -134,7 +174,7 @@ impl<'a> Interpreter<'a> {
 
     /// The inputs may have any shapes that the ops can take. They are read with the graph's quantization.
     pub fn run(&mut self, graph: GraphId, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.call(graph, inputs, None)
+        self.call(graph, inputs, None, false)
     }
 
     /// Like [`Interpreter::run`], and shows each node once it has run, in called graphs too.
@@ -144,7 +184,17 @@ impl<'a> Interpreter<'a> {
         inputs: &[Tensor],
         observe: &mut dyn FnMut(Step<'_>),
     ) -> Result<Vec<Tensor>> {
-        self.call(graph, inputs, Some(observe))
+        self.call(graph, inputs, Some(observe), true)
+    }
+
+    /// Like [`Interpreter::trace`], for the watched nodes alone. The others run at full speed.
+    pub fn watch(
+        &mut self,
+        graph: GraphId,
+        inputs: &[Tensor],
+        observe: &mut dyn FnMut(Step<'_>),
+    ) -> Result<Vec<Tensor>> {
+        self.call(graph, inputs, Some(observe), false)
     }
 
     /// Frees the memory of activations until the next call, so that other interpreters can use it.
@@ -158,13 +208,21 @@ impl<'a> Interpreter<'a> {
         self.graphs.keys().copied().collect()
     }
 
-    fn call(&mut self, graph: GraphId, inputs: &[Tensor], observer: Option<&mut Observer<'_>>) -> Result<Vec<Tensor>> {
+    fn call(
+        &mut self,
+        graph: GraphId,
+        inputs: &[Tensor],
+        observer: Option<&mut Observer<'_>>,
+        traces: bool,
+    ) -> Result<Vec<Tensor>> {
         self.take_cuts();
         let input_bytes = inputs.iter().map(|input| input.bytes().len()).sum();
         let (iterations, loops, loop_bytes, allowed_loop_bytes, stack, stored) = Default::default();
         let mut call = Call {
             interpreter: self,
             observer,
+            traces,
+            saved_bytes: 0,
             iterations,
             input_bytes,
             work_limit: None,
@@ -233,8 +291,8 @@ impl Call<'_, '_, '_> {
 
     /// Runs the nodes from `start` on, as far as one block goes, and returns the position after them.
     fn run_block(&mut self, id: GraphId, sequence: &Sequence, start: usize, frame: &mut Frame) -> Result<usize> {
-        let (graph, dialect, traced) =
-            (&self.interpreter.module[id], self.interpreter.dialect, self.observer.is_some());
+        let (graph, dialect) = (&self.interpreter.module[id], self.interpreter.dialect);
+        let traced = self.traces || self.interpreter.extras.watched.contains(&(id, sequence.nodes[start]));
         let variants = self.interpreter.state(id)?.blocks.entry((start, traced)).or_default();
         // The block is out of the cache while it runs, since it may call its own graph.
         let known = variants.iter().rposition(|block| block.accepts(frame));
@@ -258,12 +316,20 @@ impl Call<'_, '_, '_> {
             self.loop_bytes += (block.plan.footprint + BYTES_PER_OP * (block.end - start)) as u64;
         }
         let stored_before = self.stored.len();
-        let mut results = block.plan.run(block.inputs.iter().map(|input| frame[input].tensor.clone()), graph, self)?;
-        // Where shapes depend on the data, a plan may never run again.
-        if known.is_none() && self.loops == 0 {
+        let resumes = self.interpreter.extras.resumes && self.stack.len() == 1;
+        let inputs = block.inputs.iter().map(|input| frame[input].tensor.clone());
+        let mut results = match resumes && block.plan.is_pure() {
+            true => {
+                let inputs = inputs.collect();
+                self.resume(&mut block, inputs, graph)?
+            }
+            false => block.plan.run(inputs, graph, self)?,
+        };
+        // Where shapes depend on the data, a plan may never run again. Short blocks take turns with the same buffers.
+        if (known.is_none() || resumes) && self.loops == 0 {
             block.plan.release();
         }
-        if let Some(observe) = &mut self.observer {
+        if let Some(observe) = self.observer.as_mut().filter(|_| traced) {
             let node = sequence.nodes[start];
             let operands = graph[node].inputs.iter().map(|input| Some(frame.get(&(*input)?)?.tensor.clone())).collect();
             observe(Step { graph: id, node, operands, results: &mut results });
@@ -281,6 +347,16 @@ impl Call<'_, '_, '_> {
         }
         variants.push(block);
         Ok(end)
+    }
+
+    /// Runs a block unless it has the results already.
+    fn resume(&mut self, block: &mut Block, inputs: Vec<Tensor>, graph: &Graph) -> Result<Vec<Tensor>> {
+        let results =
+            block.saved_results(&inputs).map_or_else(|| block.plan.run(inputs.iter().cloned(), graph, self), Ok)?;
+        block.saved = Some([inputs, results.clone()]);
+        self.saved_bytes += block.saved_bytes();
+        block.saved.take_if(|_| self.saved_bytes > MAX_SAVED_BYTES);
+        Ok(results)
     }
 
     fn run_loop(&mut self, condition: GraphId, body: GraphId, mut carried: Vec<Tensor>) -> Result<Vec<Tensor>> {

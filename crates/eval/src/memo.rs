@@ -9,6 +9,7 @@ use inseam_ir::Module;
 use inseam_ops::Op;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::error::Result;
 use crate::kernels::{self, Arg, Bounds, Kernel, KernelSpec};
 
 /// Results are kept up to the size of the model's weights, within these bounds.
@@ -39,14 +40,21 @@ impl Recall {
 
 #[derive(Default)]
 struct Results {
-    by_operands: HashMap<Vec<u128>, Vec<Entry>>,
+    by_variables: HashMap<Hashes, Vec<Arc<Entry>>>,
     bytes: usize,
     recalled: usize,
 }
 
 struct Entry {
     form: Arc<ResultKey>,
-    result: Arc<[u8]>,
+    constants: Hashes,
+    result: Box<[u8]>,
+}
+
+type Hashes = Vec<u128>;
+
+fn hashes<'a>(operands: impl Iterator<Item = &'a [u8]>) -> Hashes {
+    operands.map(xxh3_128).collect()
 }
 
 /// All that a result depends on, apart from the data.
@@ -54,6 +62,8 @@ struct Entry {
 struct ResultKey {
     op: Op,
     operands: Vec<Arg>,
+    /// Which of them are hashed in each run.
+    is_variable: Vec<bool>,
     result: Arg,
     bounds: Bounds,
 }
@@ -65,39 +75,57 @@ impl Memo {
     }
 
     /// A kernel that looks here first, and packs its weights only if it has to compute. `None` if that would not pay.
+    ///
+    /// Once it has had to compute and cannot keep the result, it looks no more: later calls would fare no better.
     pub(crate) fn kernel(&self, op: &Op, spec: &KernelSpec<'_>, room: usize) -> Option<Kernel> {
         let (memo, operands) = (pays(op, spec).then(|| self.clone())?, spec.operands.to_vec());
         let types = operands.iter().map(|arg| Arg::new(arg.element.clone(), arg.shape.clone())).collect();
-        let form =
-            Arc::new(ResultKey { op: op.clone(), operands: types, result: spec.result.clone(), bounds: spec.bounds });
-        let known: Vec<_> = operands.iter().map(|arg| Some(xxh3_128(arg.constant.as_ref()?.bytes()))).collect();
-        let prepared = OnceLock::new();
+        let (is_variable, result) = (operands.iter().map(|arg| arg.constant.is_none()).collect(), spec.result.clone());
+        let form = Arc::new(ResultKey { op: op.clone(), operands: types, is_variable, result, bounds: spec.bounds });
+        // The weights are dropped as soon as they are packed.
+        let (unpacked, prepared, constants) =
+            (Mutex::new(operands), OnceLock::<Result<Kernel>>::new(), OnceLock::new());
         Some(Box::new(move |inputs, out| {
-            let key = known.iter().zip(inputs).map(|(known, bytes)| known.unwrap_or_else(|| xxh3_128(bytes))).collect();
-            if let Some(result) = memo.recall(&key, &form) {
-                out.copy_from_slice(&result);
+            let unpacked = || unpacked.lock().unwrap_or_else(PoisonError::into_inner);
+            let hash_constants = || hashes(unpacked().iter().flat_map(|arg| &arg.constant).map(|it| &it.bytes()[..]));
+            let keeps = memo.has_room(out.len(), room);
+            let variables = inputs.iter().zip(&form.is_variable).filter(|(_, is_variable)| **is_variable);
+            let key = (keeps || prepared.get().is_none()).then(|| hashes(variables.map(|(bytes, _)| *bytes)));
+            // Weights take long to hash, and matter only if all else is equal.
+            let mut candidates = key.iter().flat_map(|key| memo.entries(key, &form));
+            if let Some(entry) = candidates.find(|it| it.constants == *constants.get_or_init(hash_constants)) {
+                out.copy_from_slice(&entry.result);
+                memo.results().recalled += 1;
                 return Ok(());
             }
-            let spec = KernelSpec { operands: &operands, result: &form.result, which: 0, bounds: form.bounds };
-            prepared.get_or_init(|| kernels::prepare(&form.op, &spec)).as_ref().map_err(Clone::clone)?(inputs, out)?;
-            memo.keep(key, &form, out, room);
+            let kept = key.filter(|_| keeps).map(|key| (key, constants.get_or_init(hash_constants).clone()));
+            let prepare = || {
+                let operands = &std::mem::take(&mut *unpacked());
+                kernels::prepare(
+                    &form.op,
+                    &KernelSpec { operands, result: &form.result, which: 0, bounds: form.bounds },
+                )
+            };
+            prepared.get_or_init(prepare).as_ref().map_err(Clone::clone)?(inputs, out)?;
+            if let Some((key, constants)) = kept {
+                memo.keep(key, Entry { form: form.clone(), constants, result: (&*out).into() });
+            }
             Ok(())
         }))
     }
 
-    fn recall(&self, key: &Vec<u128>, form: &Arc<ResultKey>) -> Option<Arc<[u8]>> {
-        let mut results = self.results();
-        let found = results.by_operands.get(key)?.iter().find(|entry| entry.form == *form)?.result.clone();
-        results.recalled += 1;
-        Some(found)
+    fn entries(&self, key: &Hashes, form: &Arc<ResultKey>) -> Vec<Arc<Entry>> {
+        self.results().by_variables.get(key).into_iter().flatten().filter(|it| it.form == *form).cloned().collect()
     }
 
-    fn keep(&self, key: Vec<u128>, form: &Arc<ResultKey>, result: &[u8], room: usize) {
+    fn has_room(&self, bytes: usize, room: usize) -> bool {
+        room > 0 && self.results().bytes + bytes <= room
+    }
+
+    fn keep(&self, key: Hashes, entry: Entry) {
         let mut results = self.results();
-        if results.bytes + result.len() <= room {
-            results.bytes += result.len();
-            results.by_operands.entry(key).or_default().push(Entry { form: form.clone(), result: result.into() });
-        }
+        results.bytes += entry.result.len();
+        results.by_variables.entry(key).or_default().push(Arc::new(entry));
     }
 
     fn results(&self) -> MutexGuard<'_, Results> {

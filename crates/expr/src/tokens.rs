@@ -31,8 +31,13 @@ pub struct Tokens<'a> {
 
 impl<'a> Tokens<'a> {
     pub fn new(source: &'a str) -> Result<Tokens<'a>, Error> {
+        Tokens::leading(source, usize::MAX)
+    }
+
+    /// Over the first few tokens alone.
+    pub fn leading(source: &'a str, count: usize) -> Result<Tokens<'a>, Error> {
         let mut tokens = Vec::new();
-        for (token, span) in Token::lexer(source).spanned() {
+        for (token, span) in Token::lexer(source).spanned().take(count) {
             let stray = || match source.get(span.start..).and_then(|rest| rest.chars().next()).unwrap_or_default() {
                 '"' | '\'' => "this string does not end on its line".to_owned(),
                 other => format!("unexpected character {other:?}"),

@@ -16,6 +16,7 @@ use crate::{Error, Result, Stage, foreign};
 const MAX_STREAM_BYTES: u64 = 1 << 31;
 /// Of a target, rule or manifest file.
 const MAX_TEXT_BYTES: u64 = 1 << 26;
+const WRITE_BUFFER_BYTES: usize = 1 << 16;
 
 /// Maps a regular file, and reads anything else.
 pub fn read(path: &Path) -> Result<Bytes> {
@@ -81,9 +82,29 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()
 }
 
 pub(crate) fn fill_file(file: &File, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> io::Result<()> {
-    let mut writer = BufWriter::new(WRITES.guard(Releasing(file)));
+    let mut writer = BufWriter::with_capacity(WRITE_BUFFER_BYTES, WRITES.guard(Releasing(Reserving(file))));
     fill(&mut writer)?;
     io::Write::flush(&mut writer)
+}
+
+/// Asks for the room of each large write at once. A file system otherwise accounts for it block by block.
+struct Reserving<'a>(&'a File);
+
+impl io::Write for Reserving<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        #[cfg(target_os = "linux")]
+        if bytes.len() > WRITE_BUFFER_BYTES
+            && let Ok(position) = io::Seek::stream_position(&mut self.0)
+        {
+            // Where there is no room, the write says so.
+            _ = rustix::fs::fallocate(self.0, rustix::fs::FallocateFlags::KEEP_SIZE, position, bytes.len() as u64);
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Has a file made under a temporary name and filled, and then gives it the place of `path`.

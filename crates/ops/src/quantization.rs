@@ -6,6 +6,24 @@ use crate::{Dialect, Op, Program, lower_for_ops};
 
 /// Whether a value stands for real numbers on a grid of steps: it holds the steps, or floats on their way to or from them.
 pub fn is_quantized(dialect: &dyn Dialect, graph: &Graph, value: ValueId) -> bool {
+    is_quantized_for(dialect, graph, value, graph.users(value))
+}
+
+/// Whether all the real numbers that a node computes on are quantized, so that a device can run it in integers.
+pub fn is_quantized_op(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> bool {
+    let is_variable_float = |&value: &ValueId| graph[value].ty.dtype().is_float() && !graph.is_constant(value);
+    // That another op quantizes an operand does not put it on a grid for this one.
+    let itself = node.outputs.first().and_then(|&result| graph.producer(result));
+    node.reads().filter(is_variable_float).all(|value| is_quantized_for(dialect, graph, value, itself.into_iter()))
+        && node.outputs.iter().copied().filter(is_variable_float).all(|value| is_quantized(dialect, graph, value))
+}
+
+fn is_quantized_for(
+    dialect: &dyn Dialect,
+    graph: &Graph,
+    value: ValueId,
+    mut readers: impl Iterator<Item = NodeId>,
+) -> bool {
     let ty = &graph[value].ty;
     let is = |node: NodeId, test: fn(&Program) -> bool| {
         lower_for_ops(dialect, graph, &graph[node]).is_some_and(|lowered| test(&lowered.program))
@@ -19,25 +37,17 @@ pub fn is_quantized(dialect: &dyn Dialect, graph: &Graph, value: ValueId) -> boo
     let gives_steps = |node: NodeId| graph[node].outputs.iter().any(has_steps) && is(node, quantizes);
     match () {
         _ if ty.element.is_quantized() => true,
-        _ if ty.dtype().is_float() => {
-            graph.producer(value).is_some_and(reads_steps) || graph.users(value).any(gives_steps)
-        }
+        _ if ty.dtype().is_float() => graph.producer(value).is_some_and(reads_steps) || readers.any(gives_steps),
         _ if holds_steps(ty) => {
             let is_moved_steps = |node: NodeId| {
                 is(node, |program| program.instrs().iter().all(|instr| instr.op.is_movement()))
                     && graph[node].input(0).and_then(|source| graph.producer(source)).is_some_and(gives_steps)
             };
             graph.producer(value).is_some_and(|node| gives_steps(node) || is_moved_steps(node))
-                || graph.users(value).any(|node| is(node, dequantizes))
+                || readers.any(|node| is(node, dequantizes))
         }
         _ => false,
     }
-}
-
-/// Whether all the real numbers that a node computes on are quantized, so that a device can run it in integers.
-pub fn is_quantized_op(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> bool {
-    let variable = node.reads().filter(|&value| !graph.is_constant(value)).chain(node.outputs.iter().copied());
-    variable.filter(|&value| graph[value].ty.dtype().is_float()).all(|value| is_quantized(dialect, graph, value))
 }
 
 /// Whether a node rounds floats that it is given at run time to steps.

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use inseam_eval::Interpreter;
+use inseam_eval::{Interpreter, side_by_side};
 use inseam_ir::{DType, Def, Dim, Exactness, Graph, GraphId, IdSet, Module, Node, Tensor, TensorType, Value, ValueId};
 use inseam_ops::{Dialect, Op, Operand, SliceAxis, Undefined, add_selected, lower_node};
 use inseam_targets::Precision;
@@ -155,11 +155,10 @@ impl<'a> Resizable<'a> {
         Some(Resized { graph, shape_reads })
     }
 
-    fn run(&self, resized: &Resized, is_signed: bool) -> Option<Vec<Tensor>> {
-        let (mut module, graph) = (self.module.clone(), &resized.graph);
-        module[self.id] = graph.clone();
-        let inputs = graph.inputs().iter().zip(0..).map(|(&input, seed)| sample(&graph[input].ty, seed, is_signed));
-        Interpreter::new(&module, self.dialect).run(self.id, &inputs.collect::<Option<Vec<_>>>()?).ok()
+    fn module_with(&self, resized: &Resized) -> (Module, GraphId) {
+        let mut module = self.module.clone();
+        module[self.id] = resized.graph.clone();
+        (module, self.id)
     }
 }
 
@@ -280,11 +279,20 @@ fn differ(before: &Resizable<'_>, old: &Resized, after: &Resizable<'_>, new: &Re
     if ends.any(|(&a, &b)| !old.graph[a].ty.shape_may_equal(&new.graph[b].ty)) {
         return Some(true);
     }
+    let (dialect, sides) = (before.dialect, [before.module_with(old), after.module_with(new)]);
     let finite = |is_signed| {
-        Some((is_signed, before.run(old, is_signed).filter(|outputs| outputs.iter().all(Tensor::is_finite))?))
+        let mut results = side_by_side(sides.iter().collect(), |(module, id)| run(dialect, module, *id, is_signed));
+        let (found, expected) = (results.pop()?, results.pop()??);
+        expected.iter().all(Tensor::is_finite).then_some((expected, found))
     };
-    let (is_signed, expected) = finite(true).or_else(|| finite(false))?;
-    Some(expected.iter().zip(&after.run(new, is_signed)?).any(|(a, b)| !is_close(a, b)))
+    let (expected, found) = finite(true).or_else(|| finite(false))?;
+    Some(expected.iter().zip(&found?).any(|(a, b)| !is_close(a, b)))
+}
+
+fn run(dialect: &dyn Dialect, module: &Module, id: GraphId, is_signed: bool) -> Option<Vec<Tensor>> {
+    let graph = &module[id];
+    let inputs = graph.inputs().iter().zip(0..).map(|(&input, seed)| sample(&graph[input].ty, seed, is_signed));
+    Interpreter::new(module, dialect).with_streamed_weights().run(id, &inputs.collect::<Option<Vec<_>>>()?).ok()
 }
 
 fn is_close(expected: &Tensor, found: &Tensor) -> bool {

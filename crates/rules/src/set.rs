@@ -34,7 +34,7 @@ impl RuleSet {
 
     /// The dialect that the header of a rule file names.
     pub fn dialect_of(text: &str) -> Option<String> {
-        let tokens = &mut Tokens::new(text.trim_start_matches('\u{feff}')).ok()?;
+        let tokens = &mut Tokens::leading(text.trim_start_matches('\u{feff}'), 4).ok()?;
         tokens.expect("format").and_then(|_| tokens.expect_kind(Token::Number, "a version")).ok()?;
         tokens.expect("dialect").and_then(|_| tokens.expect_kind(Token::Name, "a dialect")).ok().map(str::to_lowercase)
     }

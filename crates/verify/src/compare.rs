@@ -265,8 +265,18 @@ impl<'a> Replay<'a> {
         Ok(Replay { interpreter, bindings, state: explicit_state.unwrap_or_default() })
     }
 
-    pub fn with_arithmetic(self, arithmetic: &ArithmeticMap) -> Replay<'a> {
-        Replay { interpreter: self.interpreter.with_arithmetic(arithmetic), ..self }
+    pub fn configured(self, configure: impl FnOnce(Interpreter<'a>) -> Interpreter<'a>) -> Replay<'a> {
+        Replay { interpreter: configure(self.interpreter), ..self }
+    }
+
+    pub fn set_arithmetic(&mut self, arithmetic: ArithmeticMap) {
+        self.interpreter.set_arithmetic(arithmetic);
+    }
+
+    /// Goes back to the state before the first call.
+    pub fn reset(&mut self, explicit_state: Option<&BTreeMap<Name, Tensor>>) -> Result<(), Unchecked> {
+        self.state = explicit_state.cloned().unwrap_or_default();
+        Ok(self.interpreter.reset()?)
     }
 
     pub fn limit_work(&mut self, allowance: Option<u64>) {

@@ -19,6 +19,24 @@ pub(crate) fn is_local(graph: &Graph, dialect: &dyn Dialect) -> bool {
     })
 }
 
+/// Whether two local graphs take each position through the same windows and moves, at their declared shapes.
+pub(crate) fn move_alike(a: &Graph, b: &Graph, dialect: &dyn Dialect) -> bool {
+    let moves = |graph: &Graph| {
+        let mut moves = Vec::new();
+        for id in graph.order() {
+            let program = lower_node(dialect, graph, &graph[id]).ok()?.program;
+            program.vals().all(|val| program.ty(val).is_static()).then_some(())?;
+            for instr in
+                program.instrs().iter().filter(|it| !it.op.is_elementwise() && !is_weight(&program, it.results[0]))
+            {
+                moves.push((instr.op.clone(), program.dims(instr.operands[0]), program.dims(instr.results[0])));
+            }
+        }
+        Some((moves, Vec::from_iter(graph.outputs().iter().map(|&output| graph[output].ty.clone()))))
+    };
+    moves(a).is_some_and(|own| moves(b) == Some(own))
+}
+
 fn is_weight(program: &Program, val: inseam_ops::Val) -> bool {
     let is_prepared = |instr: &Instr| instr.operands.iter().all(|&operand| is_weight(program, operand));
     program.tensor(val).is_some() || program.producer(val).is_some_and(is_prepared)

@@ -11,7 +11,7 @@ use crate::inspect::has_nan;
 use crate::noise::rounding_noise;
 use crate::sample::{Domain, Narrowing, Spread};
 use crate::trials::{SCALES, Trial, Trials};
-use crate::{Difference, Unchecked, crop, non_finite};
+use crate::{Difference, Unchecked, crop, non_finite, proof};
 
 const APPROXIMATE_TOLERANCE: f64 = 0.05;
 /// Seeded values may keep a loop from ending.
@@ -163,10 +163,15 @@ impl PatchTrial<'_> {
         length: usize,
     ) -> Result<Option<Difference>, Unchecked> {
         let mut trials = Trials::new(inputs, domains, length).map_err(Unchecked::Fails)?;
-        let mut list = self.list(&trials);
+        let (mut list, [ours, theirs]) = (self.list(&trials), [self.original, self.replacement].map(Side::graph));
+        // The order of a sum may depend on the shapes, so the proof does not cover every bit.
+        if trials.is_large() && self.exactness > Exactness::Exact && proof::are_equal(ours, theirs, self.dialect) {
+            self.saw_numbers = true;
+            return Ok(None);
+        }
         // The cropped inputs have shown what depends on the values, and one trial shows what depends on the shapes.
         if self.passes_cropped(inputs, domains, &trials) {
-            list.truncate(1);
+            list.truncate(usize::from(!crop::move_alike(ours, theirs, self.dialect)));
         }
         self.run_trials(domains, &mut trials, list)
     }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use inseam_eval::{Arithmetic, ArithmeticMap, Step, evaluate, peak, side_by_side};
+use inseam_eval::{Arithmetic, ArithmeticMap, Interpreter, Step, evaluate, peak, side_by_side};
 use inseam_ir::{GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
 use inseam_ops::{Dialect, Fact, lower};
 
-use crate::baseline::carries_state;
+use crate::baseline::non_finite_count;
 use crate::compare::Replay;
 use crate::deviation::{Yardstick, worst};
 use crate::{Baseline, Rung, rankings};
@@ -33,15 +33,29 @@ pub struct Simulation<'a> {
     explicit_state: Option<&'a BTreeMap<Name, Tensor>>,
     rankings: BTreeMap<Place, rankings::Part>,
     references: References,
-    /// Those of the declared arithmetic that no thread is using. They keep their packed weights from rung to rung.
-    declared: Mutex<Vec<Replay<'a>>>,
+    declared: Idle<'a>,
+    resumable: Idle<'a>,
 }
+
+/// Interpreters of one arithmetic that no thread is using. They keep their packed weights from rung to rung.
+type Idle<'a> = Mutex<Vec<Replay<'a>>>;
 
 /// What one module gives on each rung in the arithmetic that it declares, once that is known. Clones share it.
 #[derive(Clone)]
-pub struct References(Arc<[OnceLock<Option<Observed>>]>);
+pub struct References(Arc<[OnceLock<Option<Arc<Observed>>>]>);
 
 impl References {
+    /// For a module that was made from this one and should give the same. It may give numbers where this one has
+    /// overflowed, and rank scores of another scale, so such rungs are run again.
+    pub fn inherited(&self) -> References {
+        let holds = |own: &Arc<Observed>| own.rankings.is_empty() && own.outputs.iter().all(Tensor::is_finite);
+        let inherit = |rung: &OnceLock<Option<Arc<Observed>>>| match rung.get() {
+            Some(Some(observed)) if holds(observed) => rung.clone(),
+            _ => OnceLock::new(),
+        };
+        References(self.0.iter().map(inherit).collect())
+    }
+
     pub fn for_rungs(rungs: &[Rung]) -> References {
         References(rungs.iter().map(|_| OnceLock::new()).collect())
     }
@@ -56,6 +70,14 @@ struct Observed {
     rankings: Vec<(Vec<Tensor>, Vec<Tensor>)>,
 }
 
+impl Observed {
+    fn deviation(&self, found: Option<Observed>) -> f64 {
+        let Some(found) = found else { return f64::INFINITY };
+        let scores = self.rankings.iter().zip(&found.rankings).map(|(a, b)| worst(&a.0, &b.0, Yardstick::Spread));
+        scores.fold(worst(&self.outputs, &found.outputs, Yardstick::Output), f64::max)
+    }
+}
+
 /// An op that goes wrong by itself in its device's arithmetic.
 #[derive(Clone, Debug)]
 pub struct Suspect {
@@ -68,7 +90,10 @@ pub struct Suspect {
     pub operand_peaks: Vec<f64>,
 }
 
-/// The greatest finite magnitude of each float value, on each of some rungs.
+/// The greatest finite magnitude of each float value.
+pub type RungPeaks = BTreeMap<(GraphId, ValueId), f64>;
+
+/// The same on each of some rungs.
 pub type Peaks = BTreeMap<(GraphId, ValueId), Vec<f64>>;
 
 impl<'a> Simulation<'a> {
@@ -95,6 +120,7 @@ impl<'a> Simulation<'a> {
             rankings,
             references: References::for_rungs(rungs),
             declared: Mutex::default(),
+            resumable: Mutex::default(),
         }
     }
 
@@ -104,22 +130,49 @@ impl<'a> Simulation<'a> {
     }
 
     /// How far the outputs on each of these rungs are from the declared ones. `None` where the model fails anyway.
-    ///
-    /// The nodes in `exact` are computed as in the reference. Near-ties may swap, so each ranking is given its true
-    /// result, and is judged by the scores that it was shown.
-    pub fn deviations(&self, rungs: &[usize], exact: &[Place]) -> Vec<Option<f64>> {
-        let (idle, mut arithmetic) = (Mutex::default(), self.arithmetic.clone());
-        arithmetic.extend(exact.iter().filter_map(|place| Some((*place, *self.ideal.get(place)?))));
-        let deviation = |rung: usize| {
+    pub fn deviations(&self, rungs: &[usize]) -> Vec<Option<f64>> {
+        let idle = Mutex::default();
+        self.on_each(rungs, |rung| {
             let expected = self.reference(rung)?;
-            let Some(found) = self.observe(&idle, &arithmetic, rung, Some(expected)) else {
-                return Some(f64::INFINITY);
-            };
-            let scores =
-                expected.rankings.iter().zip(&found.rankings).map(|(a, b)| worst(&a.0, &b.0, Yardstick::Spread));
-            Some(scores.fold(worst(&expected.outputs, &found.outputs, Yardstick::Output), f64::max))
-        };
-        self.on_each(rungs, deviation)
+            Some(expected.deviation(self.on_devices(&idle, rung, Some(expected))))
+        })
+    }
+
+    /// The same where the outputs are finite, which saves the declared run where they are not.
+    pub fn finite_deviations(&self, rungs: &[usize]) -> Vec<Option<f64>> {
+        if !self.rankings.is_empty() || rungs.iter().any(|&rung| self.rungs[rung].allowance.is_some()) {
+            return self.deviations(rungs);
+        }
+        let idle = Mutex::default();
+        self.on_each(rungs, |rung| {
+            let found = self.on_devices(&idle, rung, None)?;
+            let is_lost = |output: &Tensor| non_finite_count([output]) == output.element_count().max(1);
+            let expected = (!found.outputs.iter().all(is_lost)).then(|| self.reference(rung))??;
+            Some(expected.deviation(Some(found)))
+        })
+    }
+
+    /// The deviation on a rung if the nodes in `exact` are computed as in the reference. It resumes the last such run.
+    pub fn deviation_with(&self, rung: usize, exact: &[Place]) -> Option<f64> {
+        let (expected, mut arithmetic) = (self.reference(rung)?, self.arithmetic.clone());
+        arithmetic.extend(exact.iter().filter_map(|place| Some((*place, *self.ideal.get(place)?))));
+        if arithmetic == self.ideal {
+            return Some(0.0);
+        }
+        let found = self.with_replay(&self.resumable, Interpreter::resumable, |replay| {
+            replay.set_arithmetic(arithmetic);
+            self.observe(replay, rung, Some(expected))
+        });
+        Some(expected.deviation(found.flatten()))
+    }
+
+    fn on_devices(&self, idle: &Idle<'a>, rung: usize, expected: Option<&Observed>) -> Option<Observed> {
+        let configure = |interpreter: Interpreter<'a>| interpreter.with_arithmetic(self.arithmetic);
+        self.with_replay(idle, configure, |replay| self.observe(replay, rung, expected))?
+    }
+
+    fn as_declared<T>(&self, work: impl FnOnce(&mut Replay<'a>) -> T) -> Option<T> {
+        self.with_replay(&self.declared, |interpreter| interpreter.with_arithmetic(&self.ideal), work)
     }
 
     fn on_each<T: Send>(&self, rungs: &[usize], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
@@ -135,48 +188,51 @@ impl<'a> Simulation<'a> {
 
     /// For each of these rungs, the ops that go wrong although their operands are right, in the order in which they run.
     pub fn suspects(&self, rungs: &[usize]) -> Vec<Vec<Suspect>> {
-        self.on_each(rungs, |rung| self.suspects_on(rung))
+        self.on_each(rungs, |rung| self.find_suspects(|observe| self.trace(rung, observe)))
     }
 
-    fn suspects_on(&self, rung: usize) -> Vec<Suspect> {
+    /// The same among a few ops, for which the others run at full speed.
+    pub fn suspects_among(&self, rungs: &[usize], ops: &[Place]) -> Vec<Vec<Suspect>> {
+        let idle = Mutex::default();
+        let configure = |it: Interpreter<'a>| it.with_arithmetic(&self.ideal).with_watched(ops.iter().copied());
+        let watch = |rung: usize, observe: &mut dyn FnMut(Step<'_>)| {
+            self.with_replay(&idle, configure, |replay| self.show(replay, rung, Interpreter::watch, observe));
+        };
+        self.on_each(rungs, |rung| self.find_suspects(|observe| watch(rung, observe)))
+    }
+
+    fn find_suspects(&self, run: impl FnOnce(&mut dyn FnMut(Step<'_>))) -> Vec<Suspect> {
         let (mut suspects, mut seen) = (Vec::new(), BTreeSet::new());
-        self.trace(rung, |step| {
+        run(&mut |step| {
             let place = (step.graph, step.node);
             if let Some(&own) = self.arithmetic.get(&place)
                 && !self.rankings.contains_key(&place)
                 && !seen.contains(&place)
             {
-                let suspect = self.try_alone(&step, own).filter(|suspect| suspect.deviation > SUSPECT);
-                suspects.extend(suspect.inspect(|_| _ = seen.insert(place)));
+                suspects.extend(self.try_alone(&step, own).inspect(|_| _ = seen.insert(place)));
             }
         });
         suspects
     }
 
-    pub fn peaks(&self, rungs: &[usize]) -> Peaks {
-        let peaks_on = |rung: usize| {
-            let mut peaks = BTreeMap::new();
-            self.trace(rung, |step| {
+    /// For each of these rungs.
+    pub fn peaks(&self, rungs: &[usize]) -> Vec<RungPeaks> {
+        self.on_each(rungs, |rung| {
+            let mut peaks = RungPeaks::new();
+            self.trace(rung, &mut |step| {
                 let graph = &self.module[step.graph];
                 let operands = graph[step.node].inputs.iter().zip(&step.operands);
                 let inputs =
                     operands.filter_map(|(value, tensor)| value.filter(|&id| graph.is_input(id)).zip(tensor.as_ref()));
                 for (value, tensor) in inputs.chain(graph[step.node].outputs.iter().copied().zip(&*step.results)) {
                     if tensor.dtype().is_float() {
-                        let known: &mut f64 = peaks.entry((step.graph, value)).or_default();
+                        let known = peaks.entry((step.graph, value)).or_default();
                         *known = known.max(peak(tensor));
                     }
                 }
             });
             peaks
-        };
-        let mut peaks = Peaks::new();
-        for (position, own) in self.on_each(rungs, peaks_on).into_iter().enumerate() {
-            for (value, peak) in own {
-                peaks.entry(value).or_insert_with(|| vec![0.0; rungs.len()])[position] = peak;
-            }
-        }
-        peaks
+        })
     }
 
     fn try_alone(&self, step: &Step<'_>, arithmetic: Arithmetic) -> Option<Suspect> {
@@ -194,7 +250,8 @@ impl<'a> Simulation<'a> {
             Err(error) if error.kind == inseam_eval::ErrorKind::BadData => f64::INFINITY,
             Err(_) => return None,
         };
-        let operands = program.vals().filter(|&val| deviation > SUSPECT && program.is_constant_operand(val));
+        (deviation > SUSPECT).then_some(())?;
+        let operands = program.vals().filter(|&val| program.is_constant_operand(val));
         let floats = operands.filter_map(|val| program.tensor(val)).filter(|tensor| tensor.dtype().is_float());
         Some(Suspect {
             place: (step.graph, step.node),
@@ -209,38 +266,30 @@ impl<'a> Simulation<'a> {
             |tensor: &Tensor| !tensor.is_finite() && tensor.to_floats().into_iter().flatten().any(f64::is_nan);
         // The model is not for inputs on which it gives NaN even in float32.
         let is_usable = |observed: &Observed| self.rungs[rung].is_expected || !observed.outputs.iter().any(has_nan);
-        let observe = || self.observe(&self.declared, &self.ideal, rung, None).filter(is_usable);
-        self.references.0[rung].get_or_init(observe).as_ref()
+        let observe = || self.as_declared(|replay| self.observe(replay, rung, None))?.filter(is_usable).map(Arc::new);
+        self.references.0[rung].get_or_init(observe).as_deref()
     }
 
-    /// Shows each node in its declared arithmetic. What was seen before a failure still counts.
-    fn trace(&self, rung: usize, mut observe: impl FnMut(Step<'_>)) {
+    /// Shows each node in its declared arithmetic.
+    fn trace(&self, rung: usize, observe: &mut dyn FnMut(Step<'_>)) {
+        self.as_declared(|replay| self.show(replay, rung, Interpreter::trace, observe));
+    }
+
+    /// What was seen before a failure still counts.
+    fn show(&self, replay: &mut Replay<'a>, rung: usize, run: Showing<'a>, observe: &mut dyn FnMut(Step<'_>)) {
         if self.rungs[rung].allowance.is_some() && self.reference(rung).is_none() {
             return;
         }
-        self.with_replay(&self.declared, &self.ideal, |replay| {
-            replay.limit_work(None);
-            for call in &self.rungs[rung].calls {
-                replay.run(call, |interpreter, graph, inputs| interpreter.trace(graph, inputs, &mut observe)).ok();
-            }
-        });
+        replay.limit_work(None);
+        for call in &self.rungs[rung].calls {
+            replay.run(call, |interpreter, graph, inputs| run(interpreter, graph, inputs, observe)).ok();
+        }
     }
 
-    fn observe(
-        &self,
-        idle: &Mutex<Vec<Replay<'a>>>,
-        arithmetic: &ArithmeticMap,
-        rung: usize,
-        expected: Option<&Observed>,
-    ) -> Option<Observed> {
-        self.with_replay(idle, arithmetic, |replay| self.observe_with(replay, rung, expected))?
-    }
-
-    fn observe_with(&self, replay: &mut Replay<'a>, rung: usize, expected: Option<&Observed>) -> Option<Observed> {
+    /// Near-ties may swap, so each ranking is given the `expected` result, and is judged by the scores that it was shown.
+    fn observe(&self, replay: &mut Replay<'a>, rung: usize, expected: Option<&Observed>) -> Option<Observed> {
         let mut observed = Observed::default();
-        // Ops that are traced are not fused, and so write more.
-        let allowance = self.rungs[rung].allowance.filter(|_| expected.is_none());
-        replay.limit_work(allowance.map(|work| work.saturating_mul(if self.rankings.is_empty() { 1 } else { 4 })));
+        replay.limit_work(self.rungs[rung].allowance.filter(|_| expected.is_none()));
         for call in &self.rungs[rung].calls {
             let mut at_ranking = |step: Step<'_>| {
                 if let Some(part) = self.rankings.get(&(step.graph, step.node)) {
@@ -254,29 +303,35 @@ impl<'a> Simulation<'a> {
                     observed.rankings.push((scores.collect(), step.results.to_vec()));
                 }
             };
-            let outputs = replay.run(call, |interpreter, graph, inputs| match self.rankings.is_empty() {
-                true => interpreter.run(graph, inputs),
-                false => interpreter.trace(graph, inputs, &mut at_ranking),
-            });
+            let outputs =
+                replay.run(call, |interpreter, graph, inputs| interpreter.watch(graph, inputs, &mut at_ranking));
             observed.outputs.extend(outputs.ok()?);
             observed.outputs.extend(replay.take_cuts().into_iter().flat_map(|cut| cut.operands));
         }
         Some(observed)
     }
 
-    /// Lends an interpreter in the model's initial state, which is an idle one unless that may have left it.
+    /// Lends an interpreter in the model's initial state: an idle one, or else a new one.
     fn with_replay<T>(
         &self,
-        idle: &Mutex<Vec<Replay<'a>>>,
-        arithmetic: &ArithmeticMap,
+        idle: &Idle<'a>,
+        configure: impl FnOnce(Interpreter<'a>) -> Interpreter<'a>,
         work: impl FnOnce(&mut Replay<'a>) -> T,
     ) -> Option<T> {
         let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let fresh = || Replay::new(self.baseline, self.module, self.dialect, self.explicit_state.cloned()).ok();
+        let fresh = || {
+            let replay = Replay::new(self.baseline, self.module, self.dialect, self.explicit_state.cloned()).ok()?;
+            Some(replay.configured(|interpreter| configure(interpreter.with_watched(self.rankings.keys().copied()))))
+        };
         let known = idle().pop();
-        let mut replay = known.or_else(|| Some(fresh()?.with_arithmetic(arithmetic)))?;
+        let mut replay = known.or_else(fresh)?;
         let result = work(&mut replay);
-        idle().extend((self.explicit_state.is_none() && !carries_state(self.module)).then_some(replay));
+        let is_reset = replay.reset(self.explicit_state).is_ok();
+        idle().extend(is_reset.then_some(replay));
         Some(result)
     }
 }
+
+/// [`Interpreter::trace`] or [`Interpreter::watch`].
+type Showing<'a> =
+    fn(&mut Interpreter<'a>, GraphId, &[Tensor], &mut dyn FnMut(Step<'_>)) -> Result<Vec<Tensor>, inseam_eval::Error>;

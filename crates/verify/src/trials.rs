@@ -66,7 +66,7 @@ impl<'a> Trials<'a> {
         is_between && self.is_large() && self.domains.iter().all(|domain| domain.is_unbounded())
     }
 
-    fn is_large(&self) -> bool {
+    pub fn is_large(&self) -> bool {
         self.counts().sum::<usize>() > LARGE
     }
 

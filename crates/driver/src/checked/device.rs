@@ -8,9 +8,9 @@ use inseam_ir::{Module, Node, Origin};
 use inseam_ops::{Dialect, is_quantized_op};
 use inseam_plan::Execution;
 use inseam_rewrite::{Dropped, Journal, Settings};
-use inseam_verify::{Place, References, Rung, Simulation, Suspect, WRONG, ranking_origins};
+use inseam_verify::{Peaks, Place, References, Rung, RungPeaks, Simulation, Suspect, WRONG, ranking_origins};
 
-use super::bisect::first_true;
+use super::bisect::nearly_first_true;
 use super::constraints::Constraints;
 use super::reference::Reference;
 use crate::Stage;
@@ -58,18 +58,40 @@ pub(super) struct Measurement {
     references: References,
     /// For each rung, once they are needed.
     suspects: Vec<OnceCell<Vec<Suspect>>>,
+    peaks: Vec<OnceCell<RungPeaks>>,
     /// By rung and candidates.
     culprits: RefCell<BTreeMap<Search, Vec<Place>>>,
 }
 
 type Search = (usize, Vec<Place>);
 
+/// What the cells of some rungs hold, once `find` has filled the empty ones, all together.
+fn on_rungs<'c, T>(
+    cells: &'c [OnceCell<T>],
+    rungs: &'c [usize],
+    find: impl FnOnce(&[usize]) -> Vec<T>,
+) -> impl Iterator<Item = &'c T> {
+    let unknown = Vec::from_iter(rungs.iter().copied().filter(|&rung| cells[rung].get().is_none()));
+    if !unknown.is_empty() {
+        unknown.iter().zip(find(&unknown)).for_each(|(&rung, found)| _ = cells[rung].set(found));
+    }
+    rungs.iter().filter_map(|&rung| cells[rung].get())
+}
+
 impl Measurement {
     /// The ops that go wrong by themselves on these rungs. `simulation` is that of this module.
     pub fn suspects(&self, simulation: &Simulation<'_>, rungs: &[usize]) -> Vec<Suspect> {
-        let unknown = Vec::from_iter(rungs.iter().copied().filter(|&rung| self.suspects[rung].get().is_none()));
-        unknown.iter().zip(simulation.suspects(&unknown)).for_each(|(&rung, own)| _ = self.suspects[rung].set(own));
-        rungs.iter().filter_map(|&rung| self.suspects[rung].get()).flatten().cloned().collect()
+        on_rungs(&self.suspects, rungs, |unknown| simulation.suspects(unknown)).flatten().cloned().collect()
+    }
+
+    pub fn peaks(&self, simulation: &Simulation<'_>, rungs: &[usize]) -> Peaks {
+        let mut peaks = Peaks::new();
+        for (position, own) in on_rungs(&self.peaks, rungs, |unknown| simulation.peaks(unknown)).enumerate() {
+            for (&value, &peak) in own {
+                peaks.entry(value).or_insert_with(|| vec![0.0; rungs.len()])[position] = peak;
+            }
+        }
+        peaks
     }
 
     pub fn is_wrong(&self, rung: usize) -> bool {
@@ -82,6 +104,33 @@ impl Measurement {
 
     pub fn node(&self, (graph, node): Place) -> &Node {
         &self.module[graph][node]
+    }
+
+    fn search(&self, simulation: &Simulation<'_>, rung: usize, candidates: &[Place]) -> Vec<Place> {
+        let is_right =
+            |exact: &[Place]| simulation.deviation_with(rung, exact).is_none_or(|deviation| deviation <= self.limit);
+        let (is_candidate, mut suspects) = (BTreeSet::from_iter(candidates), self.suspects(simulation, &[rung]));
+        suspects.retain(|suspect| is_candidate.contains(&suspect.place));
+        suspects.sort_by(|a, b| b.deviation.total_cmp(&a.deviation));
+        let mut ranked = Vec::from_iter(suspects.iter().map(|suspect: &Suspect| suspect.place));
+        let is_suspect = BTreeSet::from_iter(ranked.iter().copied());
+        // No single op is far off if the model amplifies small errors. The earliest of them grow most.
+        if ranked.is_empty() || !is_right(&ranked) {
+            ranked.extend(candidates.iter().filter(|place| !is_suspect.contains(place)));
+            if ranked.is_empty() || !is_right(&ranked) {
+                return Vec::new();
+            }
+        }
+        ranked.truncate(nearly_first_true(ranked.len(), |count| is_right(&ranked[..count])));
+        // Some are far off and do no harm, as a mask does that turns infinite.
+        let kinds = BTreeSet::from_iter(ranked.iter().map(|&place| &self.node(place).op));
+        for kind in kinds.iter().filter(|_| kinds.len() > 1).take(MAX_KINDS) {
+            let others = Vec::from_iter(ranked.iter().copied().filter(|&place| self.node(place).op != **kind));
+            if !others.is_empty() && is_right(&others) {
+                ranked = others;
+            }
+        }
+        ranked
     }
 }
 
@@ -110,45 +159,69 @@ impl<'a> DeviceCheck<'a> {
     }
 
     pub fn measure(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
-        self.measure_as(module, (self.execute)(settings, module), true)
+        self.on_all_rungs(self.unmeasured(settings, module, References::for_rungs(&self.rungs)))
     }
 
     /// Like [`DeviceCheck::measure`], but a model that does not load on the devices is not run.
     pub fn measure_if_it_loads(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
-        let execution = (self.execute)(settings, module);
-        let loads = execution.loads;
-        self.measure_as(module, execution, loads)
+        let measurement = self.unmeasured(settings, module, References::for_rungs(&self.rungs));
+        if measurement.execution.loads { self.on_all_rungs(measurement) } else { measurement }
     }
 
-    fn measure_as(&self, module: &Module, execution: Execution, is_run: bool) -> Measurement {
-        Stage::Simulating.begin();
-        let module = self.reference.covered(module, self.dialect);
-        let references = References::for_rungs(&self.rungs);
-        let deviations =
-            if is_run { self.deviations(&module, &execution, &references) } else { vec![None; self.rungs.len()] };
-        tracing::debug!(ops = execution.inexact.len(), ?deviations, "simulated");
+    /// Measures a repair of a measured module against what that gave.
+    pub fn measure_repair(&self, settings: &Settings<'_>, module: &Module, before: &Measurement) -> Measurement {
+        self.on_all_rungs(self.unmeasured(settings, module, before.references.inherited()))
+    }
+
+    /// Like [`DeviceCheck::measure_repair`]. `None` if all that was wrong still is, so that no other rung need run.
+    pub fn measure_cure(&self, settings: &Settings<'_>, module: &Module, before: &Measurement) -> Option<Measurement> {
+        let (after, wrong) = (self.unmeasured(settings, module, before.references.inherited()), before.wrong_rungs());
+        let after = self.on(after, &wrong);
+        let is_ruined = |measurement: &Measurement, rung: usize| measurement.deviations[rung] > Some(GROSSLY_WRONG);
+        let is_better = |&rung: &usize| !after.is_wrong(rung) || (is_ruined(before, rung) && !is_ruined(&after, rung));
+        let others = Vec::from_iter((0..self.rungs.len()).filter(|rung| !wrong.contains(rung)));
+        wrong.iter().any(is_better).then(|| self.on(after, &others))
+    }
+
+    fn unmeasured(&self, settings: &Settings<'_>, module: &Module, references: References) -> Measurement {
+        let (execution, module) = ((self.execute)(settings, module), self.reference.covered(module, self.dialect));
         let is_quantized = |&(id, node): &Place| is_quantized_op(self.dialect, &module[id], &module[id][node]);
         let limit = if execution.inexact.iter().any(is_quantized) { WRONG_IF_QUANTIZED } else { self.limit };
         Measurement {
             module,
             execution,
-            deviations,
+            deviations: vec![None; self.rungs.len()],
             limit,
             references,
             suspects: vec![OnceCell::new(); self.rungs.len()],
+            peaks: vec![OnceCell::new(); self.rungs.len()],
             culprits: RefCell::default(),
         }
     }
 
-    /// The measurement once these ops are computed as they declare.
+    fn on_all_rungs(&self, measurement: Measurement) -> Measurement {
+        self.on(measurement, &Vec::from_iter(0..self.rungs.len()))
+    }
+
+    fn on(&self, mut measurement: Measurement, rungs: &[usize]) -> Measurement {
+        Stage::Simulating.begin();
+        let deviations = match measurement.execution.inexact.is_empty() {
+            true => vec![Some(0.0); rungs.len()],
+            false => self.simulation_of(&measurement).deviations(rungs),
+        };
+        tracing::debug!(ops = measurement.execution.inexact.len(), ?rungs, ?deviations, "simulated");
+        rungs.iter().zip(deviations).for_each(|(&rung, deviation)| measurement.deviations[rung] = deviation);
+        measurement
+    }
+
+    /// The measurement once these float16 ops are computed as they declare.
     pub fn with_exact(&self, mut measurement: Measurement, ops: &[Place]) -> Measurement {
+        let ops = BTreeSet::from_iter(ops);
         measurement.execution.inexact.retain(|place| !ops.contains(place));
         measurement.execution.arithmetic.retain(|place, _| !ops.contains(place));
         measurement.suspects.fill(OnceCell::new());
         measurement.culprits.take();
-        let references = References::for_rungs(&self.rungs);
-        let deviations = self.deviations(&measurement.module, &measurement.execution, &references);
-        Measurement { deviations, references, ..measurement }
+        self.on_all_rungs(measurement)
     }
 
     pub fn simulation_of<'s>(&'s self, measurement: &'s Measurement) -> Simulation<'s> {
@@ -189,11 +262,15 @@ impl<'a> DeviceCheck<'a> {
             // It could only run on the CPU. That is no reason to give up the device for inputs that it may never get.
             return self.rungs[rung].is_expected && after.deviations[rung] > Some(GROSSLY_WRONG);
         }
-        let measure =
-            || if self.before.inexact.is_empty() { Some(0.0) } else { self.original().deviations(&[rung], &[])[0] };
-        let before = || *self.deviations_before[rung].get_or_init(measure);
-        after.is_wrong(rung)
-            && before().is_some_and(|before| before <= after.limit && after.deviations[rung] > Some(2.0 * before))
+        let measure = |rungs: &[usize]| match self.before.inexact.is_empty() {
+            true => vec![Some(0.0); rungs.len()],
+            false => self.original().finite_deviations(rungs),
+        };
+        // The other rungs are asked about next, and can share the compiled model.
+        let wrong = after.wrong_rungs();
+        let Some(position) = wrong.iter().position(|&other| other == rung) else { return false };
+        let before = on_rungs(&self.deviations_before, &wrong, measure).nth(position).copied().flatten();
+        before.is_some_and(|before| before <= after.limit && after.deviations[rung] > Some(2.0 * before))
     }
 
     /// Whether the measured model loads although the original does not.
@@ -245,59 +322,22 @@ impl<'a> DeviceCheck<'a> {
 
     /// Few of the candidates with which, computed exactly, the model is right on the rung. The worst come first.
     pub fn culprits(&self, after: &Measurement, rung: usize, candidates: &[Place]) -> Vec<Place> {
-        let mut known = after.culprits.borrow_mut();
-        known.entry((rung, candidates.to_vec())).or_insert_with(|| self.search(after, rung, candidates)).clone()
+        self.culprits_on_each(after, &[rung], candidates).concat()
     }
 
     /// The same for several rungs. The ops at fault on one are mostly so on the others too, which one run shows.
     pub fn culprits_on_each(&self, after: &Measurement, rungs: &[usize], candidates: &[Place]) -> Vec<Vec<Place>> {
         let (simulation, mut culprits) = (self.simulation_of(after), Vec::new());
         let on_rung = |&rung: &usize| {
-            let is_right = || simulation.deviations(&[rung], &culprits)[0].is_none_or(|it| it <= after.limit);
+            let is_right = || simulation.deviation_with(rung, &culprits).is_none_or(|it| it <= after.limit);
             if culprits.is_empty() || !is_right() {
-                culprits = self.culprits(after, rung, candidates);
+                let search = || after.search(&simulation, rung, candidates);
+                culprits =
+                    after.culprits.borrow_mut().entry((rung, candidates.to_vec())).or_insert_with(search).clone();
             }
             culprits.clone()
         };
         rungs.iter().map(on_rung).collect()
-    }
-
-    fn search(&self, after: &Measurement, rung: usize, candidates: &[Place]) -> Vec<Place> {
-        let simulation = self.simulation_of(after);
-        let is_right =
-            |exact: &[Place]| simulation.deviations(&[rung], exact)[0].is_none_or(|deviation| deviation <= after.limit);
-        let (is_candidate, mut suspects) = (BTreeSet::from_iter(candidates), after.suspects(&simulation, &[rung]));
-        suspects.retain(|suspect| is_candidate.contains(&suspect.place));
-        suspects.sort_by(|a, b| b.deviation.total_cmp(&a.deviation));
-        let mut ranked = Vec::from_iter(suspects.iter().map(|suspect: &Suspect| suspect.place));
-        let is_suspect = BTreeSet::from_iter(ranked.iter().copied());
-        // No single op is far off if the model amplifies small errors. The earliest of them grow most.
-        if ranked.is_empty() || !is_right(&ranked) {
-            ranked.extend(candidates.iter().filter(|place| !is_suspect.contains(place)));
-            if ranked.is_empty() || !is_right(&ranked) {
-                return Vec::new();
-            }
-        }
-        ranked.truncate(first_true(ranked.len(), |count| is_right(&ranked[..count])));
-        // Some are far off and do no harm, as a mask does that turns infinite.
-        let kinds = BTreeSet::from_iter(ranked.iter().map(|&place| &after.node(place).op));
-        for kind in kinds.iter().filter(|_| kinds.len() > 1).take(MAX_KINDS) {
-            let others = Vec::from_iter(ranked.iter().copied().filter(|&place| after.node(place).op != **kind));
-            if !others.is_empty() && is_right(&others) {
-                ranked = others;
-            }
-        }
-        ranked
-    }
-
-    fn deviations(&self, module: &Module, execution: &Execution, references: &References) -> Vec<Option<f64>> {
-        match execution.inexact.is_empty() {
-            true => vec![Some(0.0); self.rungs.len()],
-            false => self
-                .simulate(module, execution)
-                .with_references(references)
-                .deviations(&Vec::from_iter(0..self.rungs.len()), &[]),
-        }
     }
 
     /// The rewrite to name is the one that made the culprit, or else one next to it, which took it along to the device.

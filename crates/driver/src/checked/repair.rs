@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use inseam_eval::FLOAT16_MAX;
 use inseam_ir::Module;
 use inseam_rewrite::{Rewriter, repair};
-use inseam_verify::Place;
+use inseam_verify::{Place, Suspect};
 
 use super::device::{COMMON_SCALE, DeviceCheck, GROSSLY_WRONG, Measurement};
 use super::narrowing::reads_matrix;
@@ -28,10 +28,9 @@ impl DeviceCheck<'_> {
         let measurement = self.measure_if_it_loads(&rewriter.settings, module);
         let mut best = Candidate { rewriter: rewriter.clone(), module: module.clone(), measurement };
         // Stable forms hold at every scale, so they come first.
-        let wrong = best.measurement.wrong_rungs();
-        let stable = self.stabilized(&best, &wrong, settle);
-        let mut goals = Vec::from_iter(wrong.into_iter().filter(|&rung| self.matters(&best.measurement, rung)));
+        let (stable, mut goals) = (self.stabilized(&best, settle), best.measurement.wrong_rungs());
         goals.retain(|&rung| stable.as_ref().is_none_or(|stable| stable.measurement.is_wrong(rung)));
+        goals.retain(|&rung| self.matters(&best.measurement, rung));
         goals.sort_by(|&a, &b| self.rungs[a].scale.total_cmp(&self.rungs[b].scale));
         let mut candidates = Vec::from_iter(stable);
         // One power of two may not serve both ends of the ladder, and the largest inputs are the least likely.
@@ -70,7 +69,7 @@ impl DeviceCheck<'_> {
         layers.retain(|&(id, node)| reads_matrix(&before.module[id], node));
         (before.execution.loads && !layers.is_empty() && self.rungs.iter().all(|rung| rung.scale == 1.0))
             .then_some(())?;
-        let mut peaks = self.simulation_of(before).peaks(&Vec::from_iter(0..self.rungs.len()));
+        let mut peaks = before.peaks(&self.simulation_of(before), &Vec::from_iter(0..self.rungs.len()));
         peaks.values_mut().flatten().for_each(|peak| *peak *= HEADROOM);
         layers.retain(|&place| {
             let results = before.node(place).outputs.iter().filter_map(|&value| peaks.get(&(place.0, value)));
@@ -79,7 +78,7 @@ impl DeviceCheck<'_> {
         let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
         repair::rescale(&mut rewriter, &mut module, &layers, &peaks).then_some(())?;
         settle(&mut rewriter, &mut module);
-        Some(Candidate { measurement: self.measure(&rewriter.settings, &module), rewriter, module })
+        Some(Candidate { measurement: self.measure_repair(&rewriter.settings, &module, before), rewriter, module })
     }
 
     /// Whether being wrong on the rung is worth more than a stable form.
@@ -101,19 +100,17 @@ impl DeviceCheck<'_> {
         )
     }
 
-    fn suspects(&self, measurement: &Measurement, rungs: &[usize]) -> Vec<Place> {
-        let suspects = measurement.suspects(&self.simulation_of(measurement), rungs).into_iter();
-        Vec::from_iter(BTreeSet::from_iter(suspects.map(|suspect| suspect.place)))
-    }
-
-    fn stabilized<'r>(&self, start: &Candidate<'r>, rungs: &[usize], settle: Settle<'_>) -> Option<Candidate<'r>> {
-        // Finding the suspects takes a run for each rung, which is wasted if no op at all has a stable form.
-        let all = &start.measurement.execution.inexact;
-        (!rungs.is_empty() && repair::may_stabilize(&start.rewriter, &start.module, all)).then_some(())?;
+    /// Gives stable forms to the ops that go wrong. `None` if there are none, or if they cure nothing.
+    fn stabilized<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
+        let before = &start.measurement;
+        let rungs = Some(before.wrong_rungs()).filter(|rungs| !rungs.is_empty())?;
+        let ops = repair::stabilizable(&start.rewriter, &start.module, &before.execution.inexact);
+        (!ops.is_empty()).then_some(())?;
+        let suspects = places(self.simulation_of(before).suspects_among(&rungs, &ops).concat());
         let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
-        repair::stabilize(&mut rewriter, &mut module, &self.suspects(&start.measurement, rungs)).then_some(())?;
+        repair::stabilize(&mut rewriter, &mut module, &suspects).then_some(())?;
         settle(&mut rewriter, &mut module);
-        Some(Candidate { measurement: self.measure(&rewriter.settings, &module), rewriter, module })
+        Some(Candidate { measurement: self.measure_cure(&rewriter.settings, &module, before)?, rewriter, module })
     }
 
     /// Scales what leaves the range on the `goals`, and then takes stable forms for what is still wrong.
@@ -121,15 +118,22 @@ impl DeviceCheck<'_> {
         let (mut rewriter, mut module, before) = (start.rewriter.clone(), start.module.clone(), &start.measurement);
         let served =
             Vec::from_iter((0..self.rungs.len()).filter(|rung| goals.contains(rung) || !before.is_wrong(*rung)));
-        let peaks = self.simulation_of(before).peaks(&served);
-        repair::rescale(&mut rewriter, &mut module, &self.suspects(before, goals), &peaks).then_some(())?;
+        let simulation = self.simulation_of(before);
+        let (suspects, peaks) = (places(before.suspects(&simulation, goals)), before.peaks(&simulation, &served));
+        drop(simulation);
+        repair::rescale(&mut rewriter, &mut module, &suspects, &peaks).then_some(())?;
         settle(&mut rewriter, &mut module);
-        let scaled = Candidate { measurement: self.measure(&rewriter.settings, &module), rewriter, module };
-        let stable = self.stabilized(&scaled, &scaled.measurement.wrong_rungs(), settle);
+        let scaled =
+            Candidate { measurement: self.measure_repair(&rewriter.settings, &module, before), rewriter, module };
+        let stable = self.stabilized(&scaled, settle);
         Some(
             stable
                 .filter(|stable| self.faults(&stable.measurement) < self.faults(&scaled.measurement))
                 .unwrap_or(scaled),
         )
     }
+}
+
+fn places(suspects: Vec<Suspect>) -> Vec<Place> {
+    Vec::from_iter(BTreeSet::from_iter(suspects.into_iter().map(|suspect| suspect.place)))
 }

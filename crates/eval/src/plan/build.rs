@@ -1,6 +1,6 @@
 //! Gathers the meanings of successive nodes, folding constants on the way.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use inseam_ir::{Bytes, DType, Element, NodeId, Tensor, ValueId};
 use inseam_ops::{Instr, Op, Program, Source};
@@ -88,7 +88,7 @@ impl Builder {
 
     /// Appends the meaning of `node`, and returns its outputs. With `streams`, its weights are prepared in each run.
     pub fn append(&mut self, node: NodeId, program: &Program, arguments: &[Slot], streams: bool) -> Result<Vec<Slot>> {
-        let mut slots = Vec::new();
+        let (mut slots, first_slot, first_task) = (Vec::new(), self.slots.len(), self.tasks.len());
         for val in program.vals() {
             slots.push(match program.source(val) {
                 Source::Input(position) => arguments[*position],
@@ -103,7 +103,24 @@ impl Builder {
             let task = Task { node, op: instr.op.clone(), operands, results, kind: TaskKind::Static(Bounds::NONE) };
             self.append_task(task, program, instr)?;
         }
-        Ok(translate(&program.outputs))
+        let outputs: Vec<Slot> = translate(&program.outputs);
+        self.drop_unread_constants(first_slot, first_task, &outputs);
+        Ok(outputs)
+    }
+
+    /// Folding leaves a copy of the weights for each of its steps.
+    fn drop_unread_constants(&mut self, first_slot: usize, first_task: usize, outputs: &[Slot]) {
+        let is_large = |info: &SlotInfo| {
+            info.ty.as_ref().is_some_and(|ty| ty.constant.is_some() && ty.byte_size() >= MIN_STREAMED_BYTES)
+        };
+        if !self.slots[first_slot..].iter().any(is_large) {
+            return;
+        }
+        let read = self.tasks[first_task..].iter().flat_map(|task| &task.operands).chain(outputs);
+        let read = HashSet::<Slot>::from_iter(read.flat_map(|&slot| [slot, self.slots[slot.0].owner]));
+        for (slot, info) in (first_slot..).map(Slot).zip(&mut self.slots[first_slot..]) {
+            info.ty.take_if(|ty| ty.constant.is_some() && !read.contains(&slot));
+        }
     }
 
     fn append_task(&mut self, mut task: Task, program: &Program, instr: &Instr) -> Result<()> {

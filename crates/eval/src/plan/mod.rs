@@ -63,6 +63,8 @@ enum Step {
 #[derive(Clone, Copy)]
 enum Place {
     Constant(usize),
+    /// Weights that the kernel holds itself.
+    Held,
     /// An input, or a result of a dynamic step.
     Tensor(usize),
     Buffer {
@@ -115,6 +117,15 @@ impl Plan {
         outputs
     }
 
+    /// Whether a run does nothing but compute its results from its inputs.
+    pub fn is_pure(&self) -> bool {
+        self.steps.iter().all(|(_, step)| match step {
+            Step::Kernel { .. } => true,
+            Step::Dynamic { op, .. } => !op.needs_module() && !matches!(op, Op::Routine(_)),
+            Step::Store { .. } => false,
+        })
+    }
+
     /// Gives up the buffers until the next run.
     pub fn release(&mut self) {
         self.released.extend(self.memory.buffers.drain(..).map(|buffer| buffer.len()));
@@ -155,6 +166,7 @@ impl Memory {
     fn bytes(&self, place: Place) -> &[u8] {
         match place {
             Place::Constant(index) => self.constants[index].bytes(),
+            Place::Held => &[],
             Place::Tensor(index) => self.tensors[index].bytes(),
             Place::Buffer { index, len } => &self.buffers[index][..len],
         }
@@ -163,6 +175,7 @@ impl Memory {
     fn export(&mut self, export: &Export) -> Result<Tensor> {
         let tensor = match export.place {
             Place::Constant(index) => &self.constants[index],
+            Place::Held => unreachable!("only kernels hold weights"),
             Place::Tensor(index) => &self.tensors[index],
             Place::Buffer { index, .. } => {
                 let mut buffer = std::mem::take(&mut self.buffers[index]);

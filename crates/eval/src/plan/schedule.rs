@@ -40,12 +40,12 @@ impl Builder {
             }
         }
         let outputs = outputs.iter().map(|&slot| scheduler.export_output(slot)).collect();
-        let Scheduler { memory, fresh, .. } = scheduler;
+        let Scheduler { memory, fresh, held, .. } = scheduler;
         // The buffers have not been touched yet, so they take no memory so far.
         if memory.buffers.iter().map(|buffer| buffer.len() as u64).sum::<u64>() > MAX_LIVE_BYTES {
             crate::error::fail!(Limit, "it needs more than {} GiB of tensors at once", MAX_LIVE_BYTES >> 30);
         }
-        let constants = memory.constants.iter().map(|constant| constant.bytes().len());
+        let constants = memory.constants.iter().map(|constant| constant.bytes().len()).chain(held.into_values());
         let streamed = self.slots.iter().flat_map(|slot| &slot.streamed).map(|weights| weights.bytes().len());
         let held: usize = constants.chain(memory.buffers.iter().map(|buffer| buffer.len())).sum();
         let footprint = held.saturating_sub(streamed.sum());
@@ -94,6 +94,8 @@ struct Scheduler<'a> {
     fresh: Vec<(usize, usize)>,
     /// By the address of their weights, so that the steps of an unrolled loop share one packed copy.
     kernels: HashMap<usize, (Recipe, Arc<Kernel>)>,
+    /// The sizes of the weights that kernels hold, by their address.
+    held: HashMap<usize, usize>,
 }
 
 impl<'a> Scheduler<'a> {
@@ -107,8 +109,8 @@ impl<'a> Scheduler<'a> {
         let (mut places, mut is_output) = (vec![None; slots.len()], vec![false; slots.len()]);
         inputs.iter().enumerate().for_each(|(index, slot)| places[slot.0] = Some(Place::Tensor(index)));
         outputs.iter().for_each(|slot| is_output[slots[slot.0].owner.0] = true);
-        let (memory, free, fresh, kernels) = Default::default();
-        Scheduler { slots, reads, places, is_output, tensor_count: inputs.len(), memo, memory, free, fresh, kernels }
+        let ((memory, free, fresh, kernels, held), tensor_count) = (Default::default(), inputs.len());
+        Scheduler { slots, reads, places, is_output, tensor_count, memo, memory, free, fresh, kernels, held }
     }
 
     fn schedule(&mut self, task: &Task, steps: &mut Vec<(NodeId, Step)>) -> Result<()> {
@@ -148,7 +150,14 @@ impl<'a> Scheduler<'a> {
         if !kernels::only_copies(&task.op) {
             kernel = self.aligning(kernel, &task.operands);
         }
-        Ok(Step::Kernel { kernel, operands: self.places(&task.operands), buffer, len })
+        let place = |(position, &slot): (usize, &Slot)| match self.slots[slot.0].ty.as_ref() {
+            Some(Arg { constant: Some(weights), .. }) if position == 1 && kernels::takes_bounds(&task.op) => {
+                self.held.insert(weights.bytes().as_ptr().addr(), weights.bytes().len());
+                Place::Held
+            }
+            _ => self.place(slot),
+        };
+        Ok(Step::Kernel { kernel, operands: task.operands.iter().enumerate().map(place).collect(), buffer, len })
     }
 
     fn chain_step(&mut self, kernel: Kernel, operands: &[Slot], destination: Slot) -> Result<Step> {

@@ -11,9 +11,9 @@ mod spectra;
 mod stretch;
 mod sums;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use inseam_ir::{Exactness, Graph, GraphId, Module, NodeId, Patch, ValueId};
+use inseam_ir::{Exactness, Graph, GraphId, Module, NodeId, Origin, Patch, ValueId};
 use inseam_ops::{Dialect, Program, lower_node};
 use inseam_verify::{Peaks, Place};
 
@@ -65,11 +65,19 @@ pub fn stabilize(rewriter: &mut Rewriter<'_>, module: &mut Module, suspects: &[P
     rewriter.journal.applied.len() > before
 }
 
-/// Whether [`stabilize`] could change anything, whichever of these ops were its suspects.
-pub fn may_stabilize(rewriter: &Rewriter<'_>, module: &Module, ops: &[Place]) -> bool {
+/// Those of the ops that [`stabilize`] could do something about, if they were suspects.
+pub fn stabilizable(rewriter: &Rewriter<'_>, module: &Module, ops: &[Place]) -> Vec<Place> {
     let mut unchecked = rewriter.clone();
     unchecked.settings.check_each = false;
-    stabilize(&mut unchecked, &mut module.clone(), ops)
+    stabilize(&mut unchecked, &mut module.clone(), ops);
+    let records = &unchecked.journal.applied[rewriter.journal.applied.len()..];
+    let origins = HashSet::<&(u32, u32)>::from_iter(records.iter().flat_map(|record| &*record.origins));
+    let is_among = |origin: &Origin| origins.contains(&(origin.graph, origin.index));
+    let is_touched = |&(id, node): &Place| {
+        let own = module[id].has_node(node).then(|| module[id][node].location.origins());
+        !records.is_empty() && own.is_some_and(|own| own.is_empty() || own.iter().any(is_among))
+    };
+    ops.iter().copied().filter(is_touched).collect()
 }
 
 /// Multiplies the stretches around the suspects by powers of two that bring their `peaks` into range.

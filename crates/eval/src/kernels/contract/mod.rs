@@ -15,17 +15,18 @@ use inseam_ops::Op;
 
 use self::layout::Layout;
 use self::rounding::Scaling;
-use super::{Bounds, Kernel, KernelSpec, through};
+use super::{Bounds, Kernel, KernelSpec, kernel, through};
 use crate::error::Result;
 
+/// The kernel holds constant weights itself, in whatever form it needs, and ignores what it is given in their place.
 pub fn prepare(op: &Op, spec: &KernelSpec<'_>) -> Result<Kernel> {
     let dtype = spec.result.dtype();
     if spec.operands[0].dtype().is_float() && spec.operands[1].is_quantized() {
-        return hybrid::prepare(op, spec);
+        return holding_weights(spec, hybrid::prepare(op, spec)?);
     }
     let is_mixed = spec.operands.iter().any(|operand| operand.dtype() != dtype);
     if dtype.is_float() && (is_mixed || dtype.size() < size_of::<f32>()) {
-        return through(if dtype == DType::F64 { dtype } else { DType::F32 }, op, spec);
+        return holding_weights(spec, through(if dtype == DType::F64 { dtype } else { DType::F32 }, op, spec)?);
     }
     if let (DType::F32, Op::ConvTranspose { window, groups: 1, .. }) = (dtype, op)
         && scatter::pays(window, spec)
@@ -35,8 +36,8 @@ pub fn prepare(op: &Op, spec: &KernelSpec<'_>) -> Result<Kernel> {
     let (layout, bounds) = (Layout::new(op, spec)?, spec.bounds);
     match dtype {
         _ if spec.is_quantized() => match Scaling::of(op, spec, &layout) {
-            Some(scaling) => integer::prepare(scaling, layout, spec),
-            None => through(DType::F32, op, spec),
+            Some(scaling) => holding_weights(spec, integer::prepare(scaling, layout, spec)?),
+            None => holding_weights(spec, through(DType::F32, op, spec)?),
         },
         DType::F32 if layout.depth() > 0 => {
             words::prepare(layout, spec, move |sum: f32, bias| bounds.apply(sum + bias))
@@ -44,9 +45,18 @@ pub fn prepare(op: &Op, spec: &KernelSpec<'_>) -> Result<Kernel> {
         DType::I32 if layout.depth() > 0 && !is_mixed && bounds == Bounds::NONE => {
             words::prepare(layout, spec, i32::wrapping_add)
         }
-        DType::F32 | DType::F64 => plain::prepare::<f64>(layout, spec),
-        _ => plain::prepare::<i128>(layout, spec),
+        DType::F32 | DType::F64 => holding_weights(spec, plain::prepare::<f64>(layout, spec)?),
+        _ => holding_weights(spec, plain::prepare::<i128>(layout, spec)?),
     }
+}
+
+/// For a kernel that may read its weights in each run.
+fn holding_weights(spec: &KernelSpec<'_>, inner: Kernel) -> Result<Kernel> {
+    let Some(weights) = spec.operands[1].constant.clone() else { return Ok(inner) };
+    kernel(move |inputs, out| {
+        let operands = [inputs[0], weights.bytes(), inputs.get(2).copied().unwrap_or_default()];
+        inner(&operands[..inputs.len()], out)
+    })
 }
 
 /// Something made from one operand: once if that is constant or absent, else in each run.
