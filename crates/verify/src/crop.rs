@@ -5,6 +5,8 @@ use inseam_ops::{Dialect, Instr, Op, Program, lower_node};
 
 /// A cropped axis keeps this length or up to three more, so that it leaves the same remainder under the usual strides.
 const LEAST_LENGTH: usize = 5;
+/// Where remainders do not matter, an axis keeps this length, or one more to tell it from its neighbours.
+const TINY_LENGTH: usize = 2;
 
 /// Whether no result depends on how long an axis is, unless the weights fix that length.
 pub(crate) fn is_local(graph: &Graph, dialect: &dyn Dialect) -> bool {
@@ -42,19 +44,27 @@ fn is_weight(program: &Program, val: inseam_ops::Val) -> bool {
     program.tensor(val).is_some() || program.producer(val).is_some_and(is_prepared)
 }
 
-/// The shapes with all axes cropped but that of the channels, which is the last or the second.
-pub(crate) fn cropped(shapes: &[Vec<usize>]) -> Vec<Vec<Vec<usize>>> {
-    let keeping = |channels: fn(usize) -> usize| {
+/// The shapes with all axes cropped but that of the channels, which is the last or the second. The smallest come first.
+pub(crate) fn cropped(shapes: &[Vec<usize>], moves_alike: bool) -> Vec<Vec<Vec<usize>>> {
+    let keeping = |channels: fn(usize) -> usize, is_tiny: bool| {
         let crop = |shape: &Vec<usize>| {
-            let is_kept = |axis: usize| axis == channels(shape.len()) || shape[axis] < LEAST_LENGTH;
-            let length =
-                |axis| if is_kept(axis) { shape[axis] } else { LEAST_LENGTH + (shape[axis] - LEAST_LENGTH) % 4 };
-            Vec::from_iter((0..shape.len()).map(length))
+            let length = |(axis, &whole): (usize, &usize)| match whole.checked_sub(LEAST_LENGTH) {
+                Some(rest) if axis != channels(shape.len()) => {
+                    if is_tiny {
+                        TINY_LENGTH + (shape.len() - axis) % 2
+                    } else {
+                        LEAST_LENGTH + rest % 4
+                    }
+                }
+                _ => whole,
+            };
+            Vec::from_iter(shape.iter().enumerate().map(length))
         };
         Vec::from_iter(shapes.iter().map(crop))
     };
     let count = |shapes: &[Vec<usize>]| shapes.iter().map(|shape| shape.iter().product::<usize>()).sum::<usize>();
-    let mut all = vec![keeping(|rank| rank.saturating_sub(1)), keeping(|_| 1)];
+    let both = |is_tiny| [keeping(|rank| rank.saturating_sub(1), is_tiny), keeping(|_| 1, is_tiny)];
+    let mut all = Vec::from_iter(moves_alike.then(|| both(true)).into_iter().flatten().chain(both(false)));
     all.dedup();
     all.retain(|smaller| 2 * count(smaller) <= count(shapes));
     all

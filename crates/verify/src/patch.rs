@@ -169,9 +169,12 @@ impl PatchTrial<'_> {
             self.saw_numbers = true;
             return Ok(None);
         }
-        // The cropped inputs have shown what depends on the values, and one trial shows what depends on the shapes.
-        if self.passes_cropped(inputs, domains, &trials) {
-            list.truncate(usize::from(!crop::move_alike(ours, theirs, self.dialect)));
+        if trials.are_worth_cropping() && may_crop([self.original, self.replacement], self.dialect, inputs) {
+            let moves_alike = crop::move_alike(ours, theirs, self.dialect);
+            // Cropped inputs show what depends on the values, and one trial shows whatever depends on the shapes.
+            if self.passes_cropped(domains, trials.cropped(moves_alike)) {
+                list.truncate(usize::from(!moves_alike));
+            }
         }
         self.run_trials(domains, &mut trials, list)
     }
@@ -183,11 +186,7 @@ impl PatchTrial<'_> {
     }
 
     /// A difference on cropped inputs proves nothing, since the patch is for the real shapes.
-    fn passes_cropped(&mut self, inputs: &[&Value], domains: &[Domain], trials: &Trials<'_>) -> bool {
-        let smaller = trials.cropped();
-        if smaller.is_empty() || !may_crop([self.original, self.replacement], self.dialect, inputs) {
-            return false;
-        }
+    fn passes_cropped(&mut self, domains: &[Domain], smaller: Vec<Trials<'_>>) -> bool {
         self.is_cropped = true;
         let verdict = smaller.into_iter().find_map(|mut trials| {
             let list = self.list(&trials);

@@ -5,6 +5,7 @@ use inseam_ir::{DType, Exactness, Graph, GraphId, Module, Patch, Tensor, Value};
 use inseam_ops::{Dialect, is_quantized_op, lower_node};
 
 use crate::baseline::lean_interpreter;
+use crate::crop::move_alike;
 use crate::deviation::{WRONG, Yardstick, worst};
 use crate::patch::{LOOP_LIMIT, Side, domains, may_crop};
 use crate::sample::{Narrowing, Spread};
@@ -37,14 +38,13 @@ pub fn check_patch_in_float16(
                 lean_interpreter(&side.module, dialect).with_loop_limit(LOOP_LIMIT).with_arithmetic(&arithmetic);
             move |inputs: &[Tensor]| interpreter.run(side.id, inputs).ok()
         });
-    let smaller = if may_crop([&original, &replacement], dialect, &inputs) { trials.cropped() } else { Vec::new() };
-    let agree = |mut smaller: Trials<'_>| {
-        let inputs = smaller.draw(Trial::Seeded(Spread::Usual), Narrowing::None);
-        let expected = declared(&inputs)?;
-        Some(worst(&expected, &after(&inputs)?, Yardstick::Output) < WRONG)
-    };
-    if let Some(position) = smaller.into_iter().map(agree).position(|agrees| agrees == Some(true)) {
-        trials = trials.cropped().swap_remove(position);
+    if trials.are_worth_cropping() && may_crop([&original, &replacement], dialect, &inputs) {
+        let if_they_agree = |mut smaller| {
+            let inputs = Trials::draw(&mut smaller, Trial::Seeded(Spread::Usual), Narrowing::None);
+            (worst(&declared(&inputs)?, &after(&inputs)?, Yardstick::Output) < WRONG).then_some(smaller)
+        };
+        let smaller = trials.cropped(move_alike(original.graph(), replacement.graph(), dialect));
+        trials = smaller.into_iter().find_map(if_they_agree).unwrap_or(trials);
     }
     for scale in [1.0].into_iter().chain(SCALES) {
         let inputs = trials.draw(Trial::Seeded(Spread::Between(-scale, scale)), Narrowing::None);

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use inseam_ir::{Bytes, Contents, Graph, IdMap, TensorType, ValueId};
-use inseam_ops::{Dialect, Instr, Op, Program, Source, Val, lower_node};
+use inseam_ops::{Binary, Dialect, Instr, Op, Program, Source, Val, lower_node};
 
 /// Whether the graphs give the same outputs for any inputs. `false` proves nothing.
 pub(crate) fn are_equal(a: &Graph, b: &Graph, dialect: &dyn Dialect) -> bool {
@@ -49,12 +49,15 @@ impl Numbering {
                     self.number(format!("constant {position} {}", tensor.dtype()), Vec::new())
                 }
                 Source::Instr(_) => {
-                    let instr = program.producer(val).filter(|instr| instr.results.len() == 1)?;
+                    let mut instr = program.producer(val).filter(|instr| instr.results.len() == 1)?.clone();
+                    if matches!(instr.op, Op::Binary(Binary::Add | Binary::Mul)) {
+                        instr.operands.sort_by_key(|operand| numbers[operand]);
+                    }
                     let operands = Vec::from_iter(instr.operands.iter().map(|operand| numbers[operand]));
                     match instr.op {
                         Op::Reshape(_) => operands[0],
                         _ => {
-                            self.number(format!("{} {}", merged_form(program, instr)?, program.element(val)), operands)
+                            self.number(format!("{} {}", merged_form(program, &instr)?, program.element(val)), operands)
                         }
                     }
                 }

@@ -11,6 +11,7 @@ const VALUES_PER_SPREAD: usize = 32;
 const MAX_REPEATS: usize = 8;
 /// Past this many elements, one trial holds enough cases to stand for several.
 const LARGE: usize = 1 << 16;
+const WORTH_CROPPING: usize = 1 << 13;
 /// With this many elements, one wide trial is all but sure to hold each threshold.
 const MEETS_LANDMARKS: usize = 1024;
 const MAX_SWEEP_TRIALS: usize = 256;
@@ -48,9 +49,14 @@ impl<'a> Trials<'a> {
         Ok(trials)
     }
 
-    /// The same trials on smaller inputs, if these are large and get no sweep.
-    pub fn cropped(&self) -> Vec<Trials<'a>> {
-        let all = if self.is_large() && self.cases.is_empty() { crop::cropped(&self.shapes) } else { Vec::new() };
+    /// Whether the inputs are large enough for smaller ones to save time, and get no sweep.
+    pub fn are_worth_cropping(&self) -> bool {
+        self.counts().sum::<usize>() > WORTH_CROPPING && self.cases.is_empty()
+    }
+
+    /// The same trials on smaller inputs. See [`crop::move_alike`].
+    pub fn cropped(&self, moves_alike: bool) -> Vec<Trials<'a>> {
+        let all = crop::cropped(&self.shapes, moves_alike);
         let (domains, sweeps_pairs) = (self.domains, false);
         let trials = |shapes| Trials { domains, shapes, cases: Vec::new(), sweeps_pairs, rng: Rng::with_seed(1) };
         all.into_iter().map(trials).collect()
