@@ -50,7 +50,8 @@ impl Arithmetic {
         };
         let [before, after] = [Vec::from_iter(program.vals().filter(is_unrounded)), program.outputs.clone()]
             .map(|vals| vals.into_iter().map(size).fold(0, usize::saturating_add));
-        let (picks, rounds_results) = (only_picks(program), !only_picks(program) || after < before);
+        let picks = only_picks(program);
+        let rounds_results = !picks || after < before;
         let (mut out, mut copies) = (Program::new(), BTreeMap::new());
         for val in program.vals() {
             let (mut copy, mut needs_rounding) = match program.source(val) {

@@ -12,7 +12,7 @@ use crate::arithmetic::{Arithmetic, ArithmeticMap};
 use crate::error::{Result, fail};
 use crate::kernels::{Arg, same_tensor, takes_bounds};
 use crate::memo::Recall;
-use crate::plan::{Builder, MIN_STREAMED_BYTES, Plan, Slot};
+use crate::plan::{Builder, MIN_STREAMED_BYTES, Plan, Slot, Weights};
 use crate::stand_in::CutLog;
 
 /// What is gathered for a longer block outgrows the caches.
@@ -195,7 +195,7 @@ impl<'a> Compiler<'a> {
         let Some(arguments) = arguments.collect::<Option<Vec<Slot>>>() else {
             fail!(Invalid, "an operand has no data")
         };
-        let results = self.builder.append(id, &program, &arguments, self.streams(node, &program))?;
+        let results = self.builder.append(id, &program, &arguments, self.weights(node, &program))?;
         self.slots.extend(node.outputs.iter().copied().zip(results));
         let stores = program.instrs().iter().any(|instr| instr.op == Op::Store);
         Ok(if is_specialized || stores { Appended::AsLast } else { Appended::Yes })
@@ -226,15 +226,20 @@ impl<'a> Compiler<'a> {
     }
 
     /// An op on constants alone is still folded, since the meaning of its readers may depend on its results.
-    fn streams(&self, node: &Node, program: &Program) -> bool {
+    fn weights(&self, node: &Node, program: &Program) -> Weights {
         let is_large =
             |value: ValueId| self.graph[value].ty.byte_size().is_some_and(|bytes| bytes >= MIN_STREAMED_BYTES);
-        let mut weights = node.reads().filter(|&value| self.graph.is_constant(value) && is_large(value));
-        self.extras.streams_weights
+        let weights = node.reads().filter(|&value| self.graph.is_constant(value) && is_large(value));
+        let uses = weights.map(|value| self.graph.use_count(value)).max().unwrap_or(0);
+        let streams = self.extras.streams_weights
             && !self.is_in_loop
             && !program.inputs().is_empty()
-            && program.instrs().iter().filter(|instr| takes_bounds(&instr.op)).count() <= MAX_STREAMED_USES
-            && weights.all(|value| self.graph.use_count(value) <= MAX_STREAMED_USES)
+            && program.instrs().iter().filter(|instr| takes_bounds(&instr.op)).count().max(uses) <= MAX_STREAMED_USES;
+        match uses {
+            _ if streams => Weights::Streamed,
+            2.. => Weights::Shared,
+            _ => Weights::Once,
+        }
     }
 
     fn arithmetic(&self, node: NodeId) -> Arithmetic {

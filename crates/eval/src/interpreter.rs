@@ -295,7 +295,7 @@ impl Call<'_, '_, '_> {
         let traced = self.traces || self.interpreter.extras.watched.contains(&(id, sequence.nodes[start]));
         let variants = self.interpreter.state(id)?.blocks.entry((start, traced)).or_default();
         // The block is out of the cache while it runs, since it may call its own graph.
-        let known = variants.iter().rposition(|block| block.accepts(frame));
+        let (known, has_variants) = (variants.iter().rposition(|block| block.accepts(frame)), variants.len() > 1);
         let mut block = match known {
             Some(position) => variants.remove(position),
             None => {
@@ -325,8 +325,8 @@ impl Call<'_, '_, '_> {
             }
             false => block.plan.run(inputs, graph, self)?,
         };
-        // Where shapes depend on the data, a plan may never run again. Short blocks take turns with the same buffers.
-        if (known.is_none() || resumes) && self.loops == 0 {
+        // Where shapes depend on the data, a plan may never run again. Short blocks share buffers, as variants do.
+        if has_variants || ((known.is_none() || resumes) && self.loops == 0) {
             block.plan.release();
         }
         if let Some(observe) = self.observer.as_mut().filter(|_| traced) {

@@ -5,6 +5,10 @@ use inseam_ir::Tensor;
 use crate::buffer::aligned;
 use crate::kernels::finite_peak;
 use crate::kernels::simd::{LANES, vectorized};
+use crate::real_values;
+
+/// So many floats stay in the cache.
+const CONVERTED_AT_ONCE: usize = 1 << 16;
 
 /// The greatest finite magnitude in a tensor of floats, and zero for any other.
 pub fn peak(tensor: &Tensor) -> f64 {
@@ -12,7 +16,7 @@ pub fn peak(tensor: &Tensor) -> f64 {
 }
 
 /// Sums over the elements that are expected to be finite.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ErrorSums {
     pub count: f64,
     /// Of the expected values, and of their squares.
@@ -23,6 +27,27 @@ pub struct ErrorSums {
 }
 
 impl ErrorSums {
+    /// Of the real numbers that two tensors of one shape stand for. `None` if they hold no numbers.
+    pub fn between(expected: &Tensor, found: &Tensor) -> Option<ErrorSums> {
+        let is_even = |tensor: &Tensor| !tensor.element().is_quantized() || tensor.element().per_tensor().is_some();
+        let (count, mut total) = (expected.element_count(), ErrorSums::default());
+        let step = if is_even(expected) && is_even(found) { CONVERTED_AT_ONCE } else { count.max(1) };
+        for start in (0..count).step_by(step) {
+            let piece = |tensor: &Tensor| {
+                let (size, length) = (tensor.dtype().size(), step.min(count - start));
+                let bytes = tensor.bytes().slice(start * size..(start + length) * size);
+                let shape = if length == count { tensor.shape().to_vec() } else { vec![length] };
+                real_values(&Tensor::from_bytes(tensor.element().clone(), shape, bytes)?)
+            };
+            let own = ErrorSums::of(&piece(expected)?.values(), &piece(found)?.values());
+            total.count += own.count;
+            total.sum += own.sum;
+            total.squares += own.squares;
+            total.errors += own.errors;
+        }
+        Some(total)
+    }
+
     /// The slices have one length.
     pub fn of(expected: &[f32], found: &[f32]) -> ErrorSums {
         #[inline(always)]
@@ -50,7 +75,18 @@ impl ErrorSums {
 
 #[cfg(test)]
 mod tests {
+    use inseam_ir::{DType, Element};
+
     use super::*;
+
+    #[test]
+    fn a_long_quantized_tensor_is_summed_whole() {
+        let (element, count) = (Element::quantized(DType::U8, 0.5, 1), 2 * CONVERTED_AT_ONCE + 3);
+        let [expected, found] = [2.0, 3.0].map(|value| Tensor::filled(element.clone(), vec![1, count], value));
+        let count = count as f64;
+        let sums = ErrorSums { count, sum: 2.0 * count, squares: 4.0 * count, errors: count };
+        assert_eq!(ErrorSums::between(&expected, &found), Some(sums));
+    }
 
     #[test]
     fn sums_cover_every_element_that_is_expected_to_be_finite() {

@@ -1,6 +1,6 @@
 //! How wrong a device's result is as a whole. Single elements may be far off in float16, wherever two values all but tie.
 
-use inseam_eval::{ErrorSums, FLOAT16_MIN_NORMAL, real_values};
+use inseam_eval::{ErrorSums, FLOAT16_MIN_NORMAL};
 use inseam_ir::{DType, Tensor};
 
 /// A greater [`deviation`] is a wrong result, and not the rounding of float16.
@@ -35,8 +35,9 @@ pub(crate) fn deviation(expected: &Tensor, found: &Tensor, yardstick: Yardstick)
     if !holds_steps && let Some((expected, found)) = expected.to_ints().zip(found.to_ints()) {
         return expected.iter().zip(&found).filter(|(a, b)| a != b).count() as f64 / expected.len() as f64;
     }
-    let Some((expected, found)) = real_values(expected).zip(real_values(found)) else { return f64::INFINITY };
-    let ErrorSums { count, sum, squares, errors } = ErrorSums::of(&expected.values(), &found.values());
+    let Some(ErrorSums { count, sum, squares, errors }) = ErrorSums::between(expected, found) else {
+        return f64::INFINITY;
+    };
     let floor = match yardstick {
         _ if holds_steps => LEAST_STEPS * element.per_tensor().map_or(1.0, |(step, _)| step),
         Yardstick::Magnitude => f64::MIN_POSITIVE,

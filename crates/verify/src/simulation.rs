@@ -17,6 +17,8 @@ const SUSPECT: f64 = 4e-3;
 
 /// Up to so many bytes of weights, two rungs run at once. Each has copies of its own, in both arithmetics.
 const MAX_PAIRED_WEIGHT_BYTES: usize = 8 << 20;
+/// Ops that write more keep the threads busy by themselves.
+const MAX_PAIRED_BYTES_PER_OP: u64 = 1 << 19;
 
 /// A node of a module.
 pub type Place = (GraphId, NodeId);
@@ -176,7 +178,10 @@ impl<'a> Simulation<'a> {
     }
 
     fn on_each<T: Send>(&self, rungs: &[usize], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
-        let at_once = if self.module.constant_bytes() > MAX_PAIRED_WEIGHT_BYTES { 1 } else { 2 };
+        let written = self.rungs.iter().flat_map(|rung| &rung.calls).map(|call| call.work).max().unwrap_or(0);
+        let is_large = self.module.constant_bytes() > MAX_PAIRED_WEIGHT_BYTES
+            || written / self.module.node_count().max(1) as u64 > MAX_PAIRED_BYTES_PER_OP;
+        let at_once = if is_large { 1 } else { 2 };
         rungs.chunks(at_once).flat_map(|some| side_by_side(some.to_vec(), &work)).collect()
     }
 

@@ -140,7 +140,7 @@ fn io_types(model: &Model, options: &FitOptions) -> Option<Remedy> {
 /// The least limit on growth that lets in one more rewrite, and the one that lets in all.
 fn growths(settings: Settings<'_>, model: &Model, options: &FitOptions, fitted: &Placement) -> [Option<Remedy>; 2] {
     let Ok(planner) = options.planner(model) else { return [None, None] };
-    let held_back = planner.growths_held_back(&Rewriter::new(settings), &fitted.placed_module.module);
+    let held_back = planner.growths_held_back(&Rewriter::new(settings), &fitted.placed_module.stored);
     let mut factors = Vec::from_iter(held_back.into_iter().map(f64::ceil).filter(|&factor| factor <= MAX_GROWTH));
     factors.dedup();
     [factors.first(), factors.last().filter(|_| factors.len() > 1)].map(|factor| factor.copied().map(Remedy::MaxGrowth))
@@ -203,7 +203,7 @@ fn sources<'a>(
 /// The classes of the rewrites, approximate ones included, that would leave fewer ops refused.
 fn unused_rewrites(settings: Settings<'_>, fitted: &Placement) -> BTreeSet<Exactness> {
     let (module, graphs) =
-        (&fitted.placed_module.module, BTreeSet::from_iter(refused(fitted).map(|placed| placed.graph)));
+        (&fitted.placed_module.stored, BTreeSet::from_iter(refused(fitted).map(|placed| placed.graph)));
     let rewriter = Rewriter::new(Settings { exactness: Exactness::Approximate, ..settings });
     let count = |target: &Target, graph: &Graph, nodes: &[NodeId]| {
         nodes.iter().filter(|&&node| !target.check(settings.dialect, graph, node).is_good()).count()

@@ -87,7 +87,10 @@ pub(crate) type NodePlace = (GraphId, NodeId);
 
 /// The model that was placed, op by op.
 pub(crate) struct PlacedModule {
+    /// As the runtime has it after loading, which is what `ops` are of.
     pub module: Module,
+    /// As it is in its file.
+    pub stored: Module,
     pub targets: Vec<Target>,
     pub ops: Vec<PlacedOp>,
     pub overheads: Vec<Overhead>,
@@ -95,9 +98,20 @@ pub(crate) struct PlacedModule {
 }
 
 impl PlacedModule {
-    fn new(module: &Module, targets: &[Target], Assessment { ops, overheads, .. }: Assessment) -> PlacedModule {
+    fn new(
+        [stored, module]: [&Module; 2],
+        targets: &[Target],
+        Assessment { ops, overheads, .. }: Assessment,
+    ) -> PlacedModule {
         let positions = ops.iter().map(|placed| (placed.graph, placed.node)).zip(0..).collect();
-        PlacedModule { module: module.clone(), targets: targets.into(), ops, overheads, positions }
+        PlacedModule {
+            module: module.clone(),
+            stored: stored.clone(),
+            targets: targets.into(),
+            ops,
+            overheads,
+            positions,
+        }
     }
 
     pub fn node(&self, (graph, node): NodePlace) -> &Node {
@@ -120,8 +134,8 @@ impl fmt::Debug for PlacedModule {
 }
 
 impl Placement {
-    pub(crate) fn of(planner: &Planner<'_>, settings: &Settings<'_>, module: &Module) -> Placement {
-        let module = &*planner.as_loaded(settings, module);
+    pub(crate) fn of(planner: &Planner<'_>, settings: &Settings<'_>, stored: &Module) -> Placement {
+        let module = &*planner.as_loaded(settings, stored);
         let (assessment, targets) = (planner.assess(settings, module), planner.targets);
         let finding = |placed: &PlacedOp, kind: &str, reason: String| {
             let node = &module[placed.graph][placed.node];
@@ -201,7 +215,7 @@ impl Placement {
             miscomputed,
             risky,
             hazards: Vec::new(),
-            placed_module: Arc::new(PlacedModule::new(module, targets, assessment)),
+            placed_module: Arc::new(PlacedModule::new([stored, module], targets, assessment)),
         }
     }
 

@@ -9,10 +9,12 @@ use super::layouts::Order;
 use crate::buffer::aligned;
 use crate::error::{Result, fail};
 use crate::evaluate::apply;
-use crate::kernels::{Arg, Bounds};
+use crate::kernels::{Arg, Bounds, same_tensor};
 
 /// Smaller weights are not worth preparing anew in each run.
 pub const MIN_STREAMED_BYTES: usize = 1 << 16;
+/// How many results are remembered for one address. Readers that each take another slice would all be searched.
+const MAX_MADE: usize = 16;
 
 /// A value in a plan that is being built.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -53,6 +55,28 @@ pub struct Builder {
     pub(super) tasks: Vec<Task>,
     /// The transposed copies that have been made of each owner.
     pub(super) copies: HashMap<(Slot, Vec<[usize; 2]>), Slot>,
+    /// Of the node that is being appended.
+    weights: Weights,
+    /// What has been made of shared weights, by their address.
+    made: HashMap<usize, Vec<Made>>,
+}
+
+/// How the weights of a node are prepared.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Weights {
+    #[default]
+    Once,
+    /// Once for all the nodes that read them.
+    Shared,
+    /// In each run.
+    Streamed,
+}
+
+/// The results of an op on constants, or without an op an aligned copy.
+struct Made {
+    op: Option<(Op, Vec<Element>)>,
+    operands: Vec<Tensor>,
+    results: Vec<Tensor>,
 }
 
 impl Builder {
@@ -65,6 +89,28 @@ impl Builder {
 
     pub fn constant(&mut self, tensor: Tensor) -> Result<Slot> {
         Ok(self.add(Some(Arg::from(&aligned(tensor)?))))
+    }
+
+    fn fold(&mut self, op: Option<(Op, Vec<Element>)>, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let make = || match &op {
+            Some((op, elements)) => apply(op, &operands, elements),
+            None => operands.iter().cloned().map(aligned).collect(),
+        };
+        let Some(first) = operands.first().filter(|_| self.weights == Weights::Shared) else { return make() };
+        let known = self.made.entry(first.bytes().as_ptr().addr()).or_default();
+        let is_same = |made: &&Made| {
+            made.op == op
+                && made.operands.len() == operands.len()
+                && made.operands.iter().zip(&operands).all(|(a, b)| same_tensor(a, b))
+        };
+        if let Some(made) = known.iter().find(is_same) {
+            return Ok(made.results.clone());
+        }
+        let results = make()?;
+        if first.bytes().len() >= MIN_STREAMED_BYTES && known.len() < MAX_MADE {
+            known.push(Made { op, operands, results: results.clone() });
+        }
+        Ok(results)
     }
 
     fn stream(&mut self, weights: &Tensor) -> Slot {
@@ -86,13 +132,26 @@ impl Builder {
         self.ty(slot)?.constant.as_ref()
     }
 
-    /// Appends the meaning of `node`, and returns its outputs. With `streams`, its weights are prepared in each run.
-    pub fn append(&mut self, node: NodeId, program: &Program, arguments: &[Slot], streams: bool) -> Result<Vec<Slot>> {
+    /// Appends the meaning of `node`, and returns its outputs.
+    pub fn append(
+        &mut self,
+        node: NodeId,
+        program: &Program,
+        arguments: &[Slot],
+        weights: Weights,
+    ) -> Result<Vec<Slot>> {
+        self.weights = weights;
         let (mut slots, first_slot, first_task) = (Vec::new(), self.slots.len(), self.tasks.len());
         for val in program.vals() {
             slots.push(match program.source(val) {
                 Source::Input(position) => arguments[*position],
-                Source::Constant(tensor) if streams && is_large_weight(tensor) => self.stream(tensor),
+                Source::Constant(tensor) if weights == Weights::Streamed && is_large_weight(tensor) => {
+                    self.stream(tensor)
+                }
+                Source::Constant(tensor) if is_large_weight(tensor) => {
+                    let aligned = self.fold(None, vec![tensor.clone()])?.remove(0);
+                    self.constant(aligned)?
+                }
                 Source::Constant(tensor) => self.constant(tensor.clone())?,
                 Source::Instr(_) => self.add(None),
             });
@@ -136,7 +195,8 @@ impl Builder {
                 return self.define(&task.results, handle);
             }
             (op, Some(constants)) if !op.needs_module() => {
-                return self.define(&task.results, apply(op, &constants, &elements)?);
+                let results = self.fold(Some((op.clone(), elements)), constants)?;
+                return self.define(&task.results, results);
             }
             (Op::Store, _) => match task.operands[..] {
                 [state, _] if let Some(state) = self.slots[state.0].state => task.kind = TaskKind::Store(state),

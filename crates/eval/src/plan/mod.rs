@@ -12,7 +12,7 @@ use std::sync::Arc;
 use inseam_ir::{Element, Graph, NodeId, Tensor, ValueId};
 use inseam_ops::Op;
 
-pub use build::{Builder, MIN_STREAMED_BYTES, Slot};
+pub use build::{Builder, MIN_STREAMED_BYTES, Slot, Weights};
 
 use crate::buffer::{Buffer, aligned};
 use crate::error::{Result, fail};
