@@ -50,17 +50,22 @@ def attention(net: Net, x: Tensor, heads: int) -> Tensor:
     return net.dense(net.reshape(net.transpose(mixed, (0, 2, 1, 3)), x.shape), width)
 
 
-def transformer(net: Net, blocks: int, length: int, width: int, heads: int) -> Tensor:
-    x = net.input((1, length, width))
+def stack(net: Net, x: Tensor, blocks: int, heads: int) -> Tensor:
+    width = x.shape[-1]
     for _ in range(blocks):
         x = net.map("add", x, attention(net, normalized(net, x), heads))
         x = net.map("add", x, net.dense(net.map("tanh", net.dense(normalized(net, x), 4 * width)), width))
     return x
 
 
+def transformer(net: Net, blocks: int, length: int, width: int, heads: int) -> Tensor:
+    return stack(net, net.input((1, length, width)), blocks, heads)
+
+
 def transformer_blocks(net: Net, ops: int) -> Tensor:
-    """A block has 35 ops in .tflite, and 41 in ONNX."""
-    return transformer(net, ops // 35, length=4, width=8, heads=2)
+    """Stacks side by side, since one of thousands of blocks is wrong in float16. A block has 35 or 41 ops."""
+    x, blocks = net.input((1, 4, 8)), 57
+    return net.concat([stack(net, x, blocks, heads=2) for _ in range(ops // 35 // blocks)])
 
 
 def mobile_net(net: Net) -> Tensor:

@@ -351,8 +351,13 @@ impl Call<'_, '_, '_> {
 
     /// Runs a block unless it has the results already.
     fn resume(&mut self, block: &mut Block, inputs: Vec<Tensor>, graph: &Graph) -> Result<Vec<Tensor>> {
-        let results =
-            block.saved_results(&inputs).map_or_else(|| block.plan.run(inputs.iter().cloned(), graph, self), Ok)?;
+        let results = match block.saved_results(&inputs) {
+            Some(results) => {
+                self.interpreter.work -= block.plan.work;
+                results
+            }
+            None => block.plan.run(inputs.iter().cloned(), graph, self)?,
+        };
         block.saved = Some([inputs, results.clone()]);
         self.saved_bytes += block.saved_bytes();
         block.saved.take_if(|_| self.saved_bytes > MAX_SAVED_BYTES);

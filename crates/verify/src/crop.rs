@@ -3,10 +3,13 @@
 use inseam_ir::Graph;
 use inseam_ops::{Dialect, Instr, Op, Program, lower_node};
 
-/// A cropped axis keeps this length or up to three more, so that it leaves the same remainder under the usual strides.
-const LEAST_LENGTH: usize = 5;
+/// A cropped axis keeps one of these lengths or up to three more, so that it leaves the same remainder under the usual
+/// strides.
+const LENGTHS: [usize; 4] = [5, 21, 85, 1025];
 /// Where remainders do not matter, an axis keeps this length, or one more to tell it from its neighbours.
 const TINY_LENGTH: usize = 2;
+/// A fault that shows on one value in a hundred is all but sure to meet one among so many.
+const LEAST_ELEMENTS: usize = 1024;
 
 /// Whether no result depends on how long an axis is, unless the weights fix that length.
 pub(crate) fn is_local(graph: &Graph, dialect: &dyn Dialect) -> bool {
@@ -46,26 +49,23 @@ fn is_weight(program: &Program, val: inseam_ops::Val) -> bool {
 
 /// The shapes with all axes cropped but that of the channels, which is the last or the second. The smallest come first.
 pub(crate) fn cropped(shapes: &[Vec<usize>], moves_alike: bool) -> Vec<Vec<Vec<usize>>> {
-    let keeping = |channels: fn(usize) -> usize, is_tiny: bool| {
-        let crop = |shape: &Vec<usize>| {
-            let length = |(axis, &whole): (usize, &usize)| match whole.checked_sub(LEAST_LENGTH) {
-                Some(rest) if axis != channels(shape.len()) => {
-                    if is_tiny {
-                        TINY_LENGTH + (shape.len() - axis) % 2
-                    } else {
-                        LEAST_LENGTH + rest % 4
-                    }
-                }
-                _ => whole,
+    let count = |shapes: &[Vec<usize>]| shapes.iter().map(|shape| shape.iter().product::<usize>()).sum::<usize>();
+    let crop = |channels: fn(usize) -> usize, least: usize| {
+        let lengths = |shape: &Vec<usize>| {
+            let length = |(axis, &whole): (usize, &usize)| match least {
+                _ if axis == channels(shape.len()) || whole < least.max(LENGTHS[0]) => whole,
+                TINY_LENGTH => least + (shape.len() - axis) % 2,
+                _ => least + (whole - least) % 4,
             };
             Vec::from_iter(shape.iter().enumerate().map(length))
         };
-        Vec::from_iter(shapes.iter().map(crop))
+        let smaller = Vec::from_iter(shapes.iter().map(lengths));
+        (LEAST_ELEMENTS..=count(shapes) / 2).contains(&count(&smaller)).then_some(smaller)
     };
-    let count = |shapes: &[Vec<usize>]| shapes.iter().map(|shape| shape.iter().product::<usize>()).sum::<usize>();
-    let both = |is_tiny| [keeping(|rank| rank.saturating_sub(1), is_tiny), keeping(|_| 1, is_tiny)];
-    let mut all = Vec::from_iter(moves_alike.then(|| both(true)).into_iter().flatten().chain(both(false)));
+    let sides: [fn(usize) -> usize; 2] = [|rank| rank.saturating_sub(1), |_| 1];
+    let tiny = sides.into_iter().filter(|_| moves_alike).filter_map(|channels| crop(channels, TINY_LENGTH));
+    let usual = sides.into_iter().filter_map(|channels| LENGTHS.into_iter().find_map(|least| crop(channels, least)));
+    let mut all = Vec::from_iter(tiny.chain(usual));
     all.dedup();
-    all.retain(|smaller| 2 * count(smaller) <= count(shapes));
     all
 }

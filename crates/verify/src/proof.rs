@@ -111,3 +111,15 @@ fn merged<R: PartialEq>(shape: &[usize], role: impl Fn(usize) -> R) -> Vec<(usiz
     }
     runs
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_neighbouring_axes_of_one_role_merge() {
+        let reduced = |shape: &[usize], axes: &[usize]| merged(shape, |axis| axes.contains(&axis));
+        assert_eq!(reduced(&[2, 1, 3, 4], &[1, 3]), reduced(&[6, 4], &[1]));
+        assert_eq!(reduced(&[2, 3, 4], &[0, 2]), [(2, true), (3, false), (4, true)]);
+    }
+}

@@ -18,7 +18,7 @@ const SUSPECT: f64 = 4e-3;
 /// Up to so many bytes of weights, two rungs run at once. Each has copies of its own, in both arithmetics.
 const MAX_PAIRED_WEIGHT_BYTES: usize = 8 << 20;
 /// Ops that write more keep the threads busy by themselves.
-const MAX_PAIRED_BYTES_PER_OP: u64 = 1 << 19;
+const MAX_PAIRED_BYTES_PER_OP: u64 = 1 << 18;
 
 /// A node of a module.
 pub type Place = (GraphId, NodeId);

@@ -63,7 +63,8 @@ fn by_rehearsing(model: &Model, options: &FitOptions, placement: &mut Placement)
     let Some((adviser, mut fitted)) = adviser.first_rehearsal(placement) else {
         return advise_each(placement, |placement, finding| cause::advice(model, placement, finding));
     };
-    adviser.advise(&mut fitted, None);
+    let improvements = adviser.improvements(&fitted);
+    adviser.advise(&mut fitted, &improvements, None);
     let (problems, findings) = (ProblemOps::of(&fitted), fitted.findings_by_node_place());
     advise_each(placement, |placement, finding| match problems.derived_from(placement.node(finding)) {
         None => remedy::advice(&adviser.needed),
@@ -82,12 +83,17 @@ pub(crate) fn after_fitting(
     if let Some(adviser) = Adviser::new(model, options, placement, changes.verification.is_some()) {
         // Trial fits are not verified, so those with other inputs keep the rewrites that `fit` ruled out. An op that
         // such a rewrite helps would seem to be helped by their flags.
-        let unchecked = (!changes.dropped.is_empty() || constraints.bind()).then(|| adviser.rehearse(&[])).flatten();
-        let adviser = Adviser { constraints: Some(constraints), ..adviser };
-        adviser.advise(placement, unchecked.as_ref().map(ProblemOps::of));
+        let is_held_back = !changes.dropped.is_empty() || constraints.bind();
+        let constrained = Adviser { constraints: Some(constraints), needed: Vec::new(), ..adviser };
+        let (improvements, unchecked) =
+            rayon::join(|| constrained.improvements(placement), || is_held_back.then(|| adviser.rehearse(&[]))?);
+        constrained.advise(placement, &improvements, unchecked.as_ref().map(ProblemOps::of));
     }
     detection::advise(model, placement);
 }
+
+/// Remedies that help, with the problems that they leave.
+type Improvement = (Vec<Remedy>, ProblemOps);
 
 struct Adviser<'a> {
     model: &'a Model,
@@ -136,8 +142,7 @@ impl<'a> Adviser<'a> {
         adviser.rehearse(&[]).map(|fitted| (adviser, fitted))
     }
 
-    fn advise(&self, fitted: &mut Placement, unchecked: Option<ProblemOps>) {
-        let improvements = self.improvements(fitted);
+    fn advise(&self, fitted: &mut Placement, improvements: &[Improvement], unchecked: Option<ProblemOps>) {
         advise_each(fitted, |fitted, finding| {
             let is_fixed = |problems: &ProblemOps| problems.derived_from(fitted.node(finding)).is_none();
             let was_dropped = unchecked.as_ref().is_some_and(is_fixed);
@@ -150,8 +155,8 @@ impl<'a> Adviser<'a> {
         });
     }
 
-    /// The remedies that improve on `fitted`, each alone and then all at once, with the problems that they leave.
-    fn improvements(&self, fitted: &Placement) -> Vec<(Vec<Remedy>, ProblemOps)> {
+    /// The remedies that improve on `fitted`, each alone and then all at once.
+    fn improvements(&self, fitted: &Placement) -> Vec<Improvement> {
         let candidates = candidates::all(self.model, self.options, fitted, self.constraints);
         let trial = |remedies: Vec<Remedy>| {
             let tried = self.rehearse(&remedies).filter(|tried| tried.badness() < fitted.badness())?;

@@ -300,6 +300,7 @@ impl<'a> Job<'a> {
             let written = self.original.with_module(reference.covered(&module, self.resolved.dialect)).reread()?;
             let calls = reference.calls_for(&journal);
             let comparison = reference.compare(&calls, &written.module, self.resolved.dialect);
+            drop(written);
             let searches = self.on_mismatch != OnMismatch::Fail;
             if searches && self.finds_fragile_ops(reference, &journal, comparison.is_same(), &mut constraints) {
                 continue;

@@ -6,7 +6,7 @@ use inseam_ir::{Def, Graph, GraphId, Module, Node, TensorType, Value, ValueId};
 use inseam_ops::{Activations, Binary, Dialect, Lowering, OpSchema, Operand, Selection, Unary, Val, unsupported};
 
 use super::*;
-use crate::{ErrorKind, Interpreter};
+use crate::{Arithmetic, ArithmeticMap, ErrorKind, Interpreter};
 
 /// The ops that it lists are named by their positions.
 pub struct Toy(pub Vec<Op>);
@@ -185,7 +185,7 @@ fn only_the_chosen_branch_runs_and_its_node_gets_the_blame() {
 }
 
 #[test]
-fn variables_and_state_last_from_call_to_call() {
+fn variables_and_state_last_from_call_to_call_until_a_reset() {
     let handle = |g: &mut Graph| node(g, "variable", &[], &[], &[DType::Resource])[0];
     let mut module = Module::new(Graph::new(""));
     let initializer = module.add_graph(graph(&[], |g, _| {
@@ -202,7 +202,10 @@ fn variables_and_state_last_from_call_to_call() {
         vec![new, simple(g, "add", &[state, state])]
     });
     let mut interpreter = Interpreter::new(&module, &TOY);
-    for total in [3, 6] {
+    for total in [3, 6, 3, 6] {
+        if total == 3 {
+            interpreter.reset().unwrap();
+        }
         let outputs = interpreter.run(GraphId::MAIN, &[ints(&[], &[3])]).unwrap();
         assert_eq!(outputs, [ints(&[], &[100 + total]), ints(&[], &[2 * total])]);
     }
@@ -217,4 +220,67 @@ fn bad_calls_are_errors() {
     assert_eq!(failure("call", ints(&[], &[0])), ErrorKind::Limit);
     assert_eq!(failure("mystery", ints(&[], &[0])), ErrorKind::Unsupported);
     assert_eq!(failure("relu", floats(&[], &[0.0])), ErrorKind::Invalid);
+}
+
+/// Each of its layers adds a product with one of two matrices.
+fn layers(rng: &mut Rng, count: usize) -> (Module, Tensor) {
+    let module = Module::new(graph(&[DType::F32], |g, x| {
+        let small = |rng: &mut Rng| Vec::from_iter(numbers(&noise(rng, &[128, 128])).iter().map(|x| (x - 0.2) / 64.0));
+        let weights = [(); 2].map(|()| g.add_constant(&floats(&[128, 128], &small(rng))));
+        let layer = |x, number: usize| {
+            let product = simple(g, "matmul", &[x, weights[number % 2]]);
+            simple(g, "add", &[x, product])
+        };
+        vec![(0..count).fold(x[0], layer)]
+    }));
+    (module, noise(rng, &[4, 128]))
+}
+
+fn in_float16(nodes: &[inseam_ir::NodeId]) -> ArithmeticMap {
+    nodes.iter().map(|&node| ((GraphId::MAIN, node), Arithmetic::FLOAT16)).collect()
+}
+
+#[test]
+fn a_resumed_run_gives_what_a_fresh_one_does_and_skips_what_comes_before_the_change() {
+    let mut rng = Rng::with_seed(1);
+    let (module, x) = layers(&mut rng, 40);
+    let (nodes, mut resumable) = (module.main().order(), Interpreter::new(&module, &TOY).resumable());
+    let mut work_with = |arithmetic: ArithmeticMap, x: &Tensor| {
+        let (inputs, before) = (std::slice::from_ref(x), resumable.work());
+        let fresh = Interpreter::new(&module, &TOY).with_arithmetic(&arithmetic).run(GraphId::MAIN, inputs).unwrap();
+        resumable.set_arithmetic(arithmetic);
+        assert_eq!(resumable.run(GraphId::MAIN, inputs).unwrap(), fresh);
+        resumable.work() - before
+    };
+    let whole = work_with(in_float16(&nodes), &x);
+    assert_eq!(work_with(in_float16(&nodes), &x), 0);
+    assert!(work_with(in_float16(&nodes[..70]), &x) < whole / 4);
+    // The first node of a block must round an operand that is no longer float16.
+    for first in [15, 16, 17, 16, 48, 47, 0] {
+        work_with(in_float16(&nodes[first..]), &x);
+    }
+    assert_eq!(work_with(in_float16(&nodes), &noise(&mut rng, &[4, 128])), whole);
+}
+
+#[test]
+fn shared_weights_are_rounded_only_for_the_ops_in_float16() {
+    let (module, x) = layers(&mut Rng::with_seed(2), 6);
+    let (arithmetic, inputs) = (in_float16(&module.main().order()[3..8]), [x]);
+    let interpreter = || Interpreter::new(&module, &TOY).with_arithmetic(&arithmetic);
+    // Traced nodes are compiled one by one, and so share nothing.
+    let alone = interpreter().trace(GraphId::MAIN, &inputs, &mut |_| ()).unwrap();
+    assert_eq!(interpreter().run(GraphId::MAIN, &inputs).unwrap(), alone);
+    assert_ne!(Interpreter::new(&module, &TOY).run(GraphId::MAIN, &inputs).unwrap(), alone);
+}
+
+#[test]
+fn a_watcher_sees_its_nodes_as_a_tracer_does() {
+    let (module, x) = layers(&mut Rng::with_seed(3), 5);
+    let (nodes, inputs, mut traced, mut watched) = (module.main().order(), [x], Vec::new(), Vec::new());
+    let chosen = [0, 4, 5, 9];
+    let mut interpreter = Interpreter::new(&module, &TOY).with_watched(chosen.map(|at| (GraphId::MAIN, nodes[at])));
+    let seen = |step: crate::Step<'_>| (step.node, step.operands, step.results.to_vec());
+    let outputs = interpreter.watch(GraphId::MAIN, &inputs, &mut |step| watched.push(seen(step))).unwrap();
+    assert_eq!(interpreter.trace(GraphId::MAIN, &inputs, &mut |step| traced.push(seen(step))).unwrap(), outputs);
+    assert_eq!(watched, chosen.map(|at| traced[at].clone()));
 }

@@ -3,7 +3,7 @@
 use inseam_ir::Exactness::{self, Approximate, Exact, Rounding};
 use inseam_ir::{DType, Def, Dim, Element, Graph, GraphId, Module, Node, Patch, Region, Tensor, TensorType, ValueId};
 use inseam_ops::Binary::*;
-use inseam_ops::{Activations, Op, Unary};
+use inseam_ops::{Activations, Op, Unary, WindowAxis};
 use inseam_verify::{PatchCheck, check_patch};
 
 use crate::toy::{Builder, Toy, floats, graph};
@@ -260,4 +260,49 @@ fn large_inputs_show_a_fault_at_any_scale_and_at_the_real_shape() {
     original.accepts(Rounding, &reshaped(0.0, f32::INFINITY));
     original.rejects(Rounding, &reshaped(1e-5, f32::INFINITY));
     original.rejects(Rounding, &reshaped(0.0, 20_000.0));
+}
+
+#[test]
+fn reshaped_arithmetic_passes_only_if_it_meets_the_same_elements() {
+    let reshaped = |b: &mut Builder, x, dims: &[i64]| b.op(Op::Reshape(dims.iter().map(|&n| n.into()).collect()), &[x]);
+    let layer = |shape: &'static [i64], bias: &'static [usize], axis: usize, scale: f64| {
+        move |b: &mut Builder, x: &[ValueId]| {
+            let (x, bias) = (reshaped(b, x[0], shape), b.weights(bias, scale));
+            let sum = if shape.len() == 2 { b.binary(Add, bias, x) } else { b.binary(Add, x, bias) };
+            let shares = b.op(Op::Softmax { axis, beta: 1.0 }, &[sum]);
+            reshaped(b, shares, &[48, 48, 48])
+        }
+    };
+    let original = Original::new(&[floats(&[48, 48, 48])], &layer(&[48, 48, 48], &[48], 2, 1.0));
+    original.accepts(Rounding, &layer(&[2304, 48], &[1, 48], 1, 1.0));
+    original.rejects(Rounding, &layer(&[2304, 48], &[1, 48], 0, 1.0));
+    original.rejects(Rounding, &layer(&[2304, 48], &[1, 48], 1, 1.1));
+    original.rejects(Rounding, &layer(&[48, 48, 48], &[48, 1], 2, 1.0));
+    original.rejects(Rounding, &layer(&[48, 48, 48], &[48], 1, 1.0));
+    original.rejects(Rounding, &layer(&[48, 2304], &[48, 1], 1, 1.0));
+}
+
+#[test]
+fn what_a_tiny_crop_cannot_show_is_tried_at_full_size() {
+    let conv = |before: i64, scale: f64| {
+        move |b: &mut Builder, x: &[ValueId]| {
+            let window = vec![WindowAxis { size: 3, stride: 1, dilation: 1, before, after: 2 - before }; 2];
+            let filter = b.weights(&[8, 3, 3, 8], scale);
+            b.op(Op::Conv { window, groups: 1, activations: Activations::AsGiven }, &[x[0], filter])
+        }
+    };
+    let original = Original::new(&[floats(&[1, 40, 40, 8])], &|b, x| {
+        let y = conv(1, 1.0)(b, x);
+        b.with(Mul, y, 3.0)
+    });
+    original.accepts(Rounding, &conv(1, 3.0));
+    original.rejects(Rounding, &conv(1, 3.01));
+    original.rejects(Rounding, &conv(0, 3.0));
+    // Its factor is wrong in the last row alone.
+    original.rejects(Rounding, &|b, x| {
+        let factors = Vec::from_iter((0..40).map(|row| if row < 39 { 3.0 } else { 2.0 }));
+        let (y, factors) = (conv(1, 1.0)(b, x), Tensor::from_floats(DType::F32, vec![40, 1, 1], &factors));
+        let factors = b.0.add_constant(&factors);
+        b.binary(Mul, y, factors)
+    });
 }
