@@ -320,3 +320,18 @@ fn the_bias_of_a_quantized_group_is_no_hazard() {
     let model = onnx("x : 1,2; b = DequantizeLinear i32[100000,400000] 1e-5; y = Add x b; return y");
     assert!(inseam::explain(&model, &device("Tan")).unwrap().placement.hazards.is_empty());
 }
+
+#[test]
+fn an_op_is_not_quantized_because_another_reader_quantizes_its_operand() {
+    let is_quantized = |operand: &str| {
+        let text = format!(
+            "x : 4; q = QuantizeLinear x 0.5; d = DequantizeLinear q 0.5; s = Add {operand} d;\
+             y = QuantizeLinear s 0.5; return y"
+        );
+        let module = listing::module(17, &text.replace(';', "\n"));
+        let (graph, dialect) = (module.main(), inseam_onnx::Onnx::at(17));
+        Vec::from_iter(graph.nodes().map(|(_, node)| inseam_ops::is_quantized_op(dialect, graph, node)))
+    };
+    assert_eq!(is_quantized("d"), [true; 4]);
+    assert_eq!(is_quantized("x"), [true, true, false, true]);
+}

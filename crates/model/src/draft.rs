@@ -31,12 +31,12 @@ impl Drafts {
         Some(Drafts { destination, latest: Mutex::default() })
     }
 
-    /// Returns the contents, mapped.
-    pub fn write(&self, fill: Fill<'_>) -> crate::Result<Bytes> {
+    /// Takes a guess at the size. Returns the contents, mapped.
+    pub fn write(&self, about: usize, fill: Fill<'_>) -> crate::Result<Bytes> {
         let write = || {
             self.latest().take();
             let file = tempfile::tempfile_in(files::folder_of(&self.destination))?;
-            files::fill_file(&file, fill)?;
+            files::fill_new_file(&file, about, fill)?;
             let (bytes, handle) = (mapped::map(&file)?, file.try_clone()?);
             let flush = std::thread::Builder::new().spawn(move || handle.sync_all())?;
             *self.latest() = Some(Draft { file, bytes: bytes.clone(), flush });
@@ -91,12 +91,12 @@ mod tests {
         fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
         let drafts = Drafts::replacing(&path).unwrap();
         for (to, wanted) in [(&path, "now"), (&path, "ne"), (&path, "newer"), (&other, "new")] {
-            assert_eq!(&drafts.write(text("new")).unwrap()[..], b"new");
+            assert_eq!(&drafts.write(0, text("new")).unwrap()[..], b"new");
             assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
             assert!(drafts.publish(to, text(wanted)).is_none());
             assert_eq!([&path, &other].map(|path| fs::read(path).unwrap()), [b"old"; 2]);
         }
-        drafts.write(text("new")).unwrap();
+        drafts.write(0, text("new")).unwrap();
         // Not every file system has nameless files.
         let expected = if drafts.publish(&path, text("new")).is_some() { b"new" } else { b"old" };
         assert_eq!(fs::read(&path).unwrap(), expected);

@@ -17,6 +17,7 @@ const MAX_STREAM_BYTES: u64 = 1 << 31;
 /// Of a target, rule or manifest file.
 const MAX_TEXT_BYTES: u64 = 1 << 26;
 const WRITE_BUFFER_BYTES: usize = 1 << 16;
+const MIN_RESERVED_BYTES: usize = 1 << 20;
 
 /// Maps a regular file, and reads anything else.
 pub fn read(path: &Path) -> Result<Bytes> {
@@ -70,41 +71,47 @@ pub(crate) fn is_among(path: &Path, others: impl IntoIterator<Item = impl AsRef<
 ///
 /// A link is followed, and a pipe or a device is written in place.
 pub fn write(path: &Path, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result<()> {
+    write_about(path, 0, fill)
+}
+
+/// Like [`write()`], with a guess at the size.
+pub(crate) fn write_about(
+    path: &Path,
+    bytes: usize,
+    fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>,
+) -> Result<()> {
     Stage::Writing.begin();
     let written = match fs::metadata(path) {
         Ok(existing) if !existing.is_file() => {
             File::options().write(true).open(path).and_then(|it| fill_file(&it, fill))
         }
         // Made this way, the file has the usual permissions rather than those of a private temporary file.
-        _ => replace(path, |name| File::create_new(name), |file| fill_file(file, fill)),
+        _ => replace(path, |name| File::create_new(name), |file| fill_new_file(file, bytes, fill)),
     };
     written.map_err(|error| Error::io("write", path, &error))
 }
 
-pub(crate) fn fill_file(file: &File, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> io::Result<()> {
-    let mut writer = BufWriter::with_capacity(WRITE_BUFFER_BYTES, WRITES.guard(Releasing(Reserving(file))));
+fn fill_file(file: &File, fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> io::Result<()> {
+    let mut writer = BufWriter::with_capacity(WRITE_BUFFER_BYTES, WRITES.guard(Releasing(file)));
     fill(&mut writer)?;
     io::Write::flush(&mut writer)
 }
 
-/// Asks for the room of each large write at once. A file system otherwise accounts for it block by block.
-struct Reserving<'a>(&'a File);
-
-impl io::Write for Reserving<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        #[cfg(target_os = "linux")]
-        if bytes.len() > WRITE_BUFFER_BYTES
-            && let Ok(position) = io::Seek::stream_position(&mut self.0)
-        {
-            // Where there is no room, the write says so.
-            _ = rustix::fs::fallocate(self.0, rustix::fs::FallocateFlags::KEEP_SIZE, position, bytes.len() as u64);
-        }
-        self.0.write(bytes)
+/// Like [`fill_file`], for a new file of about so many bytes. A file system is quicker if it finds their room at once.
+pub(crate) fn fill_new_file(
+    mut file: &File,
+    bytes: usize,
+    fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>,
+) -> io::Result<()> {
+    if bytes < MIN_RESERVED_BYTES {
+        return fill_file(file, fill);
     }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
+    // Where there is no room, the write says so.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, bytes as u64);
+    fill_file(file, fill)?;
+    let end = io::Seek::stream_position(&mut file)?;
+    file.set_len(end)
 }
 
 /// Has a file made under a temporary name and filled, and then gives it the place of `path`.
@@ -163,6 +170,16 @@ mod tests {
         assert!(error.unwrap_err().to_string().ends_with("model: no storage space"));
         assert_eq!(fs::read(&path).unwrap(), b"old");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_wrong_guess_at_the_size_leaves_no_trace() {
+        let (folder, contents) = (tempfile::tempdir().unwrap(), vec![7; 3 << 20]);
+        let path = folder.path().join("model");
+        for guess in [0, 2 << 20, 5 << 20] {
+            write_about(&path, guess, |out| out.write_all(&contents)).unwrap();
+            assert!(fs::read(&path).unwrap() == contents, "{guess}");
+        }
     }
 
     #[test]

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -67,7 +68,7 @@ impl Model {
             return Ok(vec![path.into()]);
         }
         if let Contents { model, data: None } = encode(&usual)? {
-            return files::write(path, model).map(|()| vec![path.into()]);
+            return files::write_about(path, self.weight_bytes(), model).map(|()| vec![path.into()]);
         }
         let (inputs, has_data) =
             (Vec::from_iter(self.sources.all()), "the name of the data file does not decide whether there is one");
@@ -79,7 +80,7 @@ impl Model {
         let written = files::write(path, |out| {
             (contents.model)(out).and_then(|()| out.flush())?;
             if let Some(data) = contents.data.filter(|_| !data_file.is_current) {
-                beside = files::write(&data_file.path, data);
+                beside = files::write_about(&data_file.path, self.weight_bytes(), data);
             }
             if beside.is_ok() { Ok(()) } else { Err(std::io::ErrorKind::Other.into()) }
         });
@@ -130,9 +131,9 @@ impl Model {
     /// The model as it comes back from its files.
     pub fn reread(&self) -> Result<Model> {
         let Contents { model, data } = self.format.encode(&self.module, Some("data"))?;
-        let weights = self.module.constant_bytes();
+        let weights = self.weight_bytes();
         if let Some(drafts) = self.sources.drafts.as_ref().filter(|_| data.is_none() && weights >= MIN_DRAFT_BYTES) {
-            return Ok(self.with_module(Model::read(drafts.write(model)?, Sources::default())?.module));
+            return Ok(self.with_module(Model::read(drafts.write(weights, model)?, Sources::default())?.module));
         }
         if data.is_none() && weights <= MAX_REREAD_IN_MEMORY {
             let mut bytes = Vec::with_capacity(weights + weights / 8);
@@ -141,10 +142,16 @@ impl Model {
         }
         let folder = tempfile::tempdir().map_err(|error| Error::io("write", &std::env::temp_dir(), &error))?;
         let path = folder.path().join("model");
-        files::write(&path, model)?;
-        data.into_iter().try_for_each(|data| files::write(&folder.path().join("data"), data))?;
+        files::write_about(&path, if data.is_none() { weights } else { 0 }, model)?;
+        data.into_iter().try_for_each(|data| files::write_about(&folder.path().join("data"), weights, data))?;
         // The maps outlive the names of their files.
         Ok(self.with_module(Model::open(path)?.module))
+    }
+
+    /// Data that several tensors share counts once, as it does in a file.
+    fn weight_bytes(&self) -> usize {
+        let constants = self.module.graphs().flat_map(|(_, graph)| graph.values()).filter_map(|(_, it)| it.constant());
+        HashMap::<_, _>::from_iter(constants.map(|it| (it.bytes.as_ptr(), it.bytes.len()))).values().sum()
     }
 
     /// The files that it was read from: its own, and those with its external data.

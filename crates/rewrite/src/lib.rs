@@ -13,6 +13,7 @@ mod harm;
 mod inline;
 mod journal;
 mod kernels;
+mod known;
 mod legalize;
 mod loops;
 mod memo;
@@ -26,7 +27,6 @@ mod shapes;
 mod simplify;
 mod strips;
 pub mod trace;
-mod verdicts;
 
 pub use builtins::{in_other_edition, replace_lists};
 pub use control::{Runs, expected_runs, flatten_branches, inline_calls, runs_outside_branches, unroll_loops};
@@ -36,6 +36,7 @@ pub use decisive::decisive_nodes;
 pub use inline::inline_in_place;
 pub use journal::{Check, Dropped, Journal, Record, RewriteKey};
 pub use kernels::rounds_floats;
+pub use known::Verdicts;
 pub use legalize::{alternatives, alternatives_for_groups, can_dequantize, expand_stateful, restated_versions};
 pub use loops::update_in_place;
 pub use memo::Findings;
@@ -47,7 +48,6 @@ pub use settings::Settings;
 pub use shapes::{ShapeError, infer_shapes};
 pub use simplify::simplify;
 pub use strips::{Rows, Stretch, StripStep};
-pub use verdicts::Verdicts;
 
 // The planner makes these edits.
 pub const GATHER_EFFECTS: &str = "gather-effects";

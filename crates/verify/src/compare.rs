@@ -64,8 +64,9 @@ impl Baseline {
         let replay = || Replay::new(self, candidate, dialect, None);
         let calls = &self.calls[..self.calls.len().min(self.call_limit)];
         let is_paired = calls.len() > 1 && !carries_state(candidate) && holds_little(candidate);
-        let (Ok(first), Some(Ok(second))) = (replay(), is_paired.then(replay)) else {
-            return self.judge(replay());
+        let (first, second) = match (replay(), is_paired.then(replay)) {
+            (Ok(first), Some(Ok(second))) => (first, second),
+            (alone, _) => return self.judge(alone),
         };
         let (mut replays, mut pairs, mut done) = ([first, second], calls.chunks(2), VecDeque::new());
         let comparison = self.judge_calls(|_| {

@@ -18,7 +18,7 @@ const LARGEST_SIZE: f64 = 9.0;
 pub(crate) const MAX_CONTROL_ELEMENTS: usize = 8;
 const SMALL_SHARE: f64 = 1.0 / 16.0;
 /// The rest of a larger tensor is made of runs of these, from random places. No axis is likely to fit their length.
-const MAX_DRAWN: usize = 1 << 16;
+const MAX_DRAWN: usize = 1 << 18;
 const COPIED_RUN: usize = 251;
 
 /// Where in an input's domain the values lie.

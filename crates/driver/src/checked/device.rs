@@ -1,17 +1,17 @@
 //! Holds a model to the original in the arithmetic of the devices that its ops are placed on.
 
-use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
 
 use inseam_eval::FLOAT16_MAX;
-use inseam_ir::{Module, Node, Origin};
+use inseam_ir::{Module, Origin};
 use inseam_ops::{Dialect, is_quantized_op};
 use inseam_plan::Execution;
 use inseam_rewrite::{Dropped, Journal, Settings};
-use inseam_verify::{Peaks, Place, References, Rung, RungPeaks, Simulation, Suspect, WRONG, ranking_origins};
+use inseam_verify::{Place, References, Rung, Simulation, WRONG, ranking_origins};
 
-use super::bisect::nearly_first_true;
 use super::constraints::Constraints;
+use super::measurement::{Measurement, on_rungs};
 use super::reference::Reference;
 use crate::Stage;
 
@@ -23,8 +23,6 @@ const MAX_ATTEMPTS: usize = 6;
 const WRONG_IF_QUANTIZED: f64 = 0.05;
 /// An error past this ruins the outputs. Only that is worth leaving the device for, if the original did not load.
 pub(super) const GROSSLY_WRONG: f64 = 0.25;
-/// How many kinds of suspect are each tested for being harmless.
-const MAX_KINDS: usize = 8;
 
 /// Where a module's ops run, and in what arithmetic.
 pub(crate) type Executor<'a> = &'a dyn Fn(&Settings<'_>, &Module) -> Execution;
@@ -45,93 +43,6 @@ pub(super) struct DeviceCheck<'a> {
     references_before: References,
     /// For each rung, once it is needed.
     deviations_before: Vec<OnceCell<Option<f64>>>,
-}
-
-/// How one module does on the devices.
-pub(super) struct Measurement {
-    /// As it was run: see [`Reference::covered`].
-    pub module: Module,
-    pub execution: Execution,
-    /// For each rung. `None` where the model fails in any arithmetic.
-    pub deviations: Vec<Option<f64>>,
-    limit: f64,
-    references: References,
-    /// For each rung, once they are needed.
-    suspects: Vec<OnceCell<Vec<Suspect>>>,
-    peaks: Vec<OnceCell<RungPeaks>>,
-    /// By rung and candidates.
-    culprits: RefCell<BTreeMap<Search, Vec<Place>>>,
-}
-
-type Search = (usize, Vec<Place>);
-
-/// What the cells of some rungs hold, once `find` has filled the empty ones, all together.
-fn on_rungs<'c, T>(
-    cells: &'c [OnceCell<T>],
-    rungs: &'c [usize],
-    find: impl FnOnce(&[usize]) -> Vec<T>,
-) -> impl Iterator<Item = &'c T> {
-    let unknown = Vec::from_iter(rungs.iter().copied().filter(|&rung| cells[rung].get().is_none()));
-    if !unknown.is_empty() {
-        unknown.iter().zip(find(&unknown)).for_each(|(&rung, found)| _ = cells[rung].set(found));
-    }
-    rungs.iter().filter_map(|&rung| cells[rung].get())
-}
-
-impl Measurement {
-    /// The ops that go wrong by themselves on these rungs. `simulation` is that of this module.
-    pub fn suspects(&self, simulation: &Simulation<'_>, rungs: &[usize]) -> Vec<Suspect> {
-        on_rungs(&self.suspects, rungs, |unknown| simulation.suspects(unknown)).flatten().cloned().collect()
-    }
-
-    pub fn peaks(&self, simulation: &Simulation<'_>, rungs: &[usize]) -> Peaks {
-        let mut peaks = Peaks::new();
-        for (position, own) in on_rungs(&self.peaks, rungs, |unknown| simulation.peaks(unknown)).enumerate() {
-            for (&value, &peak) in own {
-                peaks.entry(value).or_insert_with(|| vec![0.0; rungs.len()])[position] = peak;
-            }
-        }
-        peaks
-    }
-
-    pub fn is_wrong(&self, rung: usize) -> bool {
-        self.deviations[rung].is_some_and(|deviation| deviation > self.limit)
-    }
-
-    pub fn wrong_rungs(&self) -> Vec<usize> {
-        (0..self.deviations.len()).filter(|&rung| self.is_wrong(rung)).collect()
-    }
-
-    pub fn node(&self, (graph, node): Place) -> &Node {
-        &self.module[graph][node]
-    }
-
-    fn search(&self, simulation: &Simulation<'_>, rung: usize, candidates: &[Place]) -> Vec<Place> {
-        let is_right =
-            |exact: &[Place]| simulation.deviation_with(rung, exact).is_none_or(|deviation| deviation <= self.limit);
-        let (is_candidate, mut suspects) = (BTreeSet::from_iter(candidates), self.suspects(simulation, &[rung]));
-        suspects.retain(|suspect| is_candidate.contains(&suspect.place));
-        suspects.sort_by(|a, b| b.deviation.total_cmp(&a.deviation));
-        let mut ranked = Vec::from_iter(suspects.iter().map(|suspect: &Suspect| suspect.place));
-        let is_suspect = BTreeSet::from_iter(ranked.iter().copied());
-        // No single op is far off if the model amplifies small errors. The earliest of them grow most.
-        if ranked.is_empty() || !is_right(&ranked) {
-            ranked.extend(candidates.iter().filter(|place| !is_suspect.contains(place)));
-            if ranked.is_empty() || !is_right(&ranked) {
-                return Vec::new();
-            }
-        }
-        ranked.truncate(nearly_first_true(ranked.len(), |count| is_right(&ranked[..count])));
-        // Some are far off and do no harm, as a mask does that turns infinite.
-        let kinds = BTreeSet::from_iter(ranked.iter().map(|&place| &self.node(place).op));
-        for kind in kinds.iter().filter(|_| kinds.len() > 1).take(MAX_KINDS) {
-            let others = Vec::from_iter(ranked.iter().copied().filter(|&place| self.node(place).op != **kind));
-            if !others.is_empty() && is_right(&others) {
-                ranked = others;
-            }
-        }
-        ranked
-    }
 }
 
 impl<'a> DeviceCheck<'a> {
@@ -187,16 +98,7 @@ impl<'a> DeviceCheck<'a> {
         let (execution, module) = ((self.execute)(settings, module), self.reference.covered(module, self.dialect));
         let is_quantized = |&(id, node): &Place| is_quantized_op(self.dialect, &module[id], &module[id][node]);
         let limit = if execution.inexact.iter().any(is_quantized) { WRONG_IF_QUANTIZED } else { self.limit };
-        Measurement {
-            module,
-            execution,
-            deviations: vec![None; self.rungs.len()],
-            limit,
-            references,
-            suspects: vec![OnceCell::new(); self.rungs.len()],
-            peaks: vec![OnceCell::new(); self.rungs.len()],
-            culprits: RefCell::default(),
-        }
+        Measurement::new(module, execution, limit, references, self.rungs.len())
     }
 
     fn on_all_rungs(&self, measurement: Measurement) -> Measurement {
@@ -216,11 +118,7 @@ impl<'a> DeviceCheck<'a> {
 
     /// The measurement once these float16 ops are computed as they declare.
     pub fn with_exact(&self, mut measurement: Measurement, ops: &[Place]) -> Measurement {
-        let ops = BTreeSet::from_iter(ops);
-        measurement.execution.inexact.retain(|place| !ops.contains(place));
-        measurement.execution.arithmetic.retain(|place, _| !ops.contains(place));
-        measurement.suspects.fill(OnceCell::new());
-        measurement.culprits.take();
+        measurement.make_exact(ops);
         self.on_all_rungs(measurement)
     }
 
@@ -320,20 +218,13 @@ impl<'a> DeviceCheck<'a> {
         true
     }
 
-    /// Few of the candidates with which, computed exactly, the model is right on the rung. The worst come first.
-    pub fn culprits(&self, after: &Measurement, rung: usize, candidates: &[Place]) -> Vec<Place> {
-        self.culprits_on_each(after, &[rung], candidates).concat()
-    }
-
-    /// The same for several rungs. The ops at fault on one are mostly so on the others too, which one run shows.
+    /// [`Measurement::culprits`] for several rungs. The ops at fault on one are mostly so on the others too, which one run shows.
     pub fn culprits_on_each(&self, after: &Measurement, rungs: &[usize], candidates: &[Place]) -> Vec<Vec<Place>> {
         let (simulation, mut culprits) = (self.simulation_of(after), Vec::new());
         let on_rung = |&rung: &usize| {
             let is_right = || simulation.deviation_with(rung, &culprits).is_none_or(|it| it <= after.limit);
             if culprits.is_empty() || !is_right() {
-                let search = || after.search(&simulation, rung, candidates);
-                culprits =
-                    after.culprits.borrow_mut().entry((rung, candidates.to_vec())).or_insert_with(search).clone();
+                culprits = after.culprits(&simulation, rung, candidates);
             }
             culprits.clone()
         };

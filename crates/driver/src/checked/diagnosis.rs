@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_verify::{Place, Suspect};
 
-use super::device::{DeviceCheck, Measurement};
+use super::device::DeviceCheck;
+use super::measurement::Measurement;
 use crate::changes::DeviceVerification;
 use crate::hazard::{Hazard, Remedy, outcome};
 

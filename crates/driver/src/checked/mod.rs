@@ -6,6 +6,7 @@ mod constraints;
 mod device;
 mod diagnosis;
 mod fragile;
+mod measurement;
 mod narrowing;
 mod reference;
 mod repair;
@@ -21,8 +22,9 @@ use inseam_verify::{Baseline, Comparison, Unchecked, entry_inputs};
 
 use self::bisect::first_true;
 pub(crate) use self::constraints::Constraints;
-use self::device::{DeviceCheck, Measurement};
+use self::device::DeviceCheck;
 use self::fragile::{Fragile, Perturbed};
+use self::measurement::Measurement;
 use self::reference::Reference;
 pub(crate) use self::reference::STEP_NOISE;
 use self::watching::Watching;

@@ -135,7 +135,8 @@ impl DeviceCheck<'_> {
             if !measurement.is_wrong(rung) {
                 continue;
             }
-            let culprits = self.culprits(&measurement, rung, &measurement.execution.inexact);
+            let culprits =
+                measurement.culprits(&self.simulation_of(&measurement), rung, &measurement.execution.inexact);
             // Inputs that the model may never get are not worth weights of twice the size.
             let has_weights = |&(id, node): &Place| reads_matrix(&module[id], node);
             if self.rungs[rung].is_expected || !culprits.iter().any(has_weights) {

@@ -7,7 +7,8 @@ use inseam_ir::Module;
 use inseam_rewrite::{Rewriter, repair};
 use inseam_verify::{Place, Suspect};
 
-use super::device::{COMMON_SCALE, DeviceCheck, GROSSLY_WRONG, Measurement};
+use super::device::{COMMON_SCALE, DeviceCheck, GROSSLY_WRONG};
+use super::measurement::Measurement;
 use super::narrowing::reads_matrix;
 
 /// A transformer's greatest activation can be dozens of times greater on real text than on seeded tokens.

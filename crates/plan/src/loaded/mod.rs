@@ -31,7 +31,7 @@ impl Planner<'_> {
             (module.clone(), Vec::from_iter(module.entries()), BTreeSet::new());
         while let Some(id) = pending.pop() {
             if reached.insert(id) {
-                loaders.iter().for_each(|loader| loader.optimise(&mut loaded[id]));
+                loaders.iter().for_each(|loader| loaded[id] = loader.loaded(settings, &loaded[id]));
                 pending.extend(share_with_bodies(&mut loaded, id));
             }
         }
@@ -48,7 +48,7 @@ impl Planner<'_> {
     ) -> Cow<'m, Graph> {
         let mut graph = Cow::Borrowed(&module[id]);
         for loader in self.loaders(settings, module) {
-            loader.optimise(graph.to_mut());
+            graph = Cow::Owned(loader.loaded(settings, &graph));
         }
         graph
     }
@@ -68,6 +68,16 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
+    fn loaded(&self, settings: &Settings<'_>, graph: &Graph) -> Graph {
+        let load = || {
+            let mut loaded = graph.clone();
+            self.optimise(&mut loaded);
+            loaded
+        };
+        let has_bodies = graph.nodes().any(|(_, node)| !node.regions.is_empty());
+        if has_bodies { load() } else { settings.loaded(self.target, graph, load) }
+    }
+
     fn optimise(&self, graph: &mut Graph) {
         let optimiser = self.target.optimiser();
         fold::name_lengths(graph);

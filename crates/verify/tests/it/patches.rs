@@ -306,3 +306,19 @@ fn what_a_tiny_crop_cannot_show_is_tried_at_full_size() {
         b.binary(Mul, y, factors)
     });
 }
+
+#[test]
+fn a_proof_needs_no_inputs_that_give_numbers() {
+    let never_finite = |dims: [i64; 2], term: f64| {
+        move |b: &mut Builder, x: &[ValueId]| {
+            let x = b.op(Op::Reshape(dims.map(Dim::Fixed).to_vec()), x);
+            let zero = b.binary(Sub, x, x);
+            let negative = b.with(Sub, zero, term);
+            let root = b.unary(Unary::Sqrt, negative);
+            b.op(Op::Reshape(vec![Dim::Fixed(1 << 17)]), &[root])
+        }
+    };
+    let original = Original::new(&[floats(&[1 << 17])], &never_finite([512, 256], 1.0));
+    original.accepts(Rounding, &never_finite([128, 1024], 1.0));
+    assert!(matches!(original.check(Rounding, &never_finite([128, 1024], 2.0)), PatchCheck::Unchecked(_)));
+}
