@@ -151,6 +151,17 @@ impl Walk<'_> {
     }
 }
 
+/// The tensors of the graphs that the first one never runs. TensorFlow Lite Micro knows no lifetimes for them, so
+/// it gives each a place of its own, which only the first graph's tensors may share.
+pub(super) fn uncalled(target: &Target, module: &Module) -> Footprint {
+    let (called, mut live) = (module.reachable_from([GraphId::MAIN]), Vec::new());
+    for (id, graph) in module.graphs().filter(|(id, _)| !called.contains(id)) {
+        let planned = graph.values().filter(|&(value, _)| is_planned(target, graph, value));
+        live.extend(planned.map(|(value, _)| (id, value, bytes_of(target, graph, value))));
+    }
+    Footprint { tensors: live.iter().map(|(.., bytes)| bytes).sum(), live, ..Footprint::default() }
+}
+
 /// What a runtime keeps for as long as the model is loaded, if it runs these ops.
 pub(super) fn kept(
     runtime: &Target,

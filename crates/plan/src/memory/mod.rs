@@ -65,9 +65,14 @@ impl Planner<'_> {
             }
             let fixed = |buffer: &layout::Buffer| stored.as_ref()?.get(&buffer.value?).copied();
             let tensors = layout::as_runtime(&lifetimes.buffers, fixed);
+            let uncalled = lifetimes::uncalled(target, module);
+            let footprint = match uncalled.tensors > tensors {
+                true => Footprint { needs: footprint.needs, ..uncalled },
+                false => Footprint { tensors, ..footprint },
+            };
             let count: usize = module.graphs().map(|(_, graph)| graph.values().count()).sum();
-            let to_start = (count * memory.planning_per_tensor).saturating_sub(tensors);
-            Footprint { tensors, overhead: lifetimes::kept(target, dialect, module, |_| true) + to_start, ..footprint }
+            let to_start = (count * memory.planning_per_tensor).saturating_sub(footprint.tensors);
+            Footprint { overhead: lifetimes::kept(target, dialect, module, |_| true) + to_start, ..footprint }
         };
         entries.map(of_entry).max_by_key(Footprint::total).unwrap_or_default()
     }
