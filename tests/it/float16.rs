@@ -118,6 +118,18 @@ fn a_mask_is_brought_into_range_only_ahead_of_a_softmax() {
 }
 
 #[test]
+fn a_score_that_two_masks_hide_still_loses_in_a_row_that_is_all_hidden() {
+    let padding = "x : 8,8; k : bool 8,1; f = Cast k to=1; m = Mul f -1e30; c = Greater w8x8 0.0";
+    let selected = format!("{padding}; v = Where c x -1e30; s = Add v m; y = Softmax s; return y");
+    let added = format!("{padding}; h = Where c 0.0 -1e30; v = Add x h; s = Add v m; y = Softmax s; return y");
+    for text in [selected, added] {
+        assert_repaired(&text, (-4.0, 4.0), "bound-mask");
+    }
+    let single = inseam::fit(&onnx(&format!("{padding}; s = Add x m; y = Softmax s; return y")), &device("Tan"));
+    assert_eq!(ops(&single.unwrap().model), "Cast Mul Add Max Softmax");
+}
+
+#[test]
 fn a_mask_is_repaired_although_a_smaller_error_remains() {
     let text = "x : 8,8; k : bool 8,8; f = Cast k to=1; m = Mul f -1e9; s = Add x m; y = Softmax s;\
                 a = Mul x 400.0; z = Sin a; return y z";

@@ -133,14 +133,16 @@ fn dynamic_range_weights_become_the_floats_that_they_stand_for() {
 
 #[test]
 fn every_tensor_of_a_graph_that_is_never_called_takes_room_of_its_own() {
-    let tensor_bytes = |lengths: &[usize]| {
+    let memory = |lengths: &[usize]| {
         let function = |(name, length): (&&str, &usize)| {
             let ty = format!("tensor<{length}xf32>");
             let op = |n: usize| format!("%v{} = \"tfl.tanh\"(%v{n}) : ({ty}) -> {ty}\n", n + 1);
             format!("func.func @{name}(%v0: {ty}) -> {ty} {{\n{} return %v3 : {ty}\n}}\n", [0, 1, 2].map(op).concat())
         };
         let model = Model::from_bytes(String::from_iter(["main", "other"].iter().zip(lengths).map(function))).unwrap();
-        inseam::explain(&model, &on(MICRO)).unwrap().placement.memory.tensor_bytes
+        inseam::explain(&model, &on(MICRO)).unwrap().placement.memory
     };
-    assert_eq!([tensor_bytes(&[256]), tensor_bytes(&[256, 64]), tensor_bytes(&[256, 256])], [2048, 2048, 4096]);
+    let all = [memory(&[256]), memory(&[256, 64]), memory(&[256, 256])];
+    assert_eq!(all.each_ref().map(|it| it.tensor_bytes), [2048, 2048, 4096]);
+    assert_eq!(all.map(|it| it.to_string().contains("graphs that the first never runs")), [false, false, true]);
 }

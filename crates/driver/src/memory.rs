@@ -22,7 +22,7 @@ pub struct Memory {
     pub tensor_bytes: usize,
     /// The limit that was asked for.
     pub max_bytes: Option<usize>,
-    /// The place of the op at which most is live.
+    /// The place of the op at which most is live. `None` if graphs that never run take more room than that.
     pub op: Option<String>,
     /// The tensors that are live then, the largest first.
     pub live: Vec<LiveTensor>,
@@ -68,12 +68,15 @@ impl Memory {
 
 impl fmt::Display for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(op) = self.op.as_ref().filter(|_| !self.live.is_empty()) else { return Ok(()) };
+        if self.live.is_empty() {
+            return Ok(());
+        }
+        let place = self.op.as_ref().map_or("in the graphs that the first never runs".into(), |op| format!("at {op}"));
         let (listed, others) =
             self.live.split_at(if f.alternate() { self.live.len() } else { self.live.len().min(MAX_LISTED) });
         let rows =
             listed.iter().map(|tensor| [format!("  {}", size(tensor.bytes)), tensor.ty.clone(), tensor.name.clone()]);
-        write!(f, "\n\nLive at the peak, at {op}\n{}", table(rows))?;
+        write!(f, "\n\nLive at the peak, {place}\n{}", table(rows))?;
         if !others.is_empty() {
             write!(f, "\n  {} in {} more; -v lists them", size(others.iter().map(|it| it.bytes).sum()), others.len())?;
         }

@@ -63,8 +63,8 @@ function drawMemory(app) {
       const click = () => writer && app.goTo(writer);
       return row({ tone: writer?.tone ?? "port", title: tensor.type, aside: size(tensor.bytes), sub: tensor.name, share: tensor.bytes / most, click });
     };
-    const where = html("p", { class: "muted" }, `At ${memory.op}`);
-    return memory.op && section(`live-${name.toLowerCase()}`, `Live at the peak, ${name.toLowerCase()}`, memory.live.length, where, rows(memory.live, tensorRow));
+    const where = html("p", { class: "muted" }, memory.op ? `At ${memory.op}` : "In the graphs that the first never runs");
+    return memory.live.length > 0 && section(`live-${name.toLowerCase()}`, `Live at the peak, ${name.toLowerCase()}`, memory.live.length, where, rows(memory.live, tensorRow));
   };
   const limit = after.memory.max_bytes && html("p", {}, `The limit is ${size(after.memory.max_bytes)}.`);
   return [section("peak", "Besides the weights", null, comparison(app.report, lines, "Peak memory", size), limit), live(after), live(before)];
