@@ -90,8 +90,14 @@ impl Transfer {
         let (outer, inner) = if run.length < 8 && rows.length > run.length { (run, rows) } else { (rows, run) };
         for first in (0..inner.length).step_by(TILE) {
             for line in 0..outer.length {
-                let mut at = outer.advance(inner.advance(start, first), line);
-                for _ in 0..TILE.min(inner.length - first) {
+                let (mut at, length) =
+                    (outer.advance(inner.advance(start, first), line), TILE.min(inner.length - first));
+                if let [step @ (1..), 1] = inner.strides {
+                    let picked = source[at[0] as usize..].chunks(step as usize);
+                    destination[at[1] as usize..][..length].iter_mut().zip(picked).for_each(|(to, from)| *to = from[0]);
+                    continue;
+                }
+                for _ in 0..length {
                     destination[at[1] as usize] = source[at[0] as usize];
                     at = inner.advance(at, 1);
                 }
