@@ -2,10 +2,11 @@
 
 use inseam::{Advice, FitOptions, Inputs, Model, Objective, RewriteClass, RewriteOptions, Rules, State, Step};
 use inseam_ir::DType::{F32, I8, I32, I64};
-use inseam_ir::{Attrs, Dim, Element, Node, TensorType};
+use inseam_ir::{Attrs, Def, Dim, Element, Node, TensorType, Value};
 
 use crate::example::patch_attention;
 use crate::fitting::{GPU, looping, on, recurrent};
+use crate::listing;
 use crate::sketch::Sketch;
 
 fn with(rewrite: RewriteOptions) -> FitOptions {
@@ -103,6 +104,17 @@ fn explicit_state_is_advised_once() {
 }
 
 #[test]
+fn a_flag_is_advised_for_an_op_that_fit_takes_to_the_device_with_its_state() {
+    let mut s = Sketch::default();
+    let operands =
+        [s.input("x", F32, &[1, 4]), s.graph.add_value(Value::new("h", TensorType::new(F32, [1, 4]), Def::State))];
+    let operands = [s.op("ADD", &operands), s.constant(I32, &[], &[0.0])];
+    let row = s.op("GATHER", &operands);
+    let y = ["TANH", "EXP", "SIN"].iter().fold(row, |x, op| s.op(op, &[x]));
+    assert_eq!(advice_on(&s.into_model(&[y]), &on(GPU), "ADD").flags, ["--explicit-state"]);
+}
+
+#[test]
 fn a_looser_class_is_advised_where_it_has_a_rewrite() {
     let folder = tempfile::tempdir().unwrap();
     let [path, rules] = ["toy.toml", "toy.rules"].map(|name| folder.path().join(name));
@@ -172,4 +184,26 @@ fn a_device_without_floats_is_never_advised_float_inputs() {
     let y = s.op_with("SOFTMAX", &[x], Attrs::new().with("beta", 1.0));
     let advice = advice_on(&s.into_model(&y), &on("ethos-u55"), "DEQUANTIZE");
     assert!(!advice.text.contains("as float32"), "{advice:?}");
+}
+
+#[test]
+fn random_numbers_are_not_taken_for_state() {
+    let model = listing::model(17, "x : 1,8\nr = RandomNormalLike x\ny = Add x r\nreturn y");
+    assert!(advice_on(&model, &on("ort-nnapi"), "RandomNormalLike").text.contains("drawing random numbers"));
+}
+
+#[test]
+fn many_reasons_that_end_in_one_demand_share_a_line() {
+    let lines = |count: usize| {
+        let inputs = String::from_iter((0..count).map(|n| format!("x{n} : n,{}\n", n + 2)));
+        let ops = String::from_iter((0..count).map(|n| format!("y{n} = Tanh x{n}\n")));
+        let outputs = String::from_iter((0..count).map(|n| format!(" y{n}")));
+        let model = listing::model(17, &format!("{inputs}{ops}return{outputs}"));
+        let text = inseam::explain(&model, &on("ort-qnn").advice(false)).unwrap().to_string();
+        Vec::from_iter(
+            text.lines().filter(|line| line.contains("; the device takes static")).map(|line| line.trim().to_string()),
+        )
+    };
+    assert_eq!(lines(3).len(), 3);
+    assert_eq!(lines(6), ["6 × Tanh  operand 0 is float32[n, 2], or the like; the device takes static shapes"]);
 }

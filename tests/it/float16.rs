@@ -126,7 +126,8 @@ fn a_score_that_two_masks_hide_still_loses_in_a_row_that_is_all_hidden() {
         assert_repaired(&text, (-4.0, 4.0), "bound-mask");
     }
     let single = inseam::fit(&onnx(&format!("{padding}; s = Add x m; y = Softmax s; return y")), &device("Tan"));
-    assert_eq!(ops(&single.unwrap().model), "Cast Mul Add Max Softmax");
+    let module = inseam_onnx::read(single.unwrap().model.to_bytes().unwrap().into(), &mut |_| unreachable!());
+    assert_eq!(listing::ops(&module.unwrap()), "Cast Mul Add Max Softmax");
 }
 
 #[test]

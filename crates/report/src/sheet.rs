@@ -27,6 +27,8 @@ pub struct Op<'a> {
     pub status: Status,
     pub microseconds: f64,
     pub reason: Option<&'a str>,
+    /// Ops with the same number and advice share a row.
+    pub cause: Option<usize>,
     pub advice: Option<&'a str>,
     pub rewrite: Option<&'a str>,
     /// As messages name it.

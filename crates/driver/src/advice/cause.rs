@@ -1,6 +1,6 @@
 //! What to change in the source model, from the cause of a refusal.
 
-use inseam_ir::{Graph, Node, ValueId};
+use inseam_ir::{DType, Def, Graph, Node, ValueId};
 use inseam_ops::{Op, Undefined, lower_node};
 use inseam_plan::PlacedOp;
 use inseam_targets::{Precision, RefusalKind};
@@ -17,6 +17,8 @@ const CONTROL: &str = "Export the model without this control flow: give loops a 
 const DROPPED: &str = "A rewrite that cures this was dropped, as it changed the outputs on the inputs that were tried. If \
                        yours are unlike those, give --range or --inputs. Otherwise change this step of the source model.";
 const STATE: &str = "Export the model with its state as inputs and outputs, and without other side effects.";
+const SIDE_EFFECT: &str = "This op has a side effect, such as drawing random numbers. Do that in your application, and \
+                           pass the result as an input.";
 const DYNAMIC_INPUTS: &str = "Give the model's inputs fixed shapes, with --shape or on export.";
 const DYNAMIC_RESULT: &str = "A shape here is known only at run time. Pad to a fixed size in the source model, and mask \
                               the padding.";
@@ -56,7 +58,8 @@ fn change(model: &Model, placement: &Placement, finding: &OpFinding, kind: Refus
         _ if !node.regions.is_empty() => CONTROL,
         _ if !is_entry && !targets.iter().any(|target| target.takes_bodies()) => CONTROL,
         _ if matches!(lowered, Err(Undefined::Unsupported(_))) => UNKNOWN,
-        _ if node.has_effects => STATE,
+        _ if node.has_effects && touches_state(graph, node) => STATE,
+        _ if node.has_effects => SIDE_EFFECT,
         _ if has_only_integers && tensors().any(|ty| ty.dtype().is_float()) => {
             "The device has no floats. Quantize this part of the source model too, or do it in your application."
         }
@@ -82,6 +85,11 @@ fn change(model: &Model, placement: &Placement, finding: &OpFinding, kind: Refus
         _ => "Change this step of the source model so that it avoids that form.",
     };
     text.into()
+}
+
+fn touches_state(graph: &Graph, node: &Node) -> bool {
+    let mut values = node.reads().chain(node.outputs.iter().copied()).map(|value| &graph[value]);
+    values.any(|value| matches!(value.def, Def::State) || value.ty.dtype() == DType::Resource)
 }
 
 /// A conversion at the model's edge is there only because of the type of that input or output.

@@ -9,7 +9,7 @@ mod detection;
 mod problem_ops;
 mod remedy;
 
-use inseam_targets::Precision;
+use inseam_targets::{Precision, RefusalKind};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -67,8 +67,13 @@ fn by_rehearsing(model: &Model, options: &FitOptions, placement: &mut Placement)
     adviser.advise(&mut fitted, &improvements, None);
     let (problems, findings) = (ProblemOps::of(&fitted), fitted.findings_by_node_place());
     advise_each(placement, |placement, finding| match problems.derived_from(placement.node(finding)) {
-        None => remedy::advice(&adviser.needed),
-        Some(derived) => inherit(model, placement, finding, findings.get(&derived).copied()),
+        None => adviser.naming(&[]),
+        Some(derived) if let Some(advice) = findings.get(&derived).and_then(|it| inherit(finding, it)) => advice,
+        // What is left of it is on the device, and keeps the model from loading.
+        Some(_) => {
+            let cure = improvements.iter().find(|(_, left)| left.derived_from(placement.node(finding)).is_none());
+            cure.map_or_else(|| cause::advice(model, placement, finding), |(remedies, _)| adviser.naming(remedies))
+        }
     });
 }
 
@@ -148,11 +153,15 @@ impl<'a> Adviser<'a> {
             let was_dropped = unchecked.as_ref().is_some_and(is_fixed);
             let counts = |remedies: &[Remedy]| !was_dropped || !remedies.iter().any(Remedy::changes_inputs);
             match improvements.iter().find(|(remedies, problems)| counts(remedies) && is_fixed(problems)) {
-                Some((remedies, _)) => remedy::advice(&[&self.needed[..], remedies].concat()),
+                Some((remedies, _)) => self.naming(remedies),
                 None if was_dropped => cause::after_dropping(),
                 None => cause::advice(self.model, fitted, finding),
             }
         });
+    }
+
+    fn naming(&self, remedies: &[Remedy]) -> Advice {
+        remedy::advice(&[&self.needed[..], remedies].concat())
     }
 
     /// The remedies that improve on `fitted`, each alone and then all at once.
@@ -179,19 +188,20 @@ fn advise_each(placement: &mut Placement, advise: impl Fn(&Placement, &OpFinding
 }
 
 /// An original op gets the advice for what `fit` leaves of it.
-fn inherit(model: &Model, original: &Placement, finding: &OpFinding, derived: Option<&OpFinding>) -> Advice {
-    match derived.and_then(|derived| Some((derived, derived.advice.clone()?))) {
-        Some((derived, advice))
-            if advice.step == Step::Source && (&derived.op, &derived.kind) != (&finding.op, &finding.kind) =>
-        {
-            Advice {
-                text: format!("After `inseam fit`, {} remains: {}. {}", derived.op, derived.reason, advice.text),
-                ..advice
-            }
-        }
-        Some((_, advice)) => advice,
-        None => cause::advice(model, original, finding),
-    }
+fn inherit(finding: &OpFinding, derived: &OpFinding) -> Option<Advice> {
+    let advice = derived.advice.clone()?;
+    let is_other = match &*derived.kind {
+        kind if kind != finding.kind => true,
+        kind if kind == RefusalKind::Shape.name() => false,
+        kind => derived.op != finding.op && (kind == RefusalKind::Op.name() || derived.reason != finding.reason),
+    };
+    Some(match advice.step {
+        Step::Source if is_other => Advice {
+            text: format!("After `inseam fit`, {} remains: {}. {}", derived.op, derived.reason, advice.text),
+            ..advice
+        },
+        _ => advice,
+    })
 }
 
 /// No search helps a model in floats on devices that have only integers.

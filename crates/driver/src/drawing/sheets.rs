@@ -76,6 +76,7 @@ impl<'a> SheetBuilder<'a, '_> {
             reason: (hazard.map(|hazard| &*hazard.reason))
                 .or(finding.map(|finding| &*finding.reason))
                 .or_else(|| Some(&refusal()?.message)),
+            cause: finding.filter(|_| hazard.is_none()).map(|finding| finding.cause),
             advice: hazard.map(|hazard| &*hazard.advice).or_else(|| Some(&*finding?.advice.as_ref()?.text)),
             rewrite: node.location.rewrite().map(|name| &**name),
             place: node.location.to_string(),

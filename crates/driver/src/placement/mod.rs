@@ -1,3 +1,4 @@
+mod causes;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -81,6 +82,9 @@ pub struct OpFinding {
     pub advice: Option<Advice>,
     #[serde(skip)]
     pub(crate) node_place: NodePlace,
+    /// Findings with one cause have the same number.
+    #[serde(skip)]
+    pub(crate) cause: usize,
 }
 
 pub(crate) type NodePlace = (GraphId, NodeId);
@@ -149,6 +153,7 @@ impl Placement {
                 estimated_microseconds: placed.microseconds,
                 advice: None,
                 node_place: (placed.graph, placed.node),
+                cause: 0,
             }
         };
         let (mut on_cpu, mut miscomputed, mut risky) = (Vec::new(), Vec::new(), Vec::new());
@@ -202,6 +207,7 @@ impl Placement {
             partitions: assessment.partitions[index],
             runtime_options: target.runtime_options().clone(),
         };
+        causes::number(on_cpu.iter_mut().chain(&mut miscomputed).chain(&mut risky).collect());
         Placement {
             cpu_ops: on_cpu.len(),
             partitions: assessment.partitions.iter().sum(),

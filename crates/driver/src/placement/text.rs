@@ -1,17 +1,16 @@
 //! A placement as the terminal shows it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 
 use inseam_model::table;
 
+use super::causes::BEFORE_DEMAND;
 use super::{DeviceShare, OpFinding, Placement};
 use crate::{Advice, Hazard};
 
 /// Groups of ops that the text lists before it refers to `-v`.
 const MAX_LISTED: usize = 40;
-/// If more kinds of op than this have one reason, they share a line.
-const MAX_KINDS: usize = 4;
 
 /// Each piece of advice follows the ops that it is for.
 fn list(f: &mut fmt::Formatter<'_>, heading: &str, findings: &[OpFinding]) -> fmt::Result {
@@ -37,18 +36,10 @@ fn list(f: &mut fmt::Formatter<'_>, heading: &str, findings: &[OpFinding]) -> fm
     if is_cut { write!(f, "\n  and more; -v or --json lists each op") } else { Ok(()) }
 }
 
-/// Ops with the same reason share a line. Those that are the cause come before those that only suffer from it.
+/// Ops with one cause share a line.
 fn rows(findings: &[&OpFinding]) -> Vec<[String; 2]> {
-    let mut kinds = BTreeMap::<_, BTreeSet<_>>::new();
-    findings.iter().for_each(|finding| _ = kinds.entry(&finding.reason).or_default().insert(&finding.op));
-    let mut groups: BTreeMap<(bool, &str, &str), Vec<&OpFinding>> = BTreeMap::new();
-    for &finding in findings {
-        let is_stranded = finding.kind == "partition";
-        // That the device lacks an op says nothing without the op.
-        let is_common = finding.kind != "op" && kinds[&finding.reason].len() > MAX_KINDS;
-        let op = if is_stranded || is_common { "" } else { &finding.op };
-        groups.entry((is_stranded, op, &finding.reason)).or_default().push(finding);
-    }
+    let mut groups: BTreeMap<usize, Vec<&OpFinding>> = BTreeMap::new();
+    findings.iter().for_each(|finding| groups.entry(finding.cause).or_default().push(finding));
     groups.values().map(|members| row(members)).collect()
 }
 
@@ -61,7 +52,11 @@ fn row(members: &[&OpFinding]) -> [String; 2] {
         count if members.iter().any(|other| other.op != first.op) => format!("{count} × {} and others", first.op),
         count => format!("{count} × {}", first.op),
     };
-    [format!("  {ops}"), first.reason.clone()]
+    let reason = match members.iter().all(|other| other.reason == first.reason) {
+        true => first.reason.clone(),
+        false => first.reason.replacen(BEFORE_DEMAND, &format!(", or the like{BEFORE_DEMAND}"), 1),
+    };
+    [format!("  {ops}"), reason]
 }
 
 /// Hazards of one kind share the line of the first.

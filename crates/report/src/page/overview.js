@@ -37,7 +37,7 @@ function drawOverview(app) {
   ];
 }
 
-/** As in the terminal: ops with one reason share a row, and each piece of advice follows the ops that it is for. */
+/** As in the terminal: ops with one cause share a row, and each piece of advice follows the ops that it is for. */
 function byAdvice(app, nodes) {
   const time = (members) => sum(members, (node) => node.microseconds);
   const isStranded = (node) => node.status === "stranded";
@@ -46,15 +46,17 @@ function byAdvice(app, nodes) {
   const reasonRow = (members) => {
     const [first] = members;
     if (members.length === 1) return nodeRow(app, first, { sub: first.reason });
-    const title = `${members.length.toLocaleString("en")} × ${isStranded(first) ? "others" : first.op} ▾`;
-    const toggle = ({ target }) => target.children.length > 1 || target.append(rows(members, (node) => nodeRow(app, node)));
+    const ops = members.some((node) => node.op !== first.op) ? `${first.op} and others` : first.op;
+    const title = `${members.length.toLocaleString("en")} × ${isStranded(first) ? "others" : ops} ▾`;
+    const memberRow = (node) => nodeRow(app, node, node.reason === first.reason ? {} : { sub: node.reason });
+    const toggle = ({ target }) => target.children.length > 1 || target.append(rows(members, memberRow));
     return html("details", { toggle }, row({ tone: first.tone, title, aside: duration(time(members)), sub: first.reason }));
   };
   return grouped(nodes, (node) => node.advice).map((members) =>
     html(
       "div",
       { class: "group" },
-      rows(grouped(members, (node) => `${!isStranded(node) && node.op} ${node.reason}`), reasonRow),
+      rows(grouped(members, (node) => node.cause ?? `${node.op} ${node.reason}`), reasonRow),
       members[0].advice && html("p", { class: "callout" }, prose(members[0].advice)),
     ),
   );
