@@ -181,3 +181,24 @@ fn a_branch_is_flattened_for_latency_only_if_every_call_gains() {
     let keeps_branch = |target| ops(&fit(&model, target, RewriteOptions::new()).model).starts_with("IF");
     assert!(keeps_branch("xnnpack") && !keeps_branch(GPU));
 }
+
+#[test]
+fn a_rewrite_for_latency_must_save_more_than_the_error_of_the_estimate() {
+    let folder = tempfile::tempdir().unwrap();
+    let [path, rules] = ["toy.toml", "toy.rules"].map(|name| folder.path().join(name));
+    let rule = "alternative exact mirror \"A test.\"\n  match ABS(x)\n  into MAXIMUM(x, NEG(x))";
+    std::fs::write(&rules, format!("format 1\ndialect tflite\n{rule}\n")).unwrap();
+    let mut s = Sketch::default();
+    let x = s.input("x", F32, &[1, 8]);
+    let y = s.op("ABS", &[x]);
+    let model = s.into_model(&[y]);
+    let fitted = |overhead: u32| {
+        let rates = "macs_per_us = 1e9, arithmetic_per_us = 1e9, bytes_per_us = 1e9";
+        let costs = format!("[{{ overhead = 10, {rates} }}, {{ ops = ['ABS'], overhead = {overhead} }}]");
+        let head = "format = 1\ndialect = 'tflite'\nany_op = true\nobjective = 'latency'";
+        std::fs::write(&path, format!("{head}\n[cost]\ndevice = {costs}\nhost = {costs}")).unwrap();
+        let rewrite = RewriteOptions::new().rules(inseam::Rules::new().file(&rules).unwrap());
+        ops(&inseam::fit(&model, &on(path.to_str().unwrap()).rewrite(rewrite)).unwrap().model)
+    };
+    assert_eq!([fitted(21), fitted(23)], ["ABS", "NEG MAXIMUM"]);
+}

@@ -166,9 +166,23 @@ impl<'a> Legalizer<'a> {
             let key = self.region_key(analysed, &region).map(|region_key| region_key.with((carriers, is_grouped)));
             let patch =
                 self.findings.patches.recall(key, || self.legalize_region(analysed, &region, carriers, is_grouped))?;
-            Some(Patch { region, ..patch })
+            Some(Patch { region, ..patch }).filter(|patch| !self.only_respells_on_the_cpu(graph, patch))
         };
         regions::candidates(settings, graph, refused, is_legalizable).into_iter().filter_map(legalize_region).collect()
+    }
+
+    /// Spellings are ranked by the device's prices, which say nothing of ops that stay on the CPU either way.
+    fn only_respells_on_the_cpu(&self, graph: &Graph, patch: &Patch) -> bool {
+        let (settings, nodes) = (&self.rewriter.settings, &patch.region.nodes);
+        let is_only_refused = |&node: &NodeId| {
+            matches!(self.target.check(settings.dialect, graph, node), Verdict::Refused(_))
+                && settings.runtime_has(graph, &graph[node])
+                && !self.target.is_unloadable(settings.dialect, graph, node)
+        };
+        &*patch.name == RESPELL
+            && patch.body.node_count() >= nodes.len()
+            && !patch.body.nodes().any(|(node, _)| self.accepts(&patch.body, node))
+            && nodes.iter().all(is_only_refused)
     }
 
     fn legalize_region(
