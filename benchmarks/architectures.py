@@ -63,8 +63,13 @@ def transformer(net: Net, blocks: int, length: int, width: int, heads: int) -> T
 
 
 def transformer_blocks(net: Net, ops: int) -> Tensor:
-    """Stacks side by side, since one of thousands of blocks is wrong in float16. A block has 35 or 41 ops."""
-    x, blocks = net.input((1, 4, 8)), 57
+    """A block has 35 ops in .tflite, and 41 in ONNX."""
+    return transformer(net, ops // 35, length=4, width=8, heads=2)
+
+
+def transformer_stacks(net: Net, ops: int) -> Tensor:
+    """As many blocks in stacks side by side. Unlike one stack of thousands, these are right in float16."""
+    x, blocks = net.input((1, 4, 8)), min(ops // 70, 57)
     return net.concat([stack(net, x, blocks, heads=2) for _ in range(ops // 35 // blocks)])
 
 

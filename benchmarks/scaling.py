@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import product
 
-from .architectures import chain, fan_out, transformer_blocks
+from .architectures import chain, fan_out, transformer_blocks, transformer_stacks
 from .bench import Bench, Result, Table
 from .measure import matched_costs
 from .onnx_net import OnnxNet
@@ -16,7 +16,7 @@ TARGETS = {"tflite": "litert-gpu", "onnx": "ort-nnapi"}
 def measure(bench: Bench) -> Result:
     result = Result(Table(["Graph", "Command", *(f"{size:,} ops" for size in SIZES), "Time grows", "Memory grows"]))
     nets: list[type[TfliteNet | OnnxNet]] = [TfliteNet, OnnxNet]
-    for architecture, net in product([chain, fan_out, transformer_blocks], nets):
+    for architecture, net in product([chain, fan_out, transformer_stacks, transformer_blocks], nets):
         name = architecture.__name__
         models = [bench.made(f"{name}_{size}", net(), partial(architecture, ops=size)) for size in SIZES]
         for command, target in [("simplify", None), ("fit", TARGETS[net.extension])]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.architectures import chain, fan_out, transformer_blocks
+from benchmarks.architectures import chain, fan_out, transformer_blocks, transformer_stacks
 from benchmarks.onnx_net import OnnxNet
 from benchmarks.tflite_net import TfliteNet
 
@@ -10,7 +10,7 @@ from ..tool import Desk
 
 
 @pytest.mark.parametrize("kind", [OnnxNet, TfliteNet])
-@pytest.mark.parametrize("architecture", [chain, fan_out, transformer_blocks])
+@pytest.mark.parametrize("architecture", [chain, fan_out, transformer_blocks, transformer_stacks])
 def test_a_generated_model_can_be_simplified(tmp_path, architecture, kind):
     net = kind()
     net.save(architecture(net, ops=100), tmp_path / "made")
