@@ -14,9 +14,10 @@ def measure(bench: Bench) -> Result:
     result = Result(Table(["Model", "onnx2tf", "inseam", "Ratio"]))
     for architecture in *architectures.IMAGE_MODELS, architectures.encoder:
         model = bench.made(architecture.__name__, OnnxNet(), architecture)
-        # onnx2tf may simplify its input in place.
+        # onnx2tf may change its input in place.
         copy = shutil.copy(model, bench.output_for(model))
-        other = least_cost([peer, "-i", copy, "-o", bench.folder / "onnx2tf"])
+        # By default it also runs onnxsim if that is installed, which takes longer than converting.
+        other = least_cost([peer, "-i", copy, "-o", bench.folder / "onnx2tf", "--not_use_onnxsim"])
         own = least_cost([bench.inseam, "convert", model, "-o", bench.folder / "output.tflite"])
         result.table.add(model.name, other, own, f"{own.seconds / other.seconds:.2f}")
     return result
