@@ -237,6 +237,29 @@ fn float_token_ids_stay_on_the_cpu_if_float16_would_round_them() {
 }
 
 #[test]
+fn a_special_token_that_overflows_a_norm_is_found() {
+    const ROWS: usize = 20_000;
+    let fitted = |special_row: Option<usize>| {
+        let mut s = Sketch::default();
+        let value = |at: usize| (at % 7 + 1) as f64 * if Some(at / 8) == special_row { 100.0 } else { 0.1 };
+        let table = s.constant(F32, &[ROWS, 8], &Vec::from_iter((0..ROWS * 8).map(value)));
+        let ids = s.input("ids", I32, &[1, 8]);
+        let embedded = s.op("GATHER", &[table, ids]);
+        let squares = s.op("SQUARE", &[embedded]);
+        let axis = s.constant(I32, &[1], &[2.0]);
+        let mean = s.op_with("MEAN", &[squares, axis], Attrs::new().with("keep_dims", true))[0];
+        let factor = s.op("RSQRT", &[mean]);
+        let y = s.op("MUL", &[embedded, factor]);
+        inseam::fit(&s.into_model(&[y]), &on(GPU).advice(false)).unwrap()
+    };
+    assert!(!uses(&fitted(None), "scale-norm"));
+    for row in [0, ROWS - 1] {
+        let repaired = fitted(Some(row));
+        assert!(uses(&repaired, "scale-norm") && repaired.after.hazards.is_empty(), "{repaired}");
+    }
+}
+
+#[test]
 fn near_ties_in_a_ranking_may_swap() {
     let text = "x : 256,512; s = Softplus x; y = ArgMax s axis=1; return y";
     let fitted = inseam::fit(&onnx(text), &device("Tan")).unwrap();

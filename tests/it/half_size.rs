@@ -84,6 +84,26 @@ fn a_model_of_tokens_gets_room_above_what_was_measured() {
 }
 
 #[test]
+fn a_norm_of_tokens_gets_room_too_even_beside_a_cache() {
+    let norm = "s = Mul e e; m = ReduceMean s axes=[1]; p = Add m 1e-3; r = Sqrt p; n = Div e r";
+    let scaled = |source: &str, rest: &str| {
+        uses(&narrowed(&onnx(&format!("{source}; {norm}; {rest}")), Inputs::new()), "scale-norm")
+    };
+    let tokens = |gain: f64| format!("t : int64 8; w = Mul w32x16 {gain:?}; e = Gather w t");
+    assert!(scaled(&tokens(40.0), "return n") && !scaled(&tokens(0.5), "return n"));
+    assert!(scaled(&format!("c : 8,16; {}", tokens(40.0)), "y = Max n c; return y"));
+    assert!(!scaled("x : 8,16; u = Tanh x; e = Mul u 40.0", "return n"));
+}
+
+#[test]
+fn a_mask_that_is_added_to_a_bias_is_not_scaled_as_a_layer_is() {
+    let text = "t : int64 8; k : int64 8; f = Cast k to=1; h = Sub 1.0 f; m = Mul h -3e38; b = Add w8x8 m;\
+                e = Gather w32x8 t; s = Add e b; y = Softmax s; return y";
+    let simplified = narrowed(&onnx(text), Inputs::new());
+    assert!(uses(&simplified, "bound-mask") && !uses(&simplified, "carry-scale"), "{simplified}");
+}
+
+#[test]
 fn an_onnx_model_that_is_not_run_is_refused() {
     let options = SimplifyOptions::new().rewrite(half().verify(false));
     let error = inseam::simplify(&onnx("x : 4; y = Exp x; return y"), &options).unwrap_err();

@@ -28,23 +28,25 @@ pub struct Rung {
     pub scale: f64,
     /// The user gave or declared such inputs, or they are within ±1. Other rungs may be far from what the model is for.
     pub is_expected: bool,
+    /// It tries the first and last rows of tables, where a vocabulary keeps its special tokens.
+    pub is_for_indices: bool,
     /// The rung is left out if it takes more work than this.
     pub(crate) allowance: Option<u64>,
     pub(crate) calls: Vec<Call>,
 }
 
 impl Baseline {
-    /// The rungs for the module of which this is the baseline: its usual calls, then others by rising scale.
+    /// The rungs for the module of which this is the baseline: its usual calls, others by rising scale, and one for indices.
     pub fn ladder(&self, module: &Module, dialect: &dyn Dialect, settings: &Settings) -> Vec<Rung> {
         let feeds = self.entries.iter().map(|entry| Feed::new(module, entry.graph, dialect, settings).ok());
         let (feeds, mut rng) = (Vec::from_iter(feeds), Rng::with_seed(0));
         let domains = || feeds.iter().flatten().flat_map(Feed::domains);
-        let mut redrawn = |round: usize, window: Option<(f64, f64)>| {
+        let mut redrawn = |round: usize, spread: Spread| {
             let calls = feeds.iter().enumerate().filter_map(|(entry, feed)| {
                 let usual = self.calls.iter().filter(|call| call.entry == entry).nth(round)?;
                 let mut inputs = usual.inputs.clone();
                 for (position, domain, _) in feed.as_ref()?.seeded() {
-                    inputs[position] = redraw(&mut rng, domain, &inputs[position], window);
+                    inputs[position] = redraw(&mut rng, domain, &inputs[position], spread);
                 }
                 Some(Call { inputs, ..usual.clone() })
             });
@@ -55,8 +57,9 @@ impl Baseline {
             inputs: inputs.into(),
             scale: 1.0,
             is_expected: true,
+            is_for_indices: false,
             allowance: None,
-            calls: redrawn(round, None),
+            calls: redrawn(round, Spread::Usual),
         });
         let mut rungs = Vec::from_iter(usual.filter(|rung| !rung.calls.is_empty()));
 
@@ -80,8 +83,17 @@ impl Baseline {
             scale: high,
             // A range says how far inputs go, not that they are ever all tiny.
             is_expected: is_declared && high >= widest.unwrap_or(0.0).min(1.0),
+            is_for_indices: false,
             allowance: None,
-            calls: redrawn(0, Some((low, high))),
+            calls: redrawn(0, Spread::Between(low, high)),
+        }));
+        rungs.extend(domains().any(picks_rows).then(|| Rung {
+            inputs: "indices at the ends of their tables".into(),
+            scale: 1.0,
+            is_expected: true,
+            is_for_indices: true,
+            allowance: None,
+            calls: redrawn(0, Spread::Extreme),
         }));
         // A speech model that is given a huge style speaks for minutes.
         let allowance = self.calls.iter().map(|call| call.work.saturating_mul(2)).fold(AFFORDABLE_WORK, u64::max);
@@ -99,14 +111,20 @@ impl Baseline {
     }
 }
 
-/// Floats that are data take the window, if there is one. Masks hold 0 and 1. The rest stays as the original took it.
-fn redraw(rng: &mut Rng, domain: &Domain, usual: &Tensor, window: Option<(f64, f64)>) -> Tensor {
-    let mut draw = |(low, high)| domain.sample(rng, usual.shape(), Spread::Between(low, high), Narrowing::None);
-    match (domain.role, window) {
+/// Whether the input holds indices with more to choose from than a flag has.
+fn picks_rows(domain: &Domain) -> bool {
+    domain.role == Role::Index && !domain.is_size && domain.high > 1.0
+}
+
+/// Floats that are data take a window, and indices the extremes. Masks hold 0 and 1. The rest stays as the original took it.
+fn redraw(rng: &mut Rng, domain: &Domain, usual: &Tensor, spread: Spread) -> Tensor {
+    let mut draw = |spread| domain.sample(rng, usual.shape(), spread, Narrowing::None);
+    match (domain.role, spread) {
+        (_, Spread::Extreme) if picks_rows(domain) => draw(spread),
         _ if !domain.element.dtype.is_float() => usual.clone(),
-        (Role::Data, Some(window)) => draw(window),
+        (Role::Data, Spread::Between(..)) => draw(spread),
         (Role::Mask, _) => {
-            let flags = draw((0.25, 1.0)).to_floats().unwrap_or_default().into_iter().map(f64::round);
+            let flags = draw(Spread::Between(0.25, 1.0)).to_floats().unwrap_or_default().into_iter().map(f64::round);
             Tensor::from_floats(usual.element().clone(), usual.shape().to_vec(), &Vec::from_iter(flags))
         }
         _ => usual.clone(),

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use inseam_eval::FLOAT16_MAX;
-use inseam_ir::Module;
+use inseam_ir::{Graph, Module, NodeId};
+use inseam_ops::{Dialect, Instr, lower_for_ops};
 use inseam_rewrite::{Rewriter, repair};
-use inseam_verify::{Place, Suspect};
+use inseam_verify::{Peaks, Place, Suspect};
 
 use super::device::{COMMON_SCALE, DeviceCheck, GROSSLY_WRONG};
 use super::measurement::Measurement;
@@ -49,37 +50,77 @@ impl DeviceCheck<'_> {
                 best = candidate;
             }
         }
-        if let Some(roomier) = self.with_headroom(&best, settle)
-            && self.faults(&roomier.measurement) <= self.faults(&best.measurement)
-        {
-            best = roomier;
+        // Norms come first, since a layer that is scaled down makes their squares look safe.
+        for with_room in [Self::with_room_in_norms, Self::with_room_in_layers] {
+            if let Some(roomier) = with_room(self, &best, settle)
+                && self.faults(&roomier.measurement) <= self.faults(&best.measurement)
+            {
+                best = roomier;
+            }
         }
         (*rewriter, *module) = (best.rewriter, best.module);
         rewriter.end_stage("repair", module);
         best.measurement
     }
 
-    /// Scales down what comes near the end of the range, in a model whose inputs have no scale to vary, such as tokens.
-    fn with_headroom<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
-        let before = &start.measurement;
+    /// Scales down the results of layers that real text could drive past the end of the range.
+    fn with_room_in_layers<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
+        let (layers, peaks) = self.short_of_room(start, is_layer, HEADROOM)?;
+        let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
+        repair::rescale(&mut rewriter, &mut module, &layers, &peaks).then_some(())?;
+        Some(self.settled(rewriter, module, start, settle))
+    }
+
+    /// Gives stable forms to the norms whose squares real text could drive past the end of the range.
+    fn with_room_in_norms<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
+        let (squares, _) = self.short_of_room(start, repair::is_square, HEADROOM * HEADROOM)?;
+        let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
+        repair::stabilize(&mut rewriter, &mut module, &squares).then_some(())?;
+        Some(self.settled(rewriter, module, start, settle))
+    }
+
+    /// The float16 ops of a kind whose results would overflow if they were `factor` times greater, and all peaks times
+    /// that. `None` unless there are some, and the model has inputs with no scale to vary, such as tokens.
+    fn short_of_room(
+        &self,
+        start: &Candidate<'_>,
+        is_of_kind: fn(&dyn Dialect, &Graph, NodeId) -> bool,
+        factor: f64,
+    ) -> Option<(Vec<Place>, Peaks)> {
+        let (before, dialect) = (&start.measurement, start.rewriter.settings.dialect);
+        let usual = Vec::from_iter((0..self.rungs.len()).filter(|&rung| self.rungs[rung].scale == 1.0));
+        let has_tokens = usual.len() == self.rungs.len() || self.rungs.iter().any(|rung| rung.is_for_indices);
+        (before.execution.loads && has_tokens).then_some(())?;
         let is_float = |&(id, node): &Place| {
             before.node((id, node)).outputs.iter().all(|&value| before.module[id][value].ty.dtype().is_float())
         };
-        let mut layers = before.execution.inexact.clone();
-        layers.retain(|place| is_float(place) && before.execution.arithmetic[place].float16);
-        layers.retain(|&(id, node)| reads_matrix(&before.module[id], node));
-        (before.execution.loads && !layers.is_empty() && self.rungs.iter().all(|rung| rung.scale == 1.0))
-            .then_some(())?;
-        let mut peaks = before.peaks(&self.simulation_of(before), &Vec::from_iter(0..self.rungs.len()));
-        peaks.values_mut().flatten().for_each(|peak| *peak *= HEADROOM);
-        layers.retain(|&place| {
+        let mut ops = before.execution.inexact.clone();
+        ops.retain(|place| is_float(place) && before.execution.arithmetic[place].float16);
+        ops.retain(|&(id, node)| is_of_kind(dialect, &before.module[id], node));
+        (!ops.is_empty()).then_some(())?;
+        let mut peaks = before.peaks(&self.simulation_of(before), &usual);
+        peaks.values_mut().flatten().for_each(|peak| *peak *= factor);
+        ops.retain(|&place| {
             let results = before.node(place).outputs.iter().filter_map(|&value| peaks.get(&(place.0, value)));
             results.flatten().any(|&peak| peak > FLOAT16_MAX)
         });
-        let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
-        repair::rescale(&mut rewriter, &mut module, &layers, &peaks).then_some(())?;
+        (!ops.is_empty()).then_some((ops, peaks))
+    }
+
+    /// A repair of `start`, in a form that the devices take, and measured.
+    fn settled<'r>(
+        &self,
+        mut rewriter: Rewriter<'r>,
+        mut module: Module,
+        start: &Candidate<'_>,
+        settle: Settle<'_>,
+    ) -> Candidate<'r> {
         settle(&mut rewriter, &mut module);
-        Some(Candidate { measurement: self.measure_repair(&rewriter.settings, &module, before), rewriter, module })
+        Candidate {
+            measurement: self.measure_repair(&rewriter.settings, &module, &start.measurement),
+            rewriter,
+            module,
+        }
     }
 
     /// Whether being wrong on the rung is worth more than a stable form.
@@ -123,9 +164,7 @@ impl DeviceCheck<'_> {
         let (suspects, peaks) = (places(before.suspects(&simulation, goals)), before.peaks(&simulation, &served));
         drop(simulation);
         repair::rescale(&mut rewriter, &mut module, &suspects, &peaks).then_some(())?;
-        settle(&mut rewriter, &mut module);
-        let scaled =
-            Candidate { measurement: self.measure_repair(&rewriter.settings, &module, before), rewriter, module };
+        let scaled = self.settled(rewriter, module, start, settle);
         let stable = self.stabilized(&scaled, settle);
         Some(
             stable
@@ -133,6 +172,13 @@ impl DeviceCheck<'_> {
                 .unwrap_or(scaled),
         )
     }
+}
+
+/// Whether the op multiplies by a matrix or reads a table. One that adds a matrix may hold a mask, which is large by design.
+fn is_layer(dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> bool {
+    let mixes = |instr: &Instr| !instr.op.is_elementwise() && !instr.op.is_movement();
+    reads_matrix(graph, node)
+        && lower_for_ops(dialect, graph, &graph[node]).is_none_or(|it| it.program.instrs().iter().any(mixes))
 }
 
 fn places(suspects: Vec<Suspect>) -> Vec<Place> {

@@ -93,6 +93,14 @@ pub fn rescale(rewriter: &mut Rewriter<'_>, module: &mut Module, suspects: &[Pla
     })
 }
 
+/// Whether the op's result is the square of an operand.
+pub fn is_square(dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> bool {
+    lift(dialect, graph, &inseam_ir::Region::of(graph, vec![node])).is_some_and(|program| {
+        let mut last = program.outputs.iter().filter_map(|&result| program.producer(result));
+        last.any(|instr| stretch::leaf_kind(&program, instr) == Some(Kind::Squares))
+    })
+}
+
 /// Whether one op both squares and takes a root.
 pub(crate) fn is_fused_norm(dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> bool {
     let stretches = lower_node(dialect, graph, &graph[node]).map(|lowered| stretch::find(&lowered.program));
