@@ -66,17 +66,13 @@ impl DeviceCheck<'_> {
     /// Scales down the results of layers that real text could drive past the end of the range.
     fn with_room_in_layers<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
         let (layers, peaks) = self.short_of_room(start, is_layer, HEADROOM)?;
-        let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
-        repair::rescale(&mut rewriter, &mut module, &layers, &peaks).then_some(())?;
-        Some(self.settled(rewriter, module, start, settle))
+        self.repaired(start, settle, |rewriter, module| repair::rescale(rewriter, module, &layers, &peaks))
     }
 
     /// Gives stable forms to the norms whose squares real text could drive past the end of the range.
     fn with_room_in_norms<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
         let (squares, _) = self.short_of_room(start, repair::is_square, HEADROOM * HEADROOM)?;
-        let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
-        repair::stabilize(&mut rewriter, &mut module, &squares).then_some(())?;
-        Some(self.settled(rewriter, module, start, settle))
+        self.repaired(start, settle, |rewriter, module| repair::stabilize(rewriter, module, &squares))
     }
 
     /// The float16 ops of a kind whose results would overflow if they were `factor` times greater, and all peaks times
@@ -107,20 +103,18 @@ impl DeviceCheck<'_> {
         (!ops.is_empty()).then_some((ops, peaks))
     }
 
-    /// A repair of `start`, in a form that the devices take, and measured.
-    fn settled<'r>(
+    /// `start` after a repair, in a form that the devices take, and measured. `None` if the repair changes nothing.
+    fn repaired<'r>(
         &self,
-        mut rewriter: Rewriter<'r>,
-        mut module: Module,
-        start: &Candidate<'_>,
+        start: &Candidate<'r>,
         settle: Settle<'_>,
-    ) -> Candidate<'r> {
+        repair: impl FnOnce(&mut Rewriter<'r>, &mut Module) -> bool,
+    ) -> Option<Candidate<'r>> {
+        let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
+        repair(&mut rewriter, &mut module).then_some(())?;
         settle(&mut rewriter, &mut module);
-        Candidate {
-            measurement: self.measure_repair(&rewriter.settings, &module, &start.measurement),
-            rewriter,
-            module,
-        }
+        let measurement = self.measure_repair(&rewriter.settings, &module, &start.measurement);
+        Some(Candidate { rewriter, module, measurement })
     }
 
     /// Whether being wrong on the rung is worth more than a stable form.
@@ -157,14 +151,14 @@ impl DeviceCheck<'_> {
 
     /// Scales what leaves the range on the `goals`, and then takes stable forms for what is still wrong.
     fn rescaled<'r>(&self, start: &Candidate<'r>, goals: &[usize], settle: Settle<'_>) -> Option<Candidate<'r>> {
-        let (mut rewriter, mut module, before) = (start.rewriter.clone(), start.module.clone(), &start.measurement);
+        let before = &start.measurement;
         let served =
             Vec::from_iter((0..self.rungs.len()).filter(|rung| goals.contains(rung) || !before.is_wrong(*rung)));
         let simulation = self.simulation_of(before);
         let (suspects, peaks) = (places(before.suspects(&simulation, goals)), before.peaks(&simulation, &served));
         drop(simulation);
-        repair::rescale(&mut rewriter, &mut module, &suspects, &peaks).then_some(())?;
-        let scaled = self.settled(rewriter, module, start, settle);
+        let scaled =
+            self.repaired(start, settle, |rewriter, module| repair::rescale(rewriter, module, &suspects, &peaks))?;
         let stable = self.stabilized(&scaled, settle);
         Some(
             stable
