@@ -42,13 +42,16 @@ pub struct Simplified {
 /// # Ok::<(), inseam::Error>(())
 /// ```
 pub fn simplify(model: &Model, options: &SimplifyOptions) -> Result<Simplified> {
-    let (simplified, changes) = inseam_driver::simplify(&model.0, options)?;
-    let (bytes_before, bytes) = rayon::join(|| model.0.byte_size(), || simplified.byte_size());
+    let mut bytes_before = Ok(0);
+    let (simplified, changes) = rayon::in_place_scope(|scope| {
+        scope.spawn(|_| bytes_before = model.0.byte_size());
+        inseam_driver::simplify(&model.0, options)
+    })?;
     Ok(Simplified {
         ops_before: count_ops(&model.0),
         ops_after: count_ops(&simplified),
         bytes_before: bytes_before?,
-        bytes: bytes?,
+        bytes: simplified.byte_size()?,
         model: Model(simplified),
         changes,
     })

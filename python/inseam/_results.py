@@ -137,6 +137,7 @@ class Verification(Summarised):
     same: bool
     mismatch: str | None
     first_difference: FirstDifference | None
+    proven: bool
     calls: int
     largest_share: float
     largest_steps: int

@@ -83,6 +83,8 @@ pub struct Verification {
     pub mismatch: Option<String>,
     /// Where the difference starts, if the models have tensors of the same name there.
     pub first_difference: Option<FirstDifference>,
+    /// The rewritten model was shown to do the original's arithmetic on any values, and so was not run.
+    pub proven: bool,
     /// How many calls of the original were recorded.
     pub calls: usize,
     /// The largest difference in a float output, as a share of its peak.
@@ -197,6 +199,7 @@ impl Verification {
             same: comparison.is_same(),
             mismatch: comparison.mismatch.as_ref().map(Mismatch::to_string),
             first_difference: None,
+            proven: comparison.is_proven,
             calls: baseline.call_count(),
             largest_share: comparison.difference.share,
             largest_steps: comparison.difference.steps,
@@ -213,6 +216,7 @@ impl fmt::Display for Verification {
         let largest = Difference { share: self.largest_share, steps: self.largest_steps, fault: None };
         match (&self.mismatch, &self.output) {
             (Some(mismatch), _) => write!(f, "Not the same: {mismatch}")?,
+            _ if self.proven => write!(f, "Same outputs, by proof: both models do the same arithmetic")?,
             (None, Some(output)) => write!(f, "Same outputs in {calls}. Largest difference: {largest}, in `{output}`")?,
             (None, None) => write!(f, "Identical outputs in {calls}")?,
         }

@@ -96,6 +96,9 @@ impl Block {
     }
 }
 
+/// The greatest finite magnitude of each float value.
+pub type Peaks = BTreeMap<(GraphId, ValueId), f64>;
+
 /// How plans depart from computing each op anew and as declared.
 #[derive(Default)]
 pub struct Extras {
@@ -106,6 +109,8 @@ pub struct Extras {
     pub resumes: bool,
     /// Each of these nodes is a block, so that an observer can see it.
     pub watched: BTreeSet<(GraphId, NodeId)>,
+    /// Present if the peaks of floats are measured.
+    pub peaks: Option<Peaks>,
     /// Present if ops without a meaning get stand-ins.
     pub cuts: Option<CutLog>,
 }
@@ -196,7 +201,13 @@ impl<'a> Compiler<'a> {
             fail!(Invalid, "an operand has no data")
         };
         let results = self.builder.append(id, &program, &arguments, self.weights(node, &program))?;
-        self.slots.extend(node.outputs.iter().copied().zip(results));
+        for (&value, slot) in node.outputs.iter().zip(results) {
+            self.slots.insert(value, slot);
+            let dtype = self.graph[value].ty.dtype();
+            if self.extras.peaks.is_some() && dtype.is_float() {
+                self.builder.measure(id, (value, dtype), slot);
+            }
+        }
         let stores = program.instrs().iter().any(|instr| instr.op == Op::Store);
         Ok(if is_specialized || stores { Appended::AsLast } else { Appended::Yes })
     }

@@ -10,15 +10,22 @@ use crate::error::{Result, fail};
 
 /// The most bytes that one tensor, or one kernel's working copy of it, may take.
 const MAX_BYTES: u64 = 1 << 32;
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
+
+/// Fails if no tensor may be so large.
+pub fn check_size(bytes: usize) -> Result<()> {
+    if bytes as u64 > MAX_BYTES { too_large(bytes) } else { Ok(()) }
+}
+
+fn too_large<T>(bytes: usize) -> Result<T> {
+    fail!(Limit, "a tensor of {bytes} bytes is too large to allocate")
+}
 
 /// `count` zeros.
 pub fn zeroed<T: Pod>(count: usize) -> Result<Vec<T>> {
     let bytes = count.saturating_mul(size_of::<T>());
-    match (bytes as u64 <= MAX_BYTES).then(|| bytemuck::try_zeroed_vec(count)) {
-        Some(Ok(values)) => Ok(values),
-        _ => fail!(Limit, "a tensor of {bytes} bytes is too large to allocate"),
-    }
+    check_size(bytes)?;
+    bytemuck::try_zeroed_vec(count).or_else(|()| too_large(bytes))
 }
 
 /// How many bytes of dropped buffers a thread keeps, and in how many buffers. Smaller ones are quickly zeroed.
@@ -39,6 +46,14 @@ pub struct Buffer {
 impl Buffer {
     pub fn zeroed(len: usize) -> Result<Buffer> {
         Ok(Buffer::within(zeroed(len.saturating_add(CACHE_LINE))?, len))
+    }
+
+    /// For many tensors together.
+    pub fn of_any_size(len: usize) -> Result<Buffer> {
+        let Ok(storage) = bytemuck::try_zeroed_vec(len + CACHE_LINE) else {
+            fail!(Limit, "there is no room for {len} bytes of tensors at once")
+        };
+        Ok(Buffer::within(storage, len))
     }
 
     /// With arbitrary contents. The latest that was dropped is likeliest to be in the cache.

@@ -7,10 +7,11 @@ use inseam_ir::{Bytes, DType, Def, Graph, GraphId, Module, NodeId, Tensor, Value
 use inseam_ops::{Dialect, Op};
 
 use crate::arithmetic::ArithmeticMap;
-use crate::block::{Block, Compiler, Extras, Frame, Held, Sequence};
+use crate::block::{Block, Compiler, Extras, Frame, Held, Peaks, Sequence};
 use crate::buffer::Buffer;
 use crate::error::{Error, ErrorKind, Result, fail};
 use crate::memo::{Memo, Recall};
+use crate::peak;
 use crate::plan::{Host, with_element};
 use crate::stand_in::{Cut, CutLog};
 
@@ -156,6 +157,17 @@ impl<'a> Interpreter<'a> {
         self
     }
 
+    /// Measures the floats that graphs are given and that nodes compute. Set it before the first call.
+    pub fn with_peaks(mut self) -> Interpreter<'a> {
+        self.extras.peaks = Some(Peaks::new());
+        self
+    }
+
+    /// What [`Interpreter::with_peaks`] has measured since the last time.
+    pub fn take_peaks(&mut self) -> Peaks {
+        self.extras.peaks.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
     /// What the ops without a meaning were given in the last call.
     pub fn take_cuts(&mut self) -> Vec<Cut> {
         self.extras.cuts.as_ref().map(CutLog::take).unwrap_or_default()
@@ -195,12 +207,6 @@ impl<'a> Interpreter<'a> {
         observe: &mut dyn FnMut(Step<'_>),
     ) -> Result<Vec<Tensor>> {
         self.call(graph, inputs, Some(observe), false)
-    }
-
-    /// Frees the memory of activations until the next call, so that other interpreters can use it.
-    pub fn release_buffers(&mut self) {
-        let blocks = self.graphs.values_mut().flat_map(|state| state.blocks.values_mut()).flatten();
-        blocks.for_each(|block| block.plan.release());
     }
 
     /// The graphs that have been entered in any call so far.
@@ -281,6 +287,10 @@ impl Call<'_, '_, '_> {
             frame.entry(id).or_insert_with(|| Held { tensor: tensor.clone(), is_folded: false });
         }
         self.stack.push(id);
+        if self.interpreter.extras.peaks.is_some() {
+            let floats = graph.inputs().iter().filter(|&&input| graph[input].ty.dtype().is_float());
+            floats.for_each(|input| self.note_peak(*input, peak(&frame[input].tensor)));
+        }
         let mut position = 0;
         while position < sequence.nodes.len() {
             position = self.run_block(id, &sequence, position, &mut frame)?;
@@ -295,8 +305,7 @@ impl Call<'_, '_, '_> {
         let traced = self.traces || self.interpreter.extras.watched.contains(&(id, sequence.nodes[start]));
         let variants = self.interpreter.state(id)?.blocks.entry((start, traced)).or_default();
         // The block is out of the cache while it runs, since it may call its own graph.
-        let (known, has_variants) = (variants.iter().rposition(|block| block.accepts(frame)), variants.len() > 1);
-        let mut block = match known {
+        let mut block = match variants.iter().rposition(|block| block.accepts(frame)) {
             Some(position) => variants.remove(position),
             None => {
                 // Other shapes come back only in a graph that runs several times in one call.
@@ -325,10 +334,6 @@ impl Call<'_, '_, '_> {
             }
             false => block.plan.run(inputs, graph, self)?,
         };
-        // Where shapes depend on the data, a plan may never run again. Short blocks share buffers, as variants do.
-        if has_variants || ((known.is_none() || resumes) && self.loops == 0) {
-            block.plan.release();
-        }
         if let Some(observe) = self.observer.as_mut().filter(|_| traced) {
             let node = sequence.nodes[start];
             let operands = graph[node].inputs.iter().map(|input| Some(frame.get(&(*input)?)?.tensor.clone())).collect();
@@ -488,6 +493,13 @@ impl Host for Call<'_, '_, '_> {
         self.interpreter.state(graph)?.states.insert(state, value.clone());
         self.stored.push((state, value));
         Ok(())
+    }
+
+    fn note_peak(&mut self, value: ValueId, peak: f64) {
+        if let Some(peaks) = &mut self.interpreter.extras.peaks {
+            let known = peaks.entry((self.stack[self.stack.len() - 1], value)).or_default();
+            *known = known.max(peak);
+        }
     }
 }
 

@@ -1,11 +1,11 @@
-//! A file that replaces another must reach the disk first, which can take as long as verifying it. So the model under
-//! check lies in a nameless file beside its destination, which is flushed meanwhile and only needs a name at the end.
+//! The model under check lies in a nameless file beside its destination, and only needs a name at the end. A file that
+//! replaces another must reach the disk first, which can take as long as verifying it, so it is flushed meanwhile.
 
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
+use std::thread::{Builder, JoinHandle};
 
 use inseam_ir::Bytes;
 
@@ -21,24 +21,24 @@ pub struct Drafts {
 struct Draft {
     file: File,
     bytes: Bytes,
-    flush: JoinHandle<io::Result<()>>,
+    flush: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl Drafts {
-    /// `None` where they would save no time. Only Linux can name a file afterwards.
-    pub fn replacing(path: &Path) -> Option<Drafts> {
-        let destination = path.canonicalize().ok().filter(|path| cfg!(target_os = "linux") && path.is_file())?;
-        Some(Drafts { destination, latest: Mutex::default() })
+    /// `None` where a file cannot be named afterwards.
+    pub fn new(path: &Path) -> Option<Drafts> {
+        let destination = real_place(path)?;
+        nameless(files::folder_of(&destination)).ok().map(|_| Drafts { destination, latest: Mutex::default() })
     }
 
     /// Takes a guess at the size. Returns the contents, mapped.
     pub fn write(&self, about: usize, fill: Fill<'_>) -> crate::Result<Bytes> {
         let write = || {
             self.latest().take();
-            let file = tempfile::tempfile_in(files::folder_of(&self.destination))?;
+            let file = nameless(files::folder_of(&self.destination))?;
             files::fill_new_file(&file, about, fill)?;
             let (bytes, handle) = (mapped::map(&file)?, file.try_clone()?);
-            let flush = std::thread::Builder::new().spawn(move || handle.sync_all())?;
+            let flush = self.destination.exists().then(|| Builder::new().spawn(move || handle.sync_all())).transpose()?;
             *self.latest() = Some(Draft { file, bytes: bytes.clone(), flush });
             Ok(bytes)
         };
@@ -49,8 +49,8 @@ impl Drafts {
     pub fn publish(&self, path: &Path, fill: Fill<'_>) -> Option<()> {
         Stage::Writing.begin();
         let Draft { file, bytes, flush } = self.latest().take()?;
-        (path.canonicalize().ok()? == self.destination && files::writes_just(fill, &bytes)).then_some(())?;
-        flush.join().ok()?.ok()?;
+        (real_place(path)? == self.destination && files::writes_just(fill, &bytes)).then_some(())?;
+        flush.map_or(Some(()), |flush| flush.join().ok()?.ok())?;
         files::replace(&self.destination, |name| link(&file, name).and_then(|()| file.try_clone()), |_| Ok(())).ok()
     }
 
@@ -59,11 +59,31 @@ impl Drafts {
     }
 }
 
+/// The regular file that `path` leads to, or the one that it would make.
+fn real_place(path: &Path) -> Option<PathBuf> {
+    match path.canonicalize() {
+        Ok(real) => real.is_file().then_some(real),
+        Err(_) => Some(files::folder_of(path).canonicalize().ok()?.join(path.file_name()?)),
+    }
+}
+
+/// It has the usual permissions rather than those of a private temporary file.
+#[cfg(target_os = "linux")]
+fn nameless(folder: &Path) -> io::Result<File> {
+    use rustix::fs::{Mode, OFlags, open};
+    Ok(open(folder, OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::from(0o666))?.into())
+}
+
 #[cfg(target_os = "linux")]
 fn link(file: &File, name: &Path) -> io::Result<()> {
     use rustix::fs::{AtFlags, CWD, linkat};
     let own = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file));
     Ok(linkat(CWD, own, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn nameless(_: &Path) -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -86,10 +106,10 @@ mod tests {
     fn a_draft_takes_the_place_of_the_old_file_only_if_it_is_what_would_be_written() {
         let folder = tempfile::tempdir().unwrap();
         let [path, other] = ["model", "other"].map(|name| folder.path().join(name));
-        assert!(Drafts::replacing(&path).is_none());
         [&path, &other].into_iter().for_each(|path| fs::write(path, "old").unwrap());
         fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
-        let drafts = Drafts::replacing(&path).unwrap();
+        // Not every file system has nameless files.
+        let Some(drafts) = Drafts::new(&path) else { return };
         for (to, wanted) in [(&path, "now"), (&path, "ne"), (&path, "newer"), (&other, "new")] {
             assert_eq!(&drafts.write(0, text("new")).unwrap()[..], b"new");
             assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
@@ -97,10 +117,23 @@ mod tests {
             assert_eq!([&path, &other].map(|path| fs::read(path).unwrap()), [b"old"; 2]);
         }
         drafts.write(0, text("new")).unwrap();
-        // Not every file system has nameless files.
-        let expected = if drafts.publish(&path, text("new")).is_some() { b"new" } else { b"old" };
-        assert_eq!(fs::read(&path).unwrap(), expected);
+        drafts.publish(&path, text("new")).unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"new");
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o640);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn a_draft_becomes_a_new_file_with_the_usual_permissions() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, usual] = ["model", "usual"].map(|name| folder.path().join(name));
+        assert!(Drafts::new(folder.path()).is_none());
+        let Some(drafts) = Drafts::new(&path) else { return };
+        drafts.write(0, text("new")).unwrap();
+        assert!(!path.exists());
+        drafts.publish(&path, text("new")).unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+        fs::write(&usual, "").unwrap();
+        assert_eq!(fs::metadata(path).unwrap().permissions(), fs::metadata(usual).unwrap().permissions());
     }
 }

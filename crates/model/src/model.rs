@@ -14,7 +14,7 @@ use crate::{Error, Result, Stage, check_destination, data_file, destination, fil
 
 /// More weights than this are written to a temporary file and mapped, in order to be read again.
 const MAX_REREAD_IN_MEMORY: usize = 128 << 20;
-/// Fewer are flushed in no time.
+/// Fewer are written and flushed in no time.
 const MIN_DRAFT_BYTES: usize = 8 << 20;
 
 /// A model, with everything that its file holds. Cloning one shares its weights.
@@ -89,7 +89,7 @@ impl Model {
 
     /// Says where a model made from this one will be saved, so that some of that can be done while it is verified.
     pub fn bound_for(mut self, path: &Path) -> Model {
-        self.sources.drafts = Drafts::replacing(path).map(Arc::new);
+        self.sources.drafts = Drafts::new(path).map(Arc::new);
         self
     }
 

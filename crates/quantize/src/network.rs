@@ -102,7 +102,6 @@ impl<'a> Network<'a> {
         let (part, known) = (self.parts.0[step].get().expect("it has just been set"), idle().pop());
         let mut interpreter = known.unwrap_or_else(|| Interpreter::new(part, self.dialect));
         let results = interpreter.run(GraphId::MAIN, operands);
-        interpreter.release_buffers();
         idle().push(interpreter);
         results.map_err(|error| match error.kind {
             inseam_eval::ErrorKind::BadData | inseam_eval::ErrorKind::Invalid => {

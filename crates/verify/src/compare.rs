@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 
-use inseam_eval::{ArithmeticMap, Cut, Interpreter, peak, side_by_side};
+use inseam_eval::{ArithmeticMap, Cut, Interpreter, Peaks, peak, side_by_side};
 use inseam_ir::{GraphId, Location, Module, Name, Tensor, TensorType};
 use inseam_ops::Dialect;
 
@@ -30,6 +30,8 @@ pub struct Comparison {
     pub graphs_run: BTreeSet<GraphId>,
     /// An op without a meaning that the candidate no longer has. Nothing after it was compared.
     pub replaced_cut: Option<Location>,
+    /// It was shown to do the original's arithmetic, and so was not run.
+    pub is_proven: bool,
 }
 
 impl Comparison {
@@ -286,6 +288,10 @@ impl<'a> Replay<'a> {
 
     pub fn take_cuts(&mut self) -> Vec<Cut> {
         self.interpreter.take_cuts()
+    }
+
+    pub fn take_peaks(&mut self) -> Peaks {
+        self.interpreter.take_peaks()
     }
 
     fn run_with_cuts(&mut self, call: &Call) -> Result<(Vec<Tensor>, Vec<Cut>), Unchecked> {

@@ -20,11 +20,13 @@ type Axis = (usize, usize);
 /// How many ways of varying the lengths are on offer, of each kind.
 const MAX_VARIATIONS: usize = 8;
 
+#[derive(Clone)]
 enum Source {
     Given(Tensor),
     Seeded { domain: Domain, ty: TensorType, default_shape: Option<Vec<usize>> },
 }
 
+#[derive(Clone)]
 pub(crate) struct Feed {
     sources: Vec<Source>,
     /// For each input, the samples that are yet to be given.

@@ -8,6 +8,7 @@
 mod baseline;
 mod compare;
 mod crop;
+mod deferred;
 mod deviation;
 mod difference;
 mod feed;
@@ -29,6 +30,7 @@ mod trials;
 
 pub use baseline::{Baseline, Unchecked, WeakOutput, Weakness};
 pub use compare::{Comparison, Mismatch};
+pub use deferred::Deferred;
 pub use deviation::WRONG;
 pub use difference::{DEFAULT_TOLERANCE, Difference};
 pub use inspect::Divergence;

@@ -5,79 +5,137 @@
 
 use std::collections::HashMap;
 
-use inseam_ir::{Bytes, Contents, Graph, IdMap, TensorType, ValueId};
-use inseam_ops::{Binary, Dialect, Instr, Op, Program, Source, Val, lower_node};
+use inseam_eval::evaluate_op;
+use inseam_ir::{Graph, IdMap, Node, Tensor, TensorType, ValueId};
+use inseam_ops::{Binary, Dialect, Fact, Instr, Known, Op, Program, Source, Undefined, Val, lower};
+use xxhash_rust::xxh3::xxh3_128;
 
-/// Whether the graphs give the same outputs for any inputs. `false` proves nothing.
+/// An op that also reads a variable has its constants folded up to this size. Larger ones are weights being laid out.
+const MAX_FOLDED_ELEMENTS: usize = 1 << 12;
+
+/// Whether the graphs give the same outputs for any inputs of the declared types. `false` proves nothing.
 pub(crate) fn are_equal(a: &Graph, b: &Graph, dialect: &dyn Dialect) -> bool {
-    let mut numbering = Numbering::default();
-    numbering.outputs(a, dialect).is_some_and(|outputs| numbering.outputs(b, dialect) == Some(outputs))
+    let inputs = Vec::from_iter(a.inputs().iter().map(|&input| a[input].ty.clone()));
+    compare((a, dialect), (b, dialect), &inputs) == Some(true)
 }
+
+/// The same for inputs of these types. `None` if the first graph does not take such inputs.
+pub(crate) fn compare(a: (&Graph, &dyn Dialect), b: (&Graph, &dyn Dialect), inputs: &[TensorType]) -> Option<bool> {
+    let mut numbering = Numbering::default();
+    match numbering.outputs(a, inputs) {
+        Ok(ours) => Some(numbering.outputs(b, inputs).is_ok_and(|theirs| ours == theirs)),
+        Err(Failure::Unproven) => Some(false),
+        Err(Failure::Refused) => None,
+    }
+}
+
+/// Why a graph got no numbers.
+enum Failure {
+    /// Its ops do not take inputs of those shapes.
+    Refused,
+    Unproven,
+}
+
+/// A value's number, with its type and, if it is constant, its elements.
+type Numbered = (usize, Fact);
 
 #[derive(Default)]
 struct Numbering {
     /// By the op and the numbers of its operands.
     computed: HashMap<(String, Vec<usize>), usize>,
-    constants: Vec<Bytes>,
 }
 
 impl Numbering {
-    fn outputs(&mut self, graph: &Graph, dialect: &dyn Dialect) -> Option<Vec<(usize, TensorType)>> {
-        let mut numbers = IdMap::<ValueId, usize>::default();
-        for (position, &input) in graph.inputs().iter().enumerate() {
-            numbers.insert(input, self.number(format!("input {position}"), Vec::new()));
+    fn outputs(
+        &mut self,
+        (graph, dialect): (&Graph, &dyn Dialect),
+        inputs: &[TensorType],
+    ) -> Result<Vec<(usize, TensorType)>, Failure> {
+        let mut values = IdMap::<ValueId, Numbered>::default();
+        for (position, (&input, ty)) in graph.inputs().iter().zip(inputs).enumerate() {
+            let fact = Fact { ty: ty.clone(), known: Known::Nothing };
+            values.insert(input, (self.number(format!("input {position}"), Vec::new()), fact));
         }
         for node in graph.order().into_iter().map(|id| &graph[id]) {
-            let lowered = lower_node(dialect, graph, node).ok().filter(|_| !node.has_effects)?;
-            let arguments = lowered.operands.iter().map(|&position| numbers.get(&node.input(position)?).copied());
-            let results = self.results(&lowered.program, &arguments.collect::<Option<Vec<_>>>()?)?;
-            let mut types = node.outputs.iter().zip(&lowered.program.outputs);
-            types.all(|(&value, &val)| graph[value].ty == *lowered.program.ty(val)).then_some(())?;
-            numbers.extend(node.outputs.iter().copied().zip(results));
+            let results = self.of_node((graph, dialect), node, &values)?;
+            values.extend(node.outputs.iter().copied().zip(results));
         }
-        graph.outputs().iter().map(|output| Some((*numbers.get(output)?, graph[*output].ty.clone()))).collect()
+        let output = |id| values.get(id).map(|(number, fact)| (*number, fact.ty.clone())).ok_or(Failure::Unproven);
+        graph.outputs().iter().map(output).collect()
     }
 
-    fn results(&mut self, program: &Program, arguments: &[usize]) -> Option<Vec<usize>> {
-        let mut numbers = HashMap::<Val, usize>::new();
+    fn of_node(
+        &mut self,
+        (graph, dialect): (&Graph, &dyn Dialect),
+        node: &Node,
+        values: &IdMap<ValueId, Numbered>,
+    ) -> Result<Vec<Numbered>, Failure> {
+        let fact = |id: ValueId| values.get(&id).map_or_else(|| Fact::from(&graph[id]), |(_, fact)| fact.clone());
+        let facts = Vec::from_iter(node.inputs.iter().map(|input| input.map(fact)));
+        let declared = Vec::from_iter(node.outputs.iter().map(|&id| graph[id].ty.clone()));
+        let lowered = match lower(dialect, node, &facts, &declared) {
+            Ok(lowered) if !node.has_effects => lowered,
+            Err(Undefined::Invalid(_)) => return Err(Failure::Refused),
+            _ => return Err(Failure::Unproven),
+        };
+        let arguments = lowered.operands.iter().map(|&position| Some(values.get(&node.input(position)?)?.0));
+        let results = arguments.collect::<Option<Vec<_>>>().and_then(|own| self.results(&lowered.program, &own));
+        // A runtime may rely on a declared shape.
+        let is_declared = |results: &Vec<Numbered>| results.iter().zip(&declared).all(|(it, ty)| it.1.ty.may_equal(ty));
+        results.filter(is_declared).ok_or(Failure::Unproven)
+    }
+
+    fn results(&mut self, program: &Program, arguments: &[usize]) -> Option<Vec<Numbered>> {
+        let (mut numbers, mut constants) = (HashMap::<Val, usize>::new(), HashMap::<Val, Tensor>::new());
         for val in program.vals() {
             (program.ty(val).is_static() && !program.element(val).is_quantized()).then_some(())?;
             let number = match program.source(val) {
                 Source::Input(position) => arguments[*position],
-                Source::Constant(tensor) => {
-                    let position = self.position_of(tensor.bytes());
-                    self.number(format!("constant {position} {}", tensor.dtype()), Vec::new())
-                }
+                Source::Constant(tensor) => self.of_constant(constants.entry(val).or_insert(tensor.clone())),
                 Source::Instr(_) => {
-                    let mut instr = program.producer(val).filter(|instr| instr.results.len() == 1)?.clone();
-                    if matches!(instr.op, Op::Binary(Binary::Add | Binary::Mul)) {
-                        instr.operands.sort_by_key(|operand| numbers[operand]);
-                    }
-                    let operands = Vec::from_iter(instr.operands.iter().map(|operand| numbers[operand]));
-                    match instr.op {
-                        Op::Reshape(_) => operands[0],
-                        _ => {
-                            self.number(format!("{} {}", merged_form(program, &instr)?, program.element(val)), operands)
-                        }
+                    let instr = program.producer(val).filter(|instr| instr.results.len() == 1)?;
+                    match folded(program, instr, &constants) {
+                        Some(tensor) => self.of_constant(constants.entry(val).or_insert(tensor)),
+                        None => self.of_instr(program, instr.clone(), &numbers)?,
                     }
                 }
             };
             numbers.insert(val, number);
         }
-        Some(program.outputs.iter().map(|val| numbers[val]).collect())
+        let plain = |val: Val| Fact { ty: program.ty(val).clone(), known: Known::Nothing };
+        let result = |val: &Val| (numbers[val], constants.get(val).map_or_else(|| plain(*val), Fact::from));
+        Some(program.outputs.iter().map(result).collect())
+    }
+
+    fn of_instr(&mut self, program: &Program, mut instr: Instr, numbers: &HashMap<Val, usize>) -> Option<usize> {
+        if matches!(instr.op, Op::Binary(Binary::Add | Binary::Mul)) {
+            instr.operands.sort_by_key(|operand| numbers[operand]);
+        }
+        let operands = Vec::from_iter(instr.operands.iter().map(|operand| numbers[operand]));
+        Some(match instr.op {
+            Op::Reshape(_) => operands[0],
+            _ => {
+                let op = format!("{} {}", merged_form(program, &instr)?, program.element(instr.results[0]));
+                self.number(op, operands)
+            }
+        })
+    }
+
+    fn of_constant(&mut self, tensor: &Tensor) -> usize {
+        self.number(format!("constant {} {}", xxh3_128(tensor.bytes()), tensor.dtype()), Vec::new())
     }
 
     fn number(&mut self, op: String, operands: Vec<usize>) -> usize {
         let next = self.computed.len();
         *self.computed.entry((op, operands)).or_insert(next)
     }
+}
 
-    fn position_of(&mut self, bytes: &Bytes) -> usize {
-        self.constants.iter().position(|known| Contents(known) == Contents(bytes)).unwrap_or_else(|| {
-            self.constants.push(bytes.clone());
-            self.constants.len() - 1
-        })
-    }
+fn folded(program: &Program, instr: &Instr, constants: &HashMap<Val, Tensor>) -> Option<Tensor> {
+    let ty = program.ty(instr.results[0]);
+    (program.inputs().is_empty() || ty.element_count()? <= MAX_FOLDED_ELEMENTS).then_some(())?;
+    let operands = instr.operands.iter().map(|val| constants.get(val).cloned()).collect::<Option<Vec<_>>>()?;
+    evaluate_op(&instr.op, &operands, std::slice::from_ref(ty)).ok()?.pop()
 }
 
 /// All that an op's result depends on beside the elements of its operands.

@@ -20,38 +20,15 @@ const SECOND_WORK: u64 = 1 << 27;
 /// How many thresholds are tried on a branch that has not run.
 const LANDMARK_CALLS: usize = 9;
 /// How many calls are kept in which one axis has a length of its own, and how many in which one is empty.
-const CALLS_PER_VARIATION: usize = 3;
+pub(crate) const CALLS_PER_VARIATION: usize = 3;
 /// The bytes that kernels may write in calls that are made only in the hope of better inputs, which is a few seconds.
 const RETRY_WORK: u64 = 4 << 30;
 
 impl Baseline {
     /// Calls every entry graph several times on one interpreter. Fails only if none of them can be run.
     pub fn record(module: &Module, dialect: &dyn Dialect, settings: &Settings) -> Result<Baseline, Unchecked> {
-        let mut recorder = Recorder::new(module, dialect, settings);
-        let mut callers: Vec<Caller> = module.entries().into_iter().filter_map(|graph| recorder.start(graph)).collect();
-        if let (true, Some((_, reason))) = (callers.is_empty(), recorder.baseline.skipped.first()) {
-            return Err(reason.clone());
-        }
-        let is_blind = |weak: &WeakOutput| weak.weakness == Weakness::NeverFinite;
-        let blind = Vec::from_iter(callers.iter().flat_map(|caller| recorder.weak_outputs(caller)).filter(is_blind));
-        if !blind.is_empty() && !recorder.may_retry() {
-            return Ok(Baseline { weak_outputs: blind, ..recorder.baseline });
-        }
-        // Entry points take turns, since one may read the state that another leaves.
-        let extra = [Spread::Usual, Spread::Positive].into_iter().cycle().take(settings.extra_calls);
-        for spread in [Spread::Positive, Spread::Wide].into_iter().chain(extra) {
-            callers.iter_mut().for_each(|caller| recorder.follow_up(caller, spread));
-        }
-        for caller in &mut callers {
-            while caller.feed.advance() {
-                recorder.call(caller, &caller.shapes.clone(), Spread::Usual)?;
-            }
-            recorder.strengthen(caller);
-            let weak = recorder.weak_outputs(caller);
-            recorder.baseline.weak_outputs.extend(weak);
-            recorder.vary_lengths(caller);
-        }
-        Ok(recorder.baseline)
+        let (recorder, callers) = Recorder::begin(module, dialect, settings)?;
+        recorder.finish(callers)
     }
 
     /// The same calls, with the outputs that `run` gives. If the interpreter cannot evaluate the model, the first
@@ -94,12 +71,13 @@ pub fn first_inputs(
 }
 
 /// What has been learnt about calling one entry graph.
-struct Caller {
-    feed: Feed,
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub feed: Feed,
     entry: usize,
     graph: GraphId,
     /// Those of the first call.
-    shapes: Shapes,
+    pub shapes: Shapes,
     /// Other shapes that it has taken, or else the same.
     second_shapes: Shapes,
     /// Negative floats have given NaN or infinity where positive ones did not.
@@ -131,7 +109,7 @@ impl Caller {
 
     /// For each length, the shapes in which all axes have it, and then those in which one is the sum of two. Last come
     /// those in which only one input has it.
-    fn shapes_at(&self, lengths: [Length; 5]) -> Vec<Shapes> {
+    pub fn shapes_at(&self, lengths: [Length; 5]) -> Vec<Shapes> {
         let uniform = lengths.map(|length| self.feed.shapes(length));
         let all = uniform.into_iter().flat_map(|shapes| [vec![shapes.clone()], self.feed.with_a_sum(&shapes)].concat());
         let all = all.chain(lengths.into_iter().flat_map(|length| self.feed.with_one_input_at(length)));
@@ -140,7 +118,7 @@ impl Caller {
     }
 }
 
-struct Recorder<'a> {
+pub(crate) struct Recorder<'a> {
     module: &'a Module,
     dialect: &'a dyn Dialect,
     settings: &'a Settings,
@@ -152,7 +130,7 @@ struct Recorder<'a> {
     /// That of the last call that ran to its end.
     last_work: u64,
     retry_work: u64,
-    baseline: Baseline,
+    pub baseline: Baseline,
 }
 
 impl<'a> Recorder<'a> {
@@ -168,6 +146,46 @@ impl<'a> Recorder<'a> {
             retry_work: RETRY_WORK,
             baseline: Baseline::empty(settings),
         }
+    }
+
+    /// Makes the first call of each entry graph.
+    pub fn begin(module: &'a Module, dialect: &'a dyn Dialect, settings: &'a Settings) -> Result<(Self, Vec<Caller>), Unchecked> {
+        let mut recorder = Recorder::new(module, dialect, settings);
+        let callers = Vec::from_iter(module.entries().into_iter().filter_map(|graph| recorder.start(graph)));
+        match recorder.baseline.skipped.first() {
+            Some((_, reason)) if callers.is_empty() => Err(reason.clone()),
+            _ => Ok((recorder, callers)),
+        }
+    }
+
+    /// Goes on from a baseline that has only its first calls.
+    pub fn resume(module: &'a Module, dialect: &'a dyn Dialect, settings: &'a Settings, baseline: Baseline) -> Self {
+        let last_work = baseline.calls.last().map_or(0, |call| call.work);
+        Recorder { baseline, last_work, ..Recorder::new(module, dialect, settings) }
+    }
+
+    /// Makes the calls after the first.
+    pub fn finish(mut self, mut callers: Vec<Caller>) -> Result<Baseline, Unchecked> {
+        let is_blind = |weak: &WeakOutput| weak.weakness == Weakness::NeverFinite;
+        let blind = Vec::from_iter(callers.iter().flat_map(|caller| self.weak_outputs(caller)).filter(is_blind));
+        if !blind.is_empty() && !self.may_retry() {
+            return Ok(Baseline { weak_outputs: blind, ..self.baseline });
+        }
+        // Entry points take turns, since one may read the state that another leaves.
+        let extra = [Spread::Usual, Spread::Positive].into_iter().cycle().take(self.settings.extra_calls);
+        for spread in [Spread::Positive, Spread::Wide].into_iter().chain(extra) {
+            callers.iter_mut().for_each(|caller| self.follow_up(caller, spread));
+        }
+        for caller in &mut callers {
+            while caller.feed.advance() {
+                self.call(caller, &caller.shapes.clone(), Spread::Usual)?;
+            }
+            self.strengthen(caller);
+            let weak = self.weak_outputs(caller);
+            self.baseline.weak_outputs.extend(weak);
+            self.vary_lengths(caller);
+        }
+        Ok(self.baseline)
     }
 
     /// Calls of each entry graph that have no outputs yet.

@@ -92,10 +92,9 @@ pub struct Suspect {
     pub operand_peaks: Vec<f64>,
 }
 
-/// The greatest finite magnitude of each float value.
-pub type RungPeaks = BTreeMap<(GraphId, ValueId), f64>;
+pub type RungPeaks = inseam_eval::Peaks;
 
-/// The same on each of some rungs.
+/// The greatest finite magnitude of each float value on each of some rungs.
 pub type Peaks = BTreeMap<(GraphId, ValueId), Vec<f64>>;
 
 impl<'a> Simulation<'a> {
@@ -222,22 +221,12 @@ impl<'a> Simulation<'a> {
 
     /// For each of these rungs.
     pub fn peaks(&self, rungs: &[usize]) -> Vec<RungPeaks> {
-        self.on_each(rungs, |rung| {
-            let mut peaks = RungPeaks::new();
-            self.trace(rung, &mut |step| {
-                let graph = &self.module[step.graph];
-                let operands = graph[step.node].inputs.iter().zip(&step.operands);
-                let inputs =
-                    operands.filter_map(|(value, tensor)| value.filter(|&id| graph.is_input(id)).zip(tensor.as_ref()));
-                for (value, tensor) in inputs.chain(graph[step.node].outputs.iter().copied().zip(&*step.results)) {
-                    if tensor.dtype().is_float() {
-                        let known = peaks.entry((step.graph, value)).or_default();
-                        *known = known.max(peak(tensor));
-                    }
-                }
-            });
-            peaks
-        })
+        let (idle, configure) = (Mutex::default(), |it: Interpreter<'a>| it.with_arithmetic(&self.ideal).with_peaks());
+        let measure = |replay: &mut Replay<'a>, rung: usize| {
+            self.show(replay, rung, Interpreter::watch, &mut |_| ());
+            replay.take_peaks()
+        };
+        self.on_each(rungs, |rung| self.with_replay(&idle, configure, |replay| measure(replay, rung)).unwrap_or_default())
     }
 
     fn try_alone(&self, step: &Step<'_>, arithmetic: Arithmetic) -> Option<Suspect> {

@@ -25,5 +25,20 @@ fn main() -> ExitCode {
             }
         }
     }
+    #[cfg(target_os = "linux")]
+    put_off_huge_pages();
     inseam_cli::main(std::env::args_os()).into()
+}
+
+/// A short run uses a little of each huge page that it touches, and would spend half its time having them cleared.
+#[cfg(target_os = "linux")]
+fn put_off_huge_pages() {
+    use rustix::thread::{disable_transparent_huge_pages as disable, transparent_huge_pages_are_disabled};
+    const SHORT_RUN: std::time::Duration = std::time::Duration::from_millis(200);
+    if transparent_huge_pages_are_disabled() == Ok(false) && disable(true).is_ok() {
+        _ = std::thread::Builder::new().spawn(|| {
+            std::thread::sleep(SHORT_RUN);
+            disable(false)
+        });
+    }
 }

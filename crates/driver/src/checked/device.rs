@@ -21,8 +21,6 @@ pub(super) const COMMON_SCALE: f64 = 255.0;
 const MAX_ATTEMPTS: usize = 6;
 /// What a model may be off by if quantized ops run in other arithmetic: each of them moves some values by a step.
 const WRONG_IF_QUANTIZED: f64 = 0.05;
-/// An error past this ruins the outputs. Only that is worth leaving the device for, if the original did not load.
-pub(super) const GROSSLY_WRONG: f64 = 0.25;
 
 /// Where a module's ops run, and in what arithmetic.
 pub(crate) type Executor<'a> = &'a dyn Fn(&Settings<'_>, &Module) -> Execution;
@@ -70,28 +68,26 @@ impl<'a> DeviceCheck<'a> {
     }
 
     pub fn measure(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
-        self.on_all_rungs(self.unmeasured(settings, module, References::for_rungs(&self.rungs)))
+        self.completed(self.postponed(settings, module))
     }
 
-    /// Like [`DeviceCheck::measure`], but a model that does not load on the devices is not run.
-    pub fn measure_if_it_loads(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
-        let measurement = self.unmeasured(settings, module, References::for_rungs(&self.rungs));
-        if measurement.execution.loads { self.on_all_rungs(measurement) } else { measurement }
+    /// A measurement whose rungs are all pending.
+    pub fn postponed(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
+        self.unmeasured(settings, module, References::for_rungs(&self.rungs))
     }
 
-    /// Measures a repair of a measured module against what that gave.
-    pub fn measure_repair(&self, settings: &Settings<'_>, module: &Module, before: &Measurement) -> Measurement {
-        self.on_all_rungs(self.unmeasured(settings, module, before.references.inherited()))
+    /// Runs the rungs that are pending, unless the model does not load on the devices.
+    pub fn completed_if_it_loads(&self, measurement: Measurement) -> Measurement {
+        if measurement.execution.loads { self.completed(measurement) } else { measurement }
     }
 
-    /// Like [`DeviceCheck::measure_repair`]. `None` if all that was wrong still is, so that no other rung need run.
-    pub fn measure_cure(&self, settings: &Settings<'_>, module: &Module, before: &Measurement) -> Option<Measurement> {
-        let (after, wrong) = (self.unmeasured(settings, module, before.references.inherited()), before.wrong_rungs());
-        let after = self.on(after, &wrong);
-        let is_ruined = |measurement: &Measurement, rung: usize| measurement.deviations[rung] > Some(GROSSLY_WRONG);
-        let is_better = |&rung: &usize| !after.is_wrong(rung) || (is_ruined(before, rung) && !is_ruined(&after, rung));
-        let others = Vec::from_iter((0..self.rungs.len()).filter(|rung| !wrong.contains(rung)));
-        wrong.iter().any(is_better).then(|| self.on(after, &others))
+    /// Measures a repair of a measured module on some rungs, against what that gave.
+    pub fn measure_repair(&self, settings: &Settings<'_>, module: &Module, before: &Measurement, rungs: &[usize]) -> Measurement {
+        self.on(self.unmeasured(settings, module, before.references.inherited()), rungs)
+    }
+
+    pub fn all_rungs(&self) -> Vec<usize> {
+        Vec::from_iter(0..self.rungs.len())
     }
 
     fn unmeasured(&self, settings: &Settings<'_>, module: &Module, references: References) -> Measurement {
@@ -101,8 +97,10 @@ impl<'a> DeviceCheck<'a> {
         Measurement::new(module, execution, limit, references, self.rungs.len())
     }
 
-    fn on_all_rungs(&self, measurement: Measurement) -> Measurement {
-        self.on(measurement, &Vec::from_iter(0..self.rungs.len()))
+    /// Runs the rungs that are pending.
+    pub fn completed(&self, measurement: Measurement) -> Measurement {
+        let pending = measurement.pending.clone();
+        if pending.is_empty() { measurement } else { self.on(measurement, &pending) }
     }
 
     fn on(&self, mut measurement: Measurement, rungs: &[usize]) -> Measurement {
@@ -111,15 +109,14 @@ impl<'a> DeviceCheck<'a> {
             true => vec![Some(0.0); rungs.len()],
             false => self.simulation_of(&measurement).deviations(rungs),
         };
-        tracing::debug!(ops = measurement.execution.inexact.len(), ?rungs, ?deviations, "simulated");
-        rungs.iter().zip(deviations).for_each(|(&rung, deviation)| measurement.deviations[rung] = deviation);
+        measurement.record(rungs, deviations);
         measurement
     }
 
     /// The measurement once these float16 ops are computed as they declare.
     pub fn with_exact(&self, mut measurement: Measurement, ops: &[Place]) -> Measurement {
         measurement.make_exact(ops);
-        self.on_all_rungs(measurement)
+        self.completed(measurement)
     }
 
     pub fn simulation_of<'s>(&'s self, measurement: &'s Measurement) -> Simulation<'s> {
@@ -127,13 +124,12 @@ impl<'a> DeviceCheck<'a> {
     }
 
     fn simulate<'s>(&'s self, module: &'s Module, execution: &'s Execution) -> Simulation<'s> {
-        let Reference { usual, explicit_state, .. } = self.reference;
         Simulation::new(
-            usual,
+            self.reference.usual(),
             &self.rungs,
             (module, self.dialect),
             &execution.arithmetic,
-            explicit_state.as_ref(),
+            self.reference.explicit_state.as_ref(),
             &self.rankings,
         )
     }
@@ -158,7 +154,7 @@ impl<'a> DeviceCheck<'a> {
     pub fn is_worse(&self, after: &Measurement, rung: usize) -> bool {
         if !self.before.loads {
             // It could only run on the CPU. That is no reason to give up the device for inputs that it may never get.
-            return self.rungs[rung].is_expected && after.deviations[rung] > Some(GROSSLY_WRONG);
+            return self.rungs[rung].is_expected && after.is_ruined(rung);
         }
         let measure = |rungs: &[usize]| match self.before.inexact.is_empty() {
             true => vec![Some(0.0); rungs.len()],

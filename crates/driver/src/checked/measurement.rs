@@ -9,6 +9,8 @@ use inseam_verify::{Peaks, Place, References, RungPeaks, Simulation, Suspect};
 
 use super::bisect::nearly_first_true;
 
+/// An error past this ruins the outputs. Only that is worth leaving the device for, if the original did not load.
+const GROSSLY_WRONG: f64 = 0.25;
 /// How many kinds of suspect are each tested for being harmless.
 const MAX_KINDS: usize = 8;
 
@@ -18,6 +20,8 @@ pub(super) struct Measurement {
     pub execution: Execution,
     /// For each rung. `None` where the model fails in any arithmetic.
     pub deviations: Vec<Option<f64>>,
+    /// The rungs that have yet to run.
+    pub pending: Vec<usize>,
     /// A greater deviation is a wrong result.
     pub limit: f64,
     pub references: References,
@@ -47,17 +51,26 @@ impl Measurement {
     /// One on which no rung has run yet.
     pub fn new(module: Module, execution: Execution, limit: f64, references: References, rungs: usize) -> Measurement {
         let (suspects, peaks) = (vec![OnceCell::new(); rungs], vec![OnceCell::new(); rungs]);
-        let (deviations, culprits) = (vec![None; rungs], RefCell::default());
-        Measurement { module, execution, deviations, limit, references, suspects, peaks, culprits }
+        let (deviations, pending, culprits) = (vec![None; rungs], Vec::from_iter(0..rungs), RefCell::default());
+        Measurement { module, execution, deviations, pending, limit, references, suspects, peaks, culprits }
     }
 
-    /// Has these ops computed as they declare. The rungs must then be run again.
+    pub fn record(&mut self, rungs: &[usize], deviations: Vec<Option<f64>>) {
+        tracing::debug!(ops = self.execution.inexact.len(), ?rungs, ?deviations, "simulated");
+        for (&rung, deviation) in rungs.iter().zip(deviations) {
+            self.deviations[rung] = deviation;
+            self.pending.retain(|&other| other != rung);
+        }
+    }
+
+    /// Has these ops computed as they declare. The rungs are then pending again.
     pub fn make_exact(&mut self, ops: &[Place]) {
         let ops = BTreeSet::from_iter(ops);
         self.execution.inexact.retain(|place| !ops.contains(place));
         self.execution.arithmetic.retain(|place, _| !ops.contains(place));
         self.suspects.fill(OnceCell::new());
         self.culprits.take();
+        self.pending = Vec::from_iter(0..self.deviations.len());
     }
 
     /// The ops that go wrong by themselves on these rungs. `simulation` is that of this module.
@@ -77,6 +90,16 @@ impl Measurement {
 
     pub fn is_wrong(&self, rung: usize) -> bool {
         self.deviations[rung].is_some_and(|deviation| deviation > self.limit)
+    }
+
+    pub fn is_ruined(&self, rung: usize) -> bool {
+        self.deviations[rung] > Some(GROSSLY_WRONG)
+    }
+
+    /// Whether some rung that has run is no longer wrong, or no longer ruined.
+    pub fn cures(&self, before: &Measurement) -> bool {
+        let is_better = |rung: usize| !self.is_wrong(rung) || (before.is_ruined(rung) && !self.is_ruined(rung));
+        before.wrong_rungs().into_iter().any(|rung| !self.pending.contains(&rung) && is_better(rung))
     }
 
     pub fn wrong_rungs(&self) -> Vec<usize> {

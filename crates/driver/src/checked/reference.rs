@@ -1,15 +1,16 @@
 //! What a rewritten model is compared with.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 
-use inseam_ir::{Module, Name, Tensor};
+use inseam_ir::{Module, Name, Origin, Tensor};
 use inseam_ops::{Dialect, quantizes_floats};
 use inseam_rewrite::{Journal, repair};
-use inseam_verify::{Baseline, Comparison, Rung, Settings, Unchecked};
+use inseam_verify::{Baseline, Comparison, Deferred, Mismatch, Rung, Settings, Unchecked};
 
 use super::blind_spot::BlindSpot;
+use super::fragile::Perturbed;
 use crate::interface::Changed;
 use crate::{Error, Model, Stage};
 
@@ -27,9 +28,13 @@ pub(super) struct Reference {
     pub explicit_state: Option<BTreeMap<Name, Tensor>>,
     /// Where the outputs held no numbers. Each model is then compared with that covered.
     pub blind_spot: Option<BlindSpot>,
-    pub usual: Baseline,
-    /// Recorded when it is first needed.
+    /// The usual calls, or only the first if the others are deferred.
+    pub first: Baseline,
+    deferred: Option<Deferred>,
+    /// These two are recorded when they are first needed.
+    completed: OnceCell<Option<Baseline>>,
     thorough: OnceCell<Option<Baseline>>,
+    noise_tests: RefCell<BTreeMap<Vec<Origin>, Option<Mismatch>>>,
 }
 
 impl Reference {
@@ -40,10 +45,10 @@ impl Reference {
     ) -> Result<Reference, Unchecked> {
         Stage::Running.begin();
         let settings = Settings { cuts_at_unknown_ops: true, ..settings.clone() };
-        let mut usual = Baseline::record(&original.module, original.dialect(), &settings)?;
-        let blind_spot = BlindSpot::find(&usual, original);
+        let (mut first, deferred) = Baseline::record_lazily(&original.module, original.dialect(), &settings)?;
+        let blind_spot = BlindSpot::find(&first, original);
         if let Some(spot) = &blind_spot {
-            usual =
+            first =
                 Baseline::record(&spot.covered(&original.module, original.dialect()), original.dialect(), &settings)?;
         }
         Ok(Reference {
@@ -51,16 +56,37 @@ impl Reference {
             settings,
             explicit_state,
             blind_spot,
-            usual,
+            first,
+            deferred,
+            completed: OnceCell::new(),
             thorough: OnceCell::new(),
+            noise_tests: RefCell::default(),
         })
+    }
+
+    pub fn usual(&self) -> &Baseline {
+        let (module, dialect) = (&self.original.module, self.original.dialect());
+        let complete = || self.deferred.as_ref()?.record(&self.first, module, dialect, &self.settings).ok();
+        self.completed.get_or_init(complete).as_ref().unwrap_or(&self.first)
+    }
+
+    /// Holds the result of these rewrites to the original: by proof where that pays, and else by the calls that it returns.
+    pub fn check(&self, journal: &Journal, candidate: &Module, dialect: &dyn Dialect) -> (Cow<'_, Baseline>, Comparison) {
+        Stage::Checking.begin();
+        let original = (&self.original.module, self.original.dialect());
+        if let Some(proven) = self.deferred.as_ref().and_then(|it| it.prove(&self.first, original, (candidate, dialect))) {
+            return (Cow::Borrowed(&self.first), proven);
+        }
+        let calls = self.calls_for(journal);
+        let comparison = self.compare(&calls, candidate, dialect);
+        (calls, comparison)
     }
 
     /// Holds the model that was recorded to the user's own, from which it differs in its interface.
     pub fn check_interface(&self, unchanged: &Model, changed: &Changed) -> crate::Result<()> {
         let (module, dialect) = (&unchanged.module, unchanged.dialect());
         let across = |graph, is_output, tensors| changed.across(module, graph, is_output, tensors);
-        match self.usual.compare_converted(&self.covered(module, dialect), dialect, across).mismatch {
+        match self.usual().compare_converted(&self.covered(module, dialect), dialect, across).mismatch {
             Some(mismatch) => {
                 Err(Error::unsupported(format!("the new interface would change the outputs: {mismatch}")))
             }
@@ -79,23 +105,28 @@ impl Reference {
 
     fn enough_calls_for(&self, journal: &Journal) -> &Baseline {
         if !journal.applied.iter().any(|record| record.rounds_steps) {
-            return &self.usual;
+            return self.usual();
         }
         let (settings, dialect) =
             (Settings { extra_calls: EXTRA_CALLS, ..self.settings.clone() }, self.original.dialect());
         let record = || Baseline::record(&self.covered(&self.original.module, dialect), dialect, &settings).ok();
-        self.thorough.get_or_init(record).as_ref().unwrap_or(&self.usual)
+        self.thorough.get_or_init(record).as_ref().unwrap_or_else(|| self.usual())
     }
 
-    /// The call that shows whether rounding matters.
-    pub fn first_call(&self) -> Baseline {
+    /// How the first call of `start`, which is always the same module, changes with noise on the ops at some places.
+    pub fn under_noise(&self, start: &Module, dialect: &dyn Dialect, places: &[Origin]) -> Option<Mismatch> {
+        let run = || self.compare(&self.first_call(), &self.covered(start, dialect), &Perturbed { dialect, places }).mismatch;
+        (!places.is_empty()).then(|| self.noise_tests.borrow_mut().entry(places.to_vec()).or_insert_with(run).clone())?
+    }
+
+    fn first_call(&self) -> Baseline {
         let (dialect, mut graphs) = (self.original.dialect(), self.original.module.graphs());
         let has_steps = graphs.any(|(_, graph)| graph.nodes().any(|(_, node)| quantizes_floats(dialect, graph, node)));
-        self.usual.first_calls(has_steps.then_some(STEP_NOISE))
+        self.first.first_calls(has_steps.then_some(STEP_NOISE))
     }
 
     pub fn ladder(&self) -> Vec<Rung> {
-        self.usual.ladder(&self.original.module, self.original.dialect(), &self.settings)
+        self.usual().ladder(&self.original.module, self.original.dialect(), &self.settings)
     }
 
     pub fn covered(&self, module: &Module, dialect: &dyn Dialect) -> Module {
@@ -103,7 +134,7 @@ impl Reference {
     }
 
     pub fn error_of(&self, candidate: &Module, dialect: &dyn Dialect) -> f64 {
-        self.usual.error_of(candidate, dialect, self.explicit_state.as_ref())
+        self.usual().error_of(candidate, dialect, self.explicit_state.as_ref())
     }
 
     pub fn compare(&self, calls: &Baseline, candidate: &Module, dialect: &dyn Dialect) -> Comparison {

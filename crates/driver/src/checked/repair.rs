@@ -8,7 +8,7 @@ use inseam_ops::{Dialect, Instr, lower_for_ops};
 use inseam_rewrite::{Rewriter, repair};
 use inseam_verify::{Peaks, Place, Suspect};
 
-use super::device::{COMMON_SCALE, DeviceCheck, GROSSLY_WRONG};
+use super::device::{COMMON_SCALE, DeviceCheck};
 use super::measurement::Measurement;
 use super::narrowing::reads_matrix;
 
@@ -27,7 +27,7 @@ struct Candidate<'a> {
 impl DeviceCheck<'_> {
     /// Returns the measurement of the module as it is left.
     pub fn repair(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, settle: Settle<'_>) -> Measurement {
-        let measurement = self.measure_if_it_loads(&rewriter.settings, module);
+        let measurement = self.completed_if_it_loads(self.postponed(&rewriter.settings, module));
         let mut best = Candidate { rewriter: rewriter.clone(), module: module.clone(), measurement };
         // Stable forms hold at every scale, so they come first.
         let (stable, mut goals) = (self.stabilized(&best, settle), best.measurement.wrong_rungs());
@@ -36,14 +36,12 @@ impl DeviceCheck<'_> {
         goals.sort_by(|&a, &b| self.rungs[a].scale.total_cmp(&self.rungs[b].scale));
         let mut candidates = Vec::from_iter(stable);
         // One power of two may not serve both ends of the ladder, and the largest inputs are the least likely.
-        while !goals.is_empty() {
-            let rescaled = self.rescaled(&best, &goals, settle);
-            let is_done = rescaled.as_ref().is_none_or(|rescaled| self.faults(&rescaled.measurement).0 == [0; 4]);
-            candidates.extend(rescaled);
-            goals.pop();
-            if is_done {
-                break;
-            }
+        while let Some(&largest) = goals.last() {
+            let Some(scaled) = self.rescaled(&best, &goals, settle) else { break };
+            let cure = self.with_stable_forms(scaled, &best.measurement, settle);
+            let is_done = cure.as_ref().is_some_and(|cure| self.faults(&cure.measurement).0 == [0; 4]);
+            candidates.extend(cure);
+            goals.retain(|&rung| !is_done && self.rungs[rung].scale < self.rungs[largest].scale);
         }
         for candidate in candidates {
             if self.faults(&candidate.measurement) < self.faults(&best.measurement) {
@@ -66,13 +64,14 @@ impl DeviceCheck<'_> {
     /// Scales down the results of layers that real text could drive past the end of the range.
     fn with_room_in_layers<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
         let (layers, peaks) = self.short_of_room(start, is_layer, HEADROOM)?;
-        self.repaired(start, settle, |rewriter, module| repair::rescale(rewriter, module, &layers, &peaks))
+        let rescale = |rewriter: &mut _, module: &mut _| repair::rescale(rewriter, module, &layers, &peaks);
+        self.repaired(start, &self.all_rungs(), settle, rescale)
     }
 
     /// Gives stable forms to the norms whose squares real text could drive past the end of the range.
     fn with_room_in_norms<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
         let (squares, _) = self.short_of_room(start, repair::is_square, HEADROOM * HEADROOM)?;
-        self.repaired(start, settle, |rewriter, module| repair::stabilize(rewriter, module, &squares))
+        self.repaired(start, &self.all_rungs(), settle, |rewriter, module| repair::stabilize(rewriter, module, &squares))
     }
 
     /// The float16 ops of a kind whose results would overflow if they were `factor` times greater, and all peaks times
@@ -86,7 +85,8 @@ impl DeviceCheck<'_> {
         let (before, dialect) = (&start.measurement, start.rewriter.settings.dialect);
         let usual = Vec::from_iter((0..self.rungs.len()).filter(|&rung| self.rungs[rung].scale == 1.0));
         let has_tokens = usual.len() == self.rungs.len() || self.rungs.iter().any(|rung| rung.is_for_indices);
-        (before.execution.loads && has_tokens).then_some(())?;
+        // On a model that is ruined anyway, no measurement would tell whether the room does harm.
+        (before.execution.loads && has_tokens && !usual.iter().all(|&rung| before.is_ruined(rung))).then_some(())?;
         let is_float = |&(id, node): &Place| {
             before.node((id, node)).outputs.iter().all(|&value| before.module[id][value].ty.dtype().is_float())
         };
@@ -103,17 +103,18 @@ impl DeviceCheck<'_> {
         (!ops.is_empty()).then_some((ops, peaks))
     }
 
-    /// `start` after a repair, in a form that the devices take, and measured. `None` if the repair changes nothing.
+    /// `start` after a repair, in a form that the devices take, and measured on some rungs. `None` if the repair changes nothing.
     fn repaired<'r>(
         &self,
         start: &Candidate<'r>,
+        rungs: &[usize],
         settle: Settle<'_>,
         repair: impl FnOnce(&mut Rewriter<'r>, &mut Module) -> bool,
     ) -> Option<Candidate<'r>> {
         let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
         repair(&mut rewriter, &mut module).then_some(())?;
         settle(&mut rewriter, &mut module);
-        let measurement = self.measure_repair(&rewriter.settings, &module, &start.measurement);
+        let measurement = self.measure_repair(&rewriter.settings, &module, &start.measurement, rungs);
         Some(Candidate { rewriter, module, measurement })
     }
 
@@ -128,7 +129,7 @@ impl DeviceCheck<'_> {
         let count = |test: &dyn Fn(usize) -> bool| wrong.iter().filter(|&&rung| test(rung)).count();
         let (expected, regressed) =
             (count(&|rung| self.rungs[rung].is_expected), count(&|rung| self.has_regressed(measurement, rung)));
-        let ruined = count(&|rung| self.rungs[rung].is_expected && measurement.deviations[rung] > Some(GROSSLY_WRONG));
+        let ruined = count(&|rung| self.rungs[rung].is_expected && measurement.is_ruined(rung));
         (
             [usize::from(!measurement.execution.loads), regressed, expected, ruined],
             measurement.execution.cpu_ops,
@@ -143,28 +144,33 @@ impl DeviceCheck<'_> {
         let ops = repair::stabilizable(&start.rewriter, &start.module, &before.execution.inexact);
         (!ops.is_empty()).then_some(())?;
         let suspects = places(self.simulation_of(before).suspects_among(&rungs, &ops).concat());
-        let (mut rewriter, mut module) = (start.rewriter.clone(), start.module.clone());
-        repair::stabilize(&mut rewriter, &mut module, &suspects).then_some(())?;
-        settle(&mut rewriter, &mut module);
-        Some(Candidate { measurement: self.measure_cure(&rewriter.settings, &module, before)?, rewriter, module })
+        let stable = self.repaired(start, &rungs, settle, |rewriter, module| repair::stabilize(rewriter, module, &suspects))?;
+        stable.measurement.cures(before).then(|| self.on_every_rung(stable))
     }
 
-    /// Scales what leaves the range on the `goals`, and then takes stable forms for what is still wrong.
+    /// Scales what leaves the range on the `goals`, and is measured on those alone.
     fn rescaled<'r>(&self, start: &Candidate<'r>, goals: &[usize], settle: Settle<'_>) -> Option<Candidate<'r>> {
         let before = &start.measurement;
         let served =
             Vec::from_iter((0..self.rungs.len()).filter(|rung| goals.contains(rung) || !before.is_wrong(*rung)));
-        let simulation = self.simulation_of(before);
-        let (suspects, peaks) = (places(before.suspects(&simulation, goals)), before.peaks(&simulation, &served));
-        drop(simulation);
-        let scaled =
-            self.repaired(start, settle, |rewriter, module| repair::rescale(rewriter, module, &suspects, &peaks))?;
+        let suspects = places(before.suspects(&self.simulation_of(before), goals));
+        repair::may_rescale(&start.rewriter, &start.module, &suspects).then_some(())?;
+        let peaks = before.peaks(&self.simulation_of(before), &served);
+        self.repaired(start, goals, settle, |rewriter, module| repair::rescale(rewriter, module, &suspects, &peaks))
+    }
+
+    /// A rescaled model, with stable forms for what is still wrong if those help. `None` if no goal is cured.
+    fn with_stable_forms<'r>(&self, scaled: Candidate<'r>, before: &Measurement, settle: Settle<'_>) -> Option<Candidate<'r>> {
+        if !scaled.measurement.cures(before) {
+            return self.stabilized(&scaled, settle);
+        }
+        let scaled = self.on_every_rung(scaled);
         let stable = self.stabilized(&scaled, settle);
-        Some(
-            stable
-                .filter(|stable| self.faults(&stable.measurement) < self.faults(&scaled.measurement))
-                .unwrap_or(scaled),
-        )
+        Some(stable.filter(|stable| self.faults(&stable.measurement) < self.faults(&scaled.measurement)).unwrap_or(scaled))
+    }
+
+    fn on_every_rung<'r>(&self, candidate: Candidate<'r>) -> Candidate<'r> {
+        Candidate { measurement: self.completed(candidate.measurement), ..candidate }
     }
 }
 

@@ -50,7 +50,7 @@ impl Transfer {
         let (rows, run) = (self.walk.rows, self.walk.run);
         match self.unit {
             4 if let ([1, to @ (1..)], [from @ (2..), 1]) = (rows.strides, run.strides)
-                && rows.length.min(run.length) >= LANES =>
+                && run.length >= LANES =>
             {
                 for [source_start, start] in (0..self.walk.planes()).map(|plane| self.walk.plane_start(plane)) {
                     let source = (&source.as_chunks().0[source_start as usize..], from as usize);
@@ -109,7 +109,8 @@ impl Transfer {
 /// Transposes a matrix of `rows` by `columns` words. Each side comes with the distance between its rows.
 pub fn transpose_words(size: [usize; 2], source: (&[[u8; 4]], usize), destination: (&mut [[u8; 4]], usize)) {
     let ([rows, columns], (source, from), (destination, to)) = (size, source, destination);
-    if rows.min(columns) >= LANES {
+    // Short rows are read as whole vectors too, if the source goes on after the last.
+    if rows >= LANES && (rows - 1) * from + LANES <= source.len() {
         return vectorized!(isa => transpose_squares(isa, size, (source, from), (destination, to)));
     }
     for row in 0..rows {
@@ -127,13 +128,13 @@ fn transpose_squares<I: Isa>(
 ) {
     const BAND: usize = 4 * LANES;
     for band in (0..rows).step_by(BAND) {
-        for column in (0..columns).step_by(LANES).map(|column| column.min(columns - LANES)) {
+        for column in (0..columns).step_by(LANES).map(|column| column.min(columns.saturating_sub(LANES))) {
             for row in (band..rows.min(band + BAND)).step_by(LANES).map(|row| row.min(rows - LANES)) {
                 let mut square = [isa.splat(0); LANES];
                 for (i, line) in square.iter_mut().enumerate() {
                     *line = bytemuck::pod_read_unaligned(source[(row + i) * from + column..][..LANES].as_flattened());
                 }
-                for (i, line) in isa.transpose(square).into_iter().enumerate() {
+                for (i, line) in isa.transpose(square).into_iter().enumerate().take(columns) {
                     let words: [[u8; 4]; LANES] = cast(line);
                     destination[(column + i) * to + row..][..LANES].copy_from_slice(&words);
                 }

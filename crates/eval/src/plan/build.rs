@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use inseam_ir::{Bytes, DType, Element, NodeId, Tensor, ValueId};
-use inseam_ops::{Instr, Op, Program, Source};
+use inseam_ops::{Instr, Op, Program, Reduction, Source};
 
 use super::layouts::Order;
 use crate::buffer::aligned;
@@ -46,6 +46,8 @@ pub(super) enum TaskKind {
     Static(Bounds),
     Dynamic(Vec<Element>),
     Store(ValueId),
+    /// Reports the greatest magnitude of the value, whose elements may lie in any order.
+    Peak(ValueId, DType),
 }
 
 #[derive(Default)]
@@ -165,6 +167,12 @@ impl Builder {
         let outputs: Vec<Slot> = translate(&program.outputs);
         self.drop_unread_constants(first_slot, first_task, &outputs);
         Ok(outputs)
+    }
+
+    /// Has each run report the peak of a result of `node`.
+    pub fn measure(&mut self, node: NodeId, (value, dtype): (ValueId, DType), slot: Slot) {
+        let op = Op::Reduce { kind: Reduction::Max, axes: Vec::new(), keep_dims: false };
+        self.tasks.push(Task { node, op, operands: vec![slot], results: Vec::new(), kind: TaskKind::Peak(value, dtype) });
     }
 
     /// Folding leaves a copy of the weights for each of its steps.

@@ -1,7 +1,8 @@
-//! A flat list of prepared kernels, with the buffers that they work in.
+//! A flat list of prepared kernels, with the places that they work in.
 //!
 //! How ops are fused and values laid out never changes a bit of a result: the checks of exact rewrites rely on that.
 
+mod arena;
 mod build;
 mod chains;
 mod layouts;
@@ -9,15 +10,17 @@ mod schedule;
 
 use std::sync::Arc;
 
-use inseam_ir::{Element, Graph, NodeId, Tensor, ValueId};
+use inseam_ir::{DType, Element, Graph, NodeId, Tensor, ValueId};
 use inseam_ops::Op;
 
 pub use build::{Builder, MIN_STREAMED_BYTES, Slot, Weights};
 
+use self::arena::Arena;
 use crate::buffer::{Buffer, aligned};
 use crate::error::{Result, fail};
 use crate::evaluate::apply;
-use crate::kernels::{Arg, Kernel};
+use crate::kernels::{Arg, Kernel, finite_peak};
+use crate::peak;
 
 /// Carries out what a plan cannot do alone.
 pub trait Host {
@@ -25,17 +28,16 @@ pub trait Host {
     fn perform(&mut self, op: &Op, operands: Vec<Tensor>) -> Result<Vec<Tensor>>;
 
     fn store(&mut self, state: ValueId, value: Tensor) -> Result<()>;
+
+    fn note_peak(&mut self, value: ValueId, peak: f64);
 }
 
 pub struct Plan {
     steps: Vec<(NodeId, Step)>,
     outputs: Vec<Export>,
-    memory: Memory,
-    /// The sizes of the buffers, while they are released.
-    released: Vec<usize>,
-    /// The buffers that leave as tensors and so are allocated in each run, with their sizes.
-    fresh: Vec<(usize, usize)>,
-    /// Roughly the bytes that its buffers and its copies of weights take.
+    constants: Vec<Tensor>,
+    arena_size: usize,
+    /// Roughly the bytes that its values and its copies of weights take.
     pub footprint: usize,
     /// The bytes that its kernels write in one run.
     pub work: u64,
@@ -45,7 +47,8 @@ enum Step {
     Kernel {
         kernel: Arc<Kernel>,
         operands: Vec<Place>,
-        buffer: usize,
+        /// In the arena, or else the next buffer.
+        start: Option<usize>,
         len: usize,
     },
     /// An op whose result shapes only show when it runs. Its results are appended to the tensors.
@@ -58,6 +61,11 @@ enum Step {
         state: ValueId,
         value: Export,
     },
+    Peak {
+        value: ValueId,
+        dtype: DType,
+        place: Place,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -67,8 +75,10 @@ enum Place {
     Held,
     /// An input, or a result of a dynamic step.
     Tensor(usize),
-    Buffer {
-        index: usize,
+    /// A result that leaves the plan as a tensor.
+    Buffer(usize),
+    Arena {
+        start: usize,
         len: usize,
     },
 }
@@ -81,40 +91,36 @@ struct Export {
     takes_buffer: bool,
 }
 
-#[derive(Default)]
-struct Memory {
-    constants: Vec<Tensor>,
+/// The values of one run.
+struct Memory<'a> {
+    constants: &'a [Tensor],
     tensors: Vec<Tensor>,
     buffers: Vec<Buffer>,
 }
 
+/// The arena on both sides of the result that is being written.
+struct Around<'a> {
+    before: &'a [u8],
+    after: &'a [u8],
+    after_start: usize,
+}
+
+impl Around<'_> {
+    fn whole(arena: &[u8]) -> Around<'_> {
+        Around { before: &[], after: arena, after_start: 0 }
+    }
+}
+
 impl Plan {
     /// `inputs` have the types that the plan was built for. `graph` is there to name a node that fails.
-    pub fn run(
-        &mut self,
-        inputs: impl Iterator<Item = Tensor>,
-        graph: &Graph,
-        host: &mut dyn Host,
-    ) -> Result<Vec<Tensor>> {
-        let memory = &mut self.memory;
-        memory.tensors.clear();
-        for len in self.released.drain(..) {
-            memory.buffers.push(Buffer::recycled(len)?);
-        }
-        for input in inputs {
-            memory.tensors.push(aligned(input)?);
-        }
-        for &(index, len) in &self.fresh {
-            if memory.buffers[index].len() != len {
-                memory.buffers[index] = Buffer::recycled(len)?;
-            }
-        }
+    pub fn run(&self, inputs: impl Iterator<Item = Tensor>, graph: &Graph, host: &mut dyn Host) -> Result<Vec<Tensor>> {
+        let tensors = inputs.map(aligned).collect::<Result<_>>()?;
+        let mut memory = Memory { constants: &self.constants, tensors, buffers: Vec::with_capacity(self.outputs.len()) };
+        let mut arena = Arena::of(self.arena_size)?;
         for (node, step) in &self.steps {
-            memory.execute(step, host).map_err(|error| error.at(&graph[*node]))?;
+            memory.execute(step, &mut arena, host).map_err(|error| error.at(&graph[*node]))?;
         }
-        let outputs = self.outputs.iter().map(|output| memory.export(output)).collect();
-        memory.tensors.clear();
-        outputs
+        self.outputs.iter().map(|output| memory.export(output, &arena)).collect()
     }
 
     /// Whether a run does nothing but compute its results from its inputs.
@@ -122,33 +128,27 @@ impl Plan {
         self.steps.iter().all(|(_, step)| match step {
             Step::Kernel { .. } => true,
             Step::Dynamic { op, .. } => !op.needs_module() && !matches!(op, Op::Routine(_)),
-            Step::Store { .. } => false,
+            Step::Store { .. } | Step::Peak { .. } => false,
         })
-    }
-
-    /// Gives up the buffers until the next run.
-    pub fn release(&mut self) {
-        self.released.extend(self.memory.buffers.drain(..).map(|buffer| buffer.len()));
     }
 }
 
-impl Memory {
-    fn execute(&mut self, step: &Step, host: &mut dyn Host) -> Result<()> {
+impl Memory<'_> {
+    fn execute(&mut self, step: &Step, arena: &mut [u8], host: &mut dyn Host) -> Result<()> {
         match step {
-            Step::Kernel { kernel, operands, buffer, len } => {
-                let mut result = std::mem::take(&mut self.buffers[*buffer]);
-                let out = &mut result[..*len];
-                let outcome = match operands[..] {
-                    [a] => kernel(&[self.bytes(a)], out),
-                    [a, b] => kernel(&[self.bytes(a), self.bytes(b)], out),
-                    [a, b, c] => kernel(&[self.bytes(a), self.bytes(b), self.bytes(c)], out),
-                    _ => kernel(&operands.iter().map(|&place| self.bytes(place)).collect::<Vec<_>>(), out),
-                };
-                self.buffers[*buffer] = result;
-                outcome
+            &Step::Kernel { ref kernel, ref operands, start: Some(start), len } => {
+                let (before, rest) = arena.split_at_mut(start);
+                let (out, after) = rest.split_at_mut(len);
+                self.call(kernel, operands, &Around { before, after, after_start: start + len }, out)
+            }
+            Step::Kernel { kernel, operands, start: None, len } => {
+                let mut result = Buffer::recycled(*len)?;
+                self.call(kernel, operands, &Around::whole(arena), &mut result)?;
+                self.buffers.push(result);
+                Ok(())
             }
             Step::Dynamic { op, operands, elements } => {
-                let operands = operands.iter().map(|operand| self.export(operand)).collect::<Result<Vec<_>>>()?;
+                let operands = operands.iter().map(|operand| self.export(operand, arena)).collect::<Result<Vec<_>>>()?;
                 let results =
                     if op.needs_module() { host.perform(op, operands)? } else { apply(op, &operands, elements)? };
                 if results.len() != elements.len() {
@@ -159,31 +159,53 @@ impl Memory {
                 }
                 Ok(())
             }
-            Step::Store { state, value } => host.store(*state, self.export(value)?),
+            Step::Store { state, value } => host.store(*state, self.export(value, arena)?),
+            &Step::Peak { value, dtype, place } => {
+                let greatest = match place {
+                    Place::Constant(index) => peak(&self.constants[index]),
+                    Place::Tensor(index) => peak(&self.tensors[index]),
+                    _ => finite_peak(dtype, self.bytes(place, &Around::whole(arena)))?,
+                };
+                host.note_peak(value, greatest);
+                Ok(())
+            }
         }
     }
 
-    fn bytes(&self, place: Place) -> &[u8] {
+    fn call(&self, kernel: &Kernel, operands: &[Place], arena: &Around<'_>, out: &mut [u8]) -> Result<()> {
+        let bytes = |place: Place| self.bytes(place, arena);
+        match *operands {
+            [a] => kernel(&[bytes(a)], out),
+            [a, b] => kernel(&[bytes(a), bytes(b)], out),
+            [a, b, c] => kernel(&[bytes(a), bytes(b), bytes(c)], out),
+            _ => kernel(&Vec::from_iter(operands.iter().copied().map(bytes)), out),
+        }
+    }
+
+    fn bytes<'s>(&'s self, place: Place, arena: &Around<'s>) -> &'s [u8] {
         match place {
             Place::Constant(index) => self.constants[index].bytes(),
-            Place::Held => &[],
+            Place::Held | Place::Arena { len: 0, .. } => &[],
             Place::Tensor(index) => self.tensors[index].bytes(),
-            Place::Buffer { index, len } => &self.buffers[index][..len],
+            Place::Buffer(index) => &self.buffers[index],
+            Place::Arena { start, len } => match start.checked_sub(arena.after_start) {
+                Some(offset) => &arena.after[offset..][..len],
+                None => &arena.before[start..][..len],
+            },
         }
     }
 
-    fn export(&mut self, export: &Export) -> Result<Tensor> {
+    fn export(&mut self, export: &Export, arena: &[u8]) -> Result<Tensor> {
         let tensor = match export.place {
             Place::Constant(index) => &self.constants[index],
             Place::Held => unreachable!("only kernels hold weights"),
             Place::Tensor(index) => &self.tensors[index],
-            Place::Buffer { index, .. } => {
-                let mut buffer = std::mem::take(&mut self.buffers[index]);
-                if !export.takes_buffer {
-                    self.buffers[index] = buffer;
-                    buffer = Buffer::copy_of(self.bytes(export.place))?;
-                }
-                let ty = export.ty.as_ref().expect("buffers hold values of known types");
+            Place::Buffer(_) | Place::Arena { .. } => {
+                let buffer = match export.place {
+                    Place::Buffer(index) if export.takes_buffer => std::mem::take(&mut self.buffers[index]),
+                    place => Buffer::copy_of(self.bytes(place, &Around::whole(arena)))?,
+                };
+                let ty = export.ty.as_ref().expect("kernels give values of known types");
                 return Ok(buffer.into_tensor(&ty.element, &ty.shape));
             }
         };

@@ -1,14 +1,15 @@
-//! Turns gathered tasks into a plan: fuses them, prepares kernels and assigns buffers.
+//! Turns gathered tasks into a plan: fuses them, prepares kernels and gives each value its place.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use inseam_ir::{Graph, NodeId};
+use inseam_ir::{Graph, NodeId, Tensor};
 use inseam_ops::{Op, Unary};
 
+use super::arena::Offsets;
 use super::build::{Builder, Slot, SlotInfo, Task, TaskKind};
-use super::{Export, Memory, Place, Plan, Step};
-use crate::buffer::{Buffer, Scratch, is_aligned};
+use super::{Export, Place, Plan, Step};
+use crate::buffer::{Scratch, check_size, is_aligned};
 use crate::error::Result;
 use crate::kernels::{self, Arg, Bounds, Kernel, KernelSpec};
 use crate::memo::Recall;
@@ -40,18 +41,17 @@ impl Builder {
             }
         }
         let outputs = outputs.iter().map(|&slot| scheduler.export_output(slot)).collect();
-        let Scheduler { memory, fresh, held, .. } = scheduler;
-        // The buffers have not been touched yet, so they take no memory so far.
-        if memory.buffers.iter().map(|buffer| buffer.len() as u64).sum::<u64>() > MAX_LIVE_BYTES {
+        let Scheduler { constants, buffers, offsets, held, .. } = scheduler;
+        let live = offsets.size + buffers.iter().sum::<usize>();
+        if live as u64 > MAX_LIVE_BYTES {
             crate::error::fail!(Limit, "it needs more than {} GiB of tensors at once", MAX_LIVE_BYTES >> 30);
         }
-        let constants = memory.constants.iter().map(|constant| constant.bytes().len()).chain(held.into_values());
+        let weights = constants.iter().map(|constant| constant.bytes().len()).chain(held.into_values());
         let streamed = self.slots.iter().flat_map(|slot| &slot.streamed).map(|weights| weights.bytes().len());
-        let held: usize = constants.chain(memory.buffers.iter().map(|buffer| buffer.len())).sum();
-        let footprint = held.saturating_sub(streamed.sum());
+        let footprint = (live + weights.sum::<usize>()).saturating_sub(streamed.sum());
         let written = |(_, step): &(NodeId, Step)| if let Step::Kernel { len, .. } = step { *len as u64 } else { 0 };
         let work = steps.iter().map(written).sum();
-        Ok(Plan { steps, outputs, memory, released: Vec::new(), fresh, footprint, work })
+        Ok(Plan { steps, outputs, constants, arena_size: offsets.size, footprint, work })
     }
 
     fn fuse_clamps(&mut self, reads: &[usize]) -> Vec<Task> {
@@ -89,9 +89,10 @@ struct Scheduler<'a> {
     is_output: Vec<bool>,
     tensor_count: usize,
     memo: Option<&'a Recall>,
-    memory: Memory,
-    free: Vec<usize>,
-    fresh: Vec<(usize, usize)>,
+    constants: Vec<Tensor>,
+    /// The sizes of the results that leave the plan.
+    buffers: Vec<usize>,
+    offsets: Offsets,
     /// By the address of their weights, so that the steps of an unrolled loop share one packed copy.
     kernels: HashMap<usize, (Recipe, Arc<Kernel>)>,
     /// The sizes of the weights that kernels hold, by their address.
@@ -109,8 +110,8 @@ impl<'a> Scheduler<'a> {
         let (mut places, mut is_output) = (vec![None; slots.len()], vec![false; slots.len()]);
         inputs.iter().enumerate().for_each(|(index, slot)| places[slot.0] = Some(Place::Tensor(index)));
         outputs.iter().for_each(|slot| is_output[slots[slot.0].owner.0] = true);
-        let ((memory, free, fresh, kernels, held), tensor_count) = (Default::default(), inputs.len());
-        Scheduler { slots, reads, places, is_output, tensor_count, memo, memory, free, fresh, kernels, held }
+        let ((constants, buffers, offsets, kernels, held), tensor_count) = (Default::default(), inputs.len());
+        Scheduler { slots, reads, places, is_output, tensor_count, memo, constants, buffers, offsets, kernels, held }
     }
 
     fn schedule(&mut self, task: &Task, steps: &mut Vec<(NodeId, Step)>) -> Result<()> {
@@ -136,6 +137,9 @@ impl<'a> Scheduler<'a> {
             TaskKind::Store(state) => {
                 steps.push((task.node, Step::Store { state: *state, value: self.export(task.operands[1]) }));
             }
+            &TaskKind::Peak(value, dtype) => {
+                steps.push((task.node, Step::Peak { value, dtype, place: self.place(task.operands[0]) }));
+            }
         }
         task.operands.iter().for_each(|&slot| self.release(slot));
         Ok(())
@@ -145,7 +149,7 @@ impl<'a> Scheduler<'a> {
         let ty = |slot: &Slot| self.slots[slot.0].ty.clone().expect("static tasks have known types");
         let recipe = (task.op.clone(), task.operands.iter().map(ty).collect(), ty(&task.results[which]), bounds);
         // A result that is too large must be refused before its kernel makes tables for it.
-        let (buffer, len) = self.allocate(destination)?;
+        let (start, len) = self.allocate(destination)?;
         let mut kernel = self.prepare(recipe, which)?;
         if !kernels::only_copies(&task.op) {
             kernel = self.aligning(kernel, &task.operands);
@@ -157,13 +161,13 @@ impl<'a> Scheduler<'a> {
             }
             _ => self.place(slot),
         };
-        Ok(Step::Kernel { kernel, operands: task.operands.iter().enumerate().map(place).collect(), buffer, len })
+        Ok(Step::Kernel { kernel, operands: task.operands.iter().enumerate().map(place).collect(), start, len })
     }
 
     fn chain_step(&mut self, kernel: Kernel, operands: &[Slot], destination: Slot) -> Result<Step> {
-        let (buffer, len) = self.allocate(destination)?;
+        let (start, len) = self.allocate(destination)?;
         let kernel = self.aligning(Arc::new(kernel), operands);
-        let step = Step::Kernel { kernel, operands: self.places(operands), buffer, len };
+        let step = Step::Kernel { kernel, operands: self.places(operands), start, len };
         operands.iter().for_each(|&slot| self.release(slot));
         Ok(step)
     }
@@ -199,33 +203,21 @@ impl<'a> Scheduler<'a> {
         Ok(kernel)
     }
 
-    /// Takes the buffer that was freed last among those that fit, since it is the likeliest to be in the cache.
-    /// Returns its index, and how much of it is used.
-    fn allocate(&mut self, slot: Slot) -> Result<(usize, usize)> {
+    /// Returns where the value starts in the arena, unless it leaves the plan, and its size.
+    fn allocate(&mut self, slot: Slot) -> Result<(Option<usize>, usize)> {
         let len = self.slots[slot.0].ty.as_ref().map_or(0, Arg::byte_size);
-        let buffers = &mut self.memory.buffers;
-        let fits = |&index: &usize| buffers[index].len() >= len;
-        let index = if self.is_output[slot.0] {
-            self.fresh.push((buffers.len(), len));
-            buffers.push(Buffer::recycled(len)?);
-            buffers.len() - 1
-        } else if let Some(position) = self.free.iter().rposition(fits) {
-            self.free.remove(position)
-        } else {
-            let index = self.free.pop().unwrap_or(buffers.len());
-            buffers.resize_with(buffers.len().max(index + 1), Buffer::default);
-            buffers[index] = Buffer::recycled(len)?;
-            index
-        };
-        self.places[slot.0] = Some(Place::Buffer { index, len });
-        Ok((index, len))
+        check_size(len)?;
+        let start = (!self.is_output[slot.0]).then(|| self.offsets.take(len));
+        self.places[slot.0] = Some(start.map_or(Place::Buffer(self.buffers.len()), |start| Place::Arena { start, len }));
+        self.buffers.extend(start.is_none().then_some(len));
+        Ok((start, len))
     }
 
     fn release(&mut self, slot: Slot) {
         let owner = self.slots[slot.0].owner.0;
         self.reads[owner] -= 1;
-        if let (0, Some(Place::Buffer { index, .. })) = (self.reads[owner], self.places[owner]) {
-            self.free.push(index);
+        if let (0, Some(Place::Arena { start, len })) = (self.reads[owner], self.places[owner]) {
+            self.offsets.free(start, len);
         }
     }
 
@@ -238,8 +230,8 @@ impl<'a> Scheduler<'a> {
         *self.places[owner].get_or_insert_with(|| {
             let constant = self.slots[owner].ty.as_ref().and_then(|ty| ty.constant.clone());
             let constant = constant.or_else(|| self.slots[owner].streamed.clone());
-            self.memory.constants.push(constant.expect("what no step computes is a constant"));
-            Place::Constant(self.memory.constants.len() - 1)
+            self.constants.push(constant.expect("what no step computes is a constant"));
+            Place::Constant(self.constants.len() - 1)
         })
     }
 

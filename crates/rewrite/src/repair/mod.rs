@@ -80,6 +80,18 @@ pub fn stabilizable(rewriter: &Rewriter<'_>, module: &Module, ops: &[Place]) -> 
     ops.iter().copied().filter(is_touched).collect()
 }
 
+/// Whether [`rescale`] could change anything, whatever the peaks: some suspect or a neighbour of one must be free to.
+pub fn may_rescale(rewriter: &Rewriter<'_>, module: &Module, suspects: &[Place]) -> bool {
+    let is_free = |&(id, node): &Place| {
+        let graph = &module[id];
+        let values = graph[node].reads().chain(graph[node].outputs.iter().copied());
+        let mut near = values.flat_map(|value| graph.producer(value).into_iter().chain(graph.users(value)));
+        near.any(|node| !rewriter.settings.is_fragile(&graph[node]))
+    };
+    rewriter.settings.allows(CARRY_SCALE, Exactness::Rounding)
+        && suspects.iter().filter(|&&(id, node)| module[id].has_node(node)).any(is_free)
+}
+
 /// Multiplies the stretches around the suspects by powers of two that bring their `peaks` into range.
 pub fn rescale(rewriter: &mut Rewriter<'_>, module: &mut Module, suspects: &[Place], peaks: &Peaks) -> bool {
     let settings = rewriter.settings;
