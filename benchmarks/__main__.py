@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import converting, fitting, large, page, planning, quantizing, running, scaling, simplifying
+from . import converting, fitting, large, page, planning, quantizing, running, scaling, simplifying, sizes
 from .bench import Bench
 from .measure import Failed
 
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "converting": converting.measure,
     "quantizing": quantizing.measure,
     "scaling": scaling.measure,
+    "sizes": sizes.measure,
     "large": large.measure,
 }
 

@@ -90,8 +90,8 @@ def shuffle_net(net: Net) -> Tensor:
     return x
 
 
-def res_net(net: Net) -> Tensor:
-    x = net.conv(net.input((1, 224, 224, 3)), 64, 7, 2)
+def res_net(net: Net, side: int = 224) -> Tensor:
+    x = net.conv(net.input((1, side, side, 3)), 64, 7, 2)
     for channels in (64, 128, 256, 512):
         x = net.conv(x, channels, 3, 2)
         for _ in range(2):

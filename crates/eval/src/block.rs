@@ -12,7 +12,7 @@ use crate::arithmetic::{Arithmetic, ArithmeticMap};
 use crate::error::{Result, fail};
 use crate::kernels::{Arg, same_tensor, takes_bounds};
 use crate::memo::Recall;
-use crate::plan::{Builder, MIN_STREAMED_BYTES, Plan, Slot, Weights};
+use crate::plan::{Builder, MIN_SHARED_BYTES, MIN_STREAMED_BYTES, Plan, Slot, Weights};
 use crate::stand_in::CutLog;
 
 /// What is gathered for a longer block outgrows the caches.
@@ -238,15 +238,17 @@ impl<'a> Compiler<'a> {
 
     /// An op on constants alone is still folded, since the meaning of its readers may depend on its results.
     fn weights(&self, node: &Node, program: &Program) -> Weights {
-        let is_large =
-            |value: ValueId| self.graph[value].ty.byte_size().is_some_and(|bytes| bytes >= MIN_STREAMED_BYTES);
-        let weights = node.reads().filter(|&value| self.graph.is_constant(value) && is_large(value));
-        let uses = weights.map(|value| self.graph.use_count(value)).max().unwrap_or(0);
+        let uses_from = |least: usize| {
+            let is_large = |value: ValueId| self.graph[value].ty.byte_size().is_some_and(|bytes| bytes >= least);
+            let weights = node.reads().filter(|&value| self.graph.is_constant(value) && is_large(value));
+            weights.map(|value| self.graph.use_count(value)).max().unwrap_or(0)
+        };
+        let uses = uses_from(MIN_STREAMED_BYTES);
         let streams = self.extras.streams_weights
             && !self.is_in_loop
             && !program.inputs().is_empty()
             && program.instrs().iter().filter(|instr| takes_bounds(&instr.op)).count().max(uses) <= MAX_STREAMED_USES;
-        match uses {
+        match uses_from(MIN_SHARED_BYTES) {
             _ if streams => Weights::Streamed,
             2.. => Weights::Shared,
             _ => Weights::Once,

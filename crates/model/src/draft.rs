@@ -20,7 +20,6 @@ pub struct Drafts {
 
 struct Draft {
     file: File,
-    bytes: Bytes,
     flush: Option<JoinHandle<io::Result<()>>>,
 }
 
@@ -38,8 +37,9 @@ impl Drafts {
             let file = nameless(files::folder_of(&self.destination))?;
             files::fill_new_file(&file, about, fill)?;
             let (bytes, handle) = (mapped::map(&file)?, file.try_clone()?);
-            let flush = self.destination.exists().then(|| Builder::new().spawn(move || handle.sync_all())).transpose()?;
-            *self.latest() = Some(Draft { file, bytes: bytes.clone(), flush });
+            let flush =
+                self.destination.exists().then(|| Builder::new().spawn(move || handle.sync_all())).transpose()?;
+            *self.latest() = Some(Draft { file, flush });
             Ok(bytes)
         };
         write().map_err(|error| crate::Error::io("write", &self.destination, &error))
@@ -48,8 +48,8 @@ impl Drafts {
     /// Puts the latest draft at `path`, if it holds just what `fill` writes. Otherwise nothing changes there.
     pub fn publish(&self, path: &Path, fill: Fill<'_>) -> Option<()> {
         Stage::Writing.begin();
-        let Draft { file, bytes, flush } = self.latest().take()?;
-        (real_place(path)? == self.destination && files::writes_just(fill, &bytes)).then_some(())?;
+        let Draft { file, flush } = self.latest().take()?;
+        (real_place(path)? == self.destination && files::writes_just(fill, &mapped::map(&file).ok()?)).then_some(())?;
         flush.map_or(Some(()), |flush| flush.join().ok()?.ok())?;
         files::replace(&self.destination, |name| link(&file, name).and_then(|()| file.try_clone()), |_| Ok(())).ok()
     }

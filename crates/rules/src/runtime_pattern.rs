@@ -17,10 +17,35 @@ pub struct RuntimePattern {
     pattern: Pattern,
     steps: Vec<Step>,
     replacement: Option<Replacement>,
-    ops: BTreeSet<Name>,
+    ops: OpSet,
     /// Those of `ops` that may be the outermost.
-    roots: BTreeSet<Name>,
+    roots: OpSet,
     depth: usize,
+}
+
+/// Every pattern is asked about every node, and few have its op. A bit for each name turns most others away at once.
+#[derive(Clone, Debug)]
+struct OpSet {
+    bits: u128,
+    names: BTreeSet<Name>,
+}
+
+impl OpSet {
+    fn bit(op: &str) -> u128 {
+        let ends = op.bytes().next().zip(op.bytes().next_back());
+        1 << ends.map_or(0, |(first, last)| (op.len() * 37 + usize::from(first) * 11 + usize::from(last)) % 128)
+    }
+
+    fn contains(&self, op: &Name) -> bool {
+        self.bits & OpSet::bit(op) != 0 && self.names.contains(op)
+    }
+}
+
+impl FromIterator<Name> for OpSet {
+    fn from_iter<I: IntoIterator<Item = Name>>(names: I) -> OpSet {
+        let names = BTreeSet::from_iter(names);
+        OpSet { bits: names.iter().fold(0, |bits, name| bits | OpSet::bit(name)), names }
+    }
 }
 
 /// One place where a [`RuntimePattern`] fits.
@@ -74,7 +99,7 @@ impl RuntimePattern {
     /// The nearest occurrence of which `node` is a part.
     pub fn around(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> Option<Occurrence> {
         let is_part = |id: &NodeId| self.ops.contains(&graph[*id].op);
-        let mut roots = Vec::from_iter(Some(node).filter(is_part));
+        let mut roots = vec![Some(node).filter(is_part)?];
         for _ in 0..self.depth {
             if roots.is_empty() {
                 break;

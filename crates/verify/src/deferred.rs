@@ -27,7 +27,8 @@ impl Baseline {
     ) -> Result<(Baseline, Option<Deferred>), Unchecked> {
         let (recorder, mut callers) = Recorder::begin(module, dialect, settings)?;
         // The order of a sum may depend on the shapes, so the proof does not cover every bit.
-        let wants_calls = settings.exact || settings.extra_calls > 0 || settings.later_inputs.values().any(|it| !it.is_empty());
+        let wants_calls =
+            settings.exact || settings.extra_calls > 0 || settings.later_inputs.values().any(|it| !it.is_empty());
         let first = &recorder.baseline.calls[0];
         let is_plain = module.graph_count() == 1
             && !carries_state(module)
@@ -42,7 +43,13 @@ impl Baseline {
 
 impl Deferred {
     /// `first` with its further calls.
-    pub fn record(&self, first: &Baseline, original: &Module, dialect: &dyn Dialect, settings: &Settings) -> Result<Baseline, Unchecked> {
+    pub fn record(
+        &self,
+        first: &Baseline,
+        original: &Module,
+        dialect: &dyn Dialect,
+        settings: &Settings,
+    ) -> Result<Baseline, Unchecked> {
         Recorder::resume(original, dialect, settings, first.clone()).finish(vec![self.0.clone()])
     }
 
@@ -66,7 +73,10 @@ impl Deferred {
         let (holds, second) = second.unwrap_or_else(|| (true, caller.shapes.clone()));
         let holds_on = |varied: &Vec<Shapes>| varied.iter().filter_map(is_equal).take(CALLS_PER_VARIATION).all(|it| it);
         let variations = [caller.feed.with_one_axis_apart(&second), caller.feed.with_empty_axes(&second)];
-        (holds && variations.iter().all(holds_on))
-            .then(|| Comparison { is_proven: true, graphs_run: [GraphId::MAIN].into(), ..Comparison::default() })
+        (holds && variations.iter().all(holds_on)).then(|| Comparison {
+            is_proven: true,
+            graphs_run: [GraphId::MAIN].into(),
+            ..Comparison::default()
+        })
     }
 }

@@ -149,7 +149,11 @@ impl<'a> Recorder<'a> {
     }
 
     /// Makes the first call of each entry graph.
-    pub fn begin(module: &'a Module, dialect: &'a dyn Dialect, settings: &'a Settings) -> Result<(Self, Vec<Caller>), Unchecked> {
+    pub fn begin(
+        module: &'a Module,
+        dialect: &'a dyn Dialect,
+        settings: &'a Settings,
+    ) -> Result<(Self, Vec<Caller>), Unchecked> {
         let mut recorder = Recorder::new(module, dialect, settings);
         let callers = Vec::from_iter(module.entries().into_iter().filter_map(|graph| recorder.start(graph)));
         match recorder.baseline.skipped.first() {

@@ -127,7 +127,15 @@ impl Domain {
             _ if hints.is_mask => Role::Mask,
             _ => Role::Data,
         };
-        Ok(Domain { element: element.clone(), low: bounds.0, high: bounds.1, role, is_size: hints.is_size, landmarks, max_drawn: MAX_DRAWN })
+        Ok(Domain {
+            element: element.clone(),
+            low: bounds.0,
+            high: bounds.1,
+            role,
+            is_size: hints.is_size,
+            landmarks,
+            max_drawn: MAX_DRAWN,
+        })
     }
 
     pub fn sample(&self, rng: &mut Rng, shape: &[usize], spread: Spread, narrowing: Narrowing) -> Tensor {

@@ -226,7 +226,9 @@ impl<'a> Simulation<'a> {
             self.show(replay, rung, Interpreter::watch, &mut |_| ());
             replay.take_peaks()
         };
-        self.on_each(rungs, |rung| self.with_replay(&idle, configure, |replay| measure(replay, rung)).unwrap_or_default())
+        self.on_each(rungs, |rung| {
+            self.with_replay(&idle, configure, |replay| measure(replay, rung)).unwrap_or_default()
+        })
     }
 
     fn try_alone(&self, step: &Step<'_>, arithmetic: Arithmetic) -> Option<Suspect> {

@@ -1,6 +1,6 @@
 //! Holds a model to the original in the arithmetic of the devices that its ops are placed on.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 
 use inseam_eval::FLOAT16_MAX;
@@ -41,6 +41,10 @@ pub(super) struct DeviceCheck<'a> {
     references_before: References,
     /// For each rung, once it is needed.
     deviations_before: Vec<OnceCell<Option<f64>>>,
+    /// What the last attempt gave as it is declared. It has passed the comparison, so the next must give the same.
+    earlier: RefCell<Option<References>>,
+    /// The deviations of the last model that no repair helped.
+    pub past_repair: RefCell<Vec<Option<f64>>>,
 }
 
 impl<'a> DeviceCheck<'a> {
@@ -58,6 +62,8 @@ impl<'a> DeviceCheck<'a> {
             execute,
             references_before: References::for_rungs(&rungs),
             deviations_before: vec![OnceCell::new(); rungs.len()],
+            earlier: RefCell::default(),
+            past_repair: RefCell::default(),
             rungs,
             limit: WRONG,
             is_new_model: false,
@@ -68,21 +74,26 @@ impl<'a> DeviceCheck<'a> {
     }
 
     pub fn measure(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
-        self.completed(self.postponed(settings, module))
+        self.completed(self.unmeasured(settings, module, References::for_rungs(&self.rungs)))
     }
 
-    /// A measurement whose rungs are all pending.
-    pub fn postponed(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
-        self.unmeasured(settings, module, References::for_rungs(&self.rungs))
-    }
-
-    /// Runs the rungs that are pending, unless the model does not load on the devices.
-    pub fn completed_if_it_loads(&self, measurement: Measurement) -> Measurement {
+    /// Like [`DeviceCheck::measure`], but a model that does not load on the devices is not run.
+    pub fn measure_if_it_loads(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
+        let mut measurement = self.unmeasured(settings, module, References::for_rungs(&self.rungs));
+        if let Some(references) = self.earlier.borrow().as_ref().filter(|_| has_plain_references(&measurement)) {
+            measurement.references = references.inherited();
+        }
         if measurement.execution.loads { self.completed(measurement) } else { measurement }
     }
 
     /// Measures a repair of a measured module on some rungs, against what that gave.
-    pub fn measure_repair(&self, settings: &Settings<'_>, module: &Module, before: &Measurement, rungs: &[usize]) -> Measurement {
+    pub fn measure_repair(
+        &self,
+        settings: &Settings<'_>,
+        module: &Module,
+        before: &Measurement,
+        rungs: &[usize],
+    ) -> Measurement {
         self.on(self.unmeasured(settings, module, before.references.inherited()), rungs)
     }
 
@@ -176,6 +187,7 @@ impl<'a> DeviceCheck<'a> {
     pub fn constrain(&self, after: &Measurement, journal: &Journal, constraints: &mut Constraints) -> bool {
         let regressed = Vec::from_iter((0..self.rungs.len()).filter(|&rung| self.has_regressed(after, rung)));
         let (Some(&first), false) = (regressed.first(), journal.applied.is_empty()) else { return false };
+        *self.earlier.borrow_mut() = has_plain_references(after).then(|| after.references.clone());
         let was_on_device = |origin: &Origin| self.before.loads && self.before.inexact_origins.contains(origin);
         let is_changed = |&place: &Place| {
             let location = &after.node(place).location;
@@ -244,4 +256,15 @@ impl<'a> DeviceCheck<'a> {
         let reason = format!("on the device the outputs would be {how} on {inputs}{start}{contrast}");
         Dropped { name, location, reason }
     }
+}
+
+/// Whether they do not depend on where the ops run, as they do if a device leaves dynamic-range activations unrounded.
+fn has_plain_references(measurement: &Measurement) -> bool {
+    let Measurement { module, execution, .. } = measurement;
+    let has_quantized_weights = |&(id, node): &Place| {
+        module[id][node]
+            .reads()
+            .any(|value| module[id].is_constant(value) && module[id][value].ty.element.is_quantized())
+    };
+    !execution.arithmetic.iter().any(|(place, own)| own.dequantizes_weights && has_quantized_weights(place))
 }

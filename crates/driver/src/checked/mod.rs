@@ -23,7 +23,7 @@ use inseam_verify::{Baseline, Comparison, Unchecked, entry_inputs};
 use self::bisect::first_true;
 pub(crate) use self::constraints::Constraints;
 use self::device::DeviceCheck;
-use self::fragile::Fragile;
+use self::fragile::{Fragile, Perturbed};
 use self::measurement::Measurement;
 use self::reference::Reference;
 pub(crate) use self::reference::STEP_NOISE;
@@ -229,10 +229,7 @@ impl<'a> Job<'a> {
                 planner.fit(rewriter, module);
                 let settle = |rewriter: &mut Rewriter<'_>, module: &mut Module| planner.settle(rewriter, module);
                 float16.iter().for_each(|float16| drop(float16.repair(rewriter, module, &settle)));
-                measurement = check.as_ref().map(|check| match self.will_be_redone(&rewriter.journal) {
-                    true => check.postponed(&rewriter.settings, module),
-                    false => check.repair(rewriter, module, &settle),
-                });
+                measurement = check.as_ref().map(|check| check.repair(rewriter, module, &settle));
             });
             measurement
         };
@@ -305,6 +302,7 @@ impl<'a> Job<'a> {
             let written = self.original.with_module(reference.covered(&module, self.resolved.dialect)).reread()?;
             let (calls, comparison) = reference.check(&journal, &written.module, self.resolved.dialect);
             drop(written);
+            tracing::debug!(mismatch = comparison.mismatch.as_ref().map(ToString::to_string), "compared");
             let searches = self.on_mismatch != OnMismatch::Fail;
             if searches && self.finds_fragile_ops(reference, &journal, comparison.is_same(), &mut constraints) {
                 continue;
@@ -324,7 +322,6 @@ impl<'a> Job<'a> {
             // A model that was stopped early is only reported on.
             let is_whole_run = measurement.is_some();
             let after = measurement.unwrap_or_else(|| self.with_settings(|settings| check.measure(&settings, &module)));
-            let after = check.completed_if_it_loads(after);
             let before = constraints.clone();
             if is_whole_run && check.constrain(&after, &journal, &mut constraints) {
                 if first_to_load.is_none() && check.has_come_to_load(&after) {
@@ -391,13 +388,6 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// Whether [`Job::finds_fragile_ops`] is going to reject these rewrites, so that no repair of their result is of use.
-    fn will_be_redone(&self, journal: &Journal) -> bool {
-        let suspects = BTreeSet::from_iter(journal.applied.iter().flat_map(|record| &record.unseen_kernels).cloned());
-        let reference = self.reference.as_ref().filter(|_| self.on_mismatch != OnMismatch::Fail);
-        reference.is_some_and(|it| it.under_noise(&self.start, self.resolved.dialect, &Vec::from_iter(suspects)).is_some())
-    }
-
     /// Whether the model amplifies the rounding of float ops that were rewritten, which are then fragile.
     ///
     /// After a comparison that passed, only the ops whose kernels were replaced are still in doubt.
@@ -412,7 +402,12 @@ impl<'a> Job<'a> {
         let rounded = journal.applied.iter().filter(rounds).flat_map(|record| record.location.origins());
         let origins = journal.applied.iter().flat_map(|record| &record.unseen_kernels).chain(rounded);
         let suspects = Vec::from_iter(BTreeSet::from_iter(origins.filter(|op| !constraints.fragile.has(op)).cloned()));
-        let mismatch = |places: &[Origin]| reference.under_noise(&self.start, self.resolved.dialect, places);
+        if suspects.is_empty() {
+            return false;
+        }
+        let dialect = self.resolved.dialect;
+        let (call, start) = (reference.first_call(), reference.covered(&self.start, dialect));
+        let mismatch = |places: &[Origin]| reference.compare(&call, &start, &Perturbed { dialect, places }).mismatch;
         let Some(first) = mismatch(&suspects) else { return false };
         constraints.fragile.add_amplified(&self.start, &suspects, |places| mismatch(places).is_none());
         constraints.amplification.get_or_insert(format!(

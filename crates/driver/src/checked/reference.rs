@@ -1,16 +1,15 @@
 //! What a rewritten model is compared with.
 
 use std::borrow::Cow;
-use std::cell::{OnceCell, RefCell};
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use inseam_ir::{Module, Name, Origin, Tensor};
+use inseam_ir::{Module, Name, Tensor};
 use inseam_ops::{Dialect, quantizes_floats};
 use inseam_rewrite::{Journal, repair};
-use inseam_verify::{Baseline, Comparison, Deferred, Mismatch, Rung, Settings, Unchecked};
+use inseam_verify::{Baseline, Comparison, Deferred, Rung, Settings, Unchecked};
 
 use super::blind_spot::BlindSpot;
-use super::fragile::Perturbed;
 use crate::interface::Changed;
 use crate::{Error, Model, Stage};
 
@@ -34,7 +33,6 @@ pub(super) struct Reference {
     /// These two are recorded when they are first needed.
     completed: OnceCell<Option<Baseline>>,
     thorough: OnceCell<Option<Baseline>>,
-    noise_tests: RefCell<BTreeMap<Vec<Origin>, Option<Mismatch>>>,
 }
 
 impl Reference {
@@ -60,7 +58,6 @@ impl Reference {
             deferred,
             completed: OnceCell::new(),
             thorough: OnceCell::new(),
-            noise_tests: RefCell::default(),
         })
     }
 
@@ -71,10 +68,17 @@ impl Reference {
     }
 
     /// Holds the result of these rewrites to the original: by proof where that pays, and else by the calls that it returns.
-    pub fn check(&self, journal: &Journal, candidate: &Module, dialect: &dyn Dialect) -> (Cow<'_, Baseline>, Comparison) {
+    pub fn check(
+        &self,
+        journal: &Journal,
+        candidate: &Module,
+        dialect: &dyn Dialect,
+    ) -> (Cow<'_, Baseline>, Comparison) {
         Stage::Checking.begin();
         let original = (&self.original.module, self.original.dialect());
-        if let Some(proven) = self.deferred.as_ref().and_then(|it| it.prove(&self.first, original, (candidate, dialect))) {
+        if let Some(proven) =
+            self.deferred.as_ref().and_then(|it| it.prove(&self.first, original, (candidate, dialect)))
+        {
             return (Cow::Borrowed(&self.first), proven);
         }
         let calls = self.calls_for(journal);
@@ -113,13 +117,8 @@ impl Reference {
         self.thorough.get_or_init(record).as_ref().unwrap_or_else(|| self.usual())
     }
 
-    /// How the first call of `start`, which is always the same module, changes with noise on the ops at some places.
-    pub fn under_noise(&self, start: &Module, dialect: &dyn Dialect, places: &[Origin]) -> Option<Mismatch> {
-        let run = || self.compare(&self.first_call(), &self.covered(start, dialect), &Perturbed { dialect, places }).mismatch;
-        (!places.is_empty()).then(|| self.noise_tests.borrow_mut().entry(places.to_vec()).or_insert_with(run).clone())?
-    }
-
-    fn first_call(&self) -> Baseline {
+    /// The call that shows whether rounding matters.
+    pub fn first_call(&self) -> Baseline {
         let (dialect, mut graphs) = (self.original.dialect(), self.original.module.graphs());
         let has_steps = graphs.any(|(_, graph)| graph.nodes().any(|(_, node)| quantizes_floats(dialect, graph, node)));
         self.first.first_calls(has_steps.then_some(STEP_NOISE))

@@ -27,25 +27,17 @@ struct Candidate<'a> {
 impl DeviceCheck<'_> {
     /// Returns the measurement of the module as it is left.
     pub fn repair(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, settle: Settle<'_>) -> Measurement {
-        let measurement = self.completed_if_it_loads(self.postponed(&rewriter.settings, module));
+        let measurement = self.measure_if_it_loads(&rewriter.settings, module);
         let mut best = Candidate { rewriter: rewriter.clone(), module: module.clone(), measurement };
-        // Stable forms hold at every scale, so they come first.
-        let (stable, mut goals) = (self.stabilized(&best, settle), best.measurement.wrong_rungs());
-        goals.retain(|&rung| stable.as_ref().is_none_or(|stable| stable.measurement.is_wrong(rung)));
-        goals.retain(|&rung| self.matters(&best.measurement, rung));
-        goals.sort_by(|&a, &b| self.rungs[a].scale.total_cmp(&self.rungs[b].scale));
-        let mut candidates = Vec::from_iter(stable);
-        // One power of two may not serve both ends of the ladder, and the largest inputs are the least likely.
-        while let Some(&largest) = goals.last() {
-            let Some(scaled) = self.rescaled(&best, &goals, settle) else { break };
-            let cure = self.with_stable_forms(scaled, &best.measurement, settle);
-            let is_done = cure.as_ref().is_some_and(|cure| self.faults(&cure.measurement).0 == [0; 4]);
-            candidates.extend(cure);
-            goals.retain(|&rung| !is_done && self.rungs[rung].scale < self.rungs[largest].scale);
-        }
-        for candidate in candidates {
-            if self.faults(&candidate.measurement) < self.faults(&best.measurement) {
-                best = candidate;
+        // The very same errors as in an earlier attempt come from the same arithmetic.
+        let deviations = best.measurement.deviations.clone();
+        if *self.past_repair.borrow() != deviations {
+            match self.best_cure(&best, settle) {
+                Some(cure) => best = cure,
+                None if deviations.iter().flatten().any(|it| it.is_normal()) => {
+                    *self.past_repair.borrow_mut() = deviations
+                }
+                None => {}
             }
         }
         // Norms come first, since a layer that is scaled down makes their squares look safe.
@@ -61,6 +53,26 @@ impl DeviceCheck<'_> {
         best.measurement
     }
 
+    /// `None` unless some repair leaves fewer faults.
+    fn best_cure<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
+        // Stable forms hold at every scale, so they come first.
+        let (stable, mut goals) = (self.stabilized(start, settle), start.measurement.wrong_rungs());
+        goals.retain(|&rung| stable.as_ref().is_none_or(|stable| stable.measurement.is_wrong(rung)));
+        goals.retain(|&rung| self.matters(&start.measurement, rung));
+        goals.sort_by(|&a, &b| self.rungs[a].scale.total_cmp(&self.rungs[b].scale));
+        let mut candidates = Vec::from_iter(stable);
+        // One power of two may not serve both ends of the ladder, and the largest inputs are the least likely.
+        while let Some(&largest) = goals.last() {
+            let Some(scaled) = self.rescaled(start, &goals, settle) else { break };
+            let cure = self.with_stable_forms(scaled, &start.measurement, settle);
+            let is_done = cure.as_ref().is_some_and(|cure| self.faults(&cure.measurement).0 == [0; 4]);
+            candidates.extend(cure);
+            goals.retain(|&rung| !is_done && self.rungs[rung].scale < self.rungs[largest].scale);
+        }
+        candidates.retain(|candidate| self.faults(&candidate.measurement) < self.faults(&start.measurement));
+        candidates.into_iter().min_by_key(|candidate| self.faults(&candidate.measurement))
+    }
+
     /// Scales down the results of layers that real text could drive past the end of the range.
     fn with_room_in_layers<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
         let (layers, peaks) = self.short_of_room(start, is_layer, HEADROOM)?;
@@ -71,7 +83,9 @@ impl DeviceCheck<'_> {
     /// Gives stable forms to the norms whose squares real text could drive past the end of the range.
     fn with_room_in_norms<'r>(&self, start: &Candidate<'r>, settle: Settle<'_>) -> Option<Candidate<'r>> {
         let (squares, _) = self.short_of_room(start, repair::is_square, HEADROOM * HEADROOM)?;
-        self.repaired(start, &self.all_rungs(), settle, |rewriter, module| repair::stabilize(rewriter, module, &squares))
+        self.repaired(start, &self.all_rungs(), settle, |rewriter, module| {
+            repair::stabilize(rewriter, module, &squares)
+        })
     }
 
     /// The float16 ops of a kind whose results would overflow if they were `factor` times greater, and all peaks times
@@ -144,7 +158,8 @@ impl DeviceCheck<'_> {
         let ops = repair::stabilizable(&start.rewriter, &start.module, &before.execution.inexact);
         (!ops.is_empty()).then_some(())?;
         let suspects = places(self.simulation_of(before).suspects_among(&rungs, &ops).concat());
-        let stable = self.repaired(start, &rungs, settle, |rewriter, module| repair::stabilize(rewriter, module, &suspects))?;
+        let stable =
+            self.repaired(start, &rungs, settle, |rewriter, module| repair::stabilize(rewriter, module, &suspects))?;
         stable.measurement.cures(before).then(|| self.on_every_rung(stable))
     }
 
@@ -153,20 +168,32 @@ impl DeviceCheck<'_> {
         let before = &start.measurement;
         let served =
             Vec::from_iter((0..self.rungs.len()).filter(|rung| goals.contains(rung) || !before.is_wrong(*rung)));
-        let suspects = places(before.suspects(&self.simulation_of(before), goals));
-        repair::may_rescale(&start.rewriter, &start.module, &suspects).then_some(())?;
-        let peaks = before.peaks(&self.simulation_of(before), &served);
+        let simulation = self.simulation_of(before);
+        let peaks = before.peaks(&simulation, &served);
+        let ops = repair::rescalable(&start.rewriter, &start.module, &before.execution.inexact, &peaks);
+        (!ops.is_empty()).then_some(())?;
+        let suspects = places(simulation.suspects_among(goals, &ops).concat());
+        drop(simulation);
         self.repaired(start, goals, settle, |rewriter, module| repair::rescale(rewriter, module, &suspects, &peaks))
     }
 
     /// A rescaled model, with stable forms for what is still wrong if those help. `None` if no goal is cured.
-    fn with_stable_forms<'r>(&self, scaled: Candidate<'r>, before: &Measurement, settle: Settle<'_>) -> Option<Candidate<'r>> {
+    fn with_stable_forms<'r>(
+        &self,
+        scaled: Candidate<'r>,
+        before: &Measurement,
+        settle: Settle<'_>,
+    ) -> Option<Candidate<'r>> {
         if !scaled.measurement.cures(before) {
             return self.stabilized(&scaled, settle);
         }
         let scaled = self.on_every_rung(scaled);
         let stable = self.stabilized(&scaled, settle);
-        Some(stable.filter(|stable| self.faults(&stable.measurement) < self.faults(&scaled.measurement)).unwrap_or(scaled))
+        Some(
+            stable
+                .filter(|stable| self.faults(&stable.measurement) < self.faults(&scaled.measurement))
+                .unwrap_or(scaled),
+        )
     }
 
     fn on_every_rung<'r>(&self, candidate: Candidate<'r>) -> Candidate<'r> {

@@ -3,7 +3,7 @@ use inseam_ir::DType;
 use inseam_ops::{Op, Reduction};
 
 use super::numbers::{Wide, greater, lesser, limits, read, widened, write};
-use super::parallel::{ELEMENT_COST, split};
+use super::parallel::{ELEMENT_COST, is_worth_splitting, split};
 use super::quantized::Total;
 use super::simd::{LANES, fold_lanes, update_inline, vectorized};
 use super::{Arg, Kernel, KernelSpec, kernel, movement, through, with_operand};
@@ -134,8 +134,20 @@ fn plain<W: Wide>(kind: Reduction, extent: Extent, dtype: DType, count: usize) -
 pub fn finite_peak(dtype: DType, bytes: &[u8]) -> Result<f64> {
     // Magnitudes are ordered as their bits are, and integers may be compared in any order.
     let magnitude = |&bits: &u32| if bits << 1 < f32::INFINITY.to_bits() << 1 { bits << 1 >> 1 } else { 0 };
+    let greatest = |bytes: &[u8]| vectorized!(view(bytes).iter().map(magnitude).fold(0, u32::max));
     Ok(match dtype {
-        DType::F32 => f32::from_bits(vectorized!(view(bytes).iter().map(magnitude).fold(0, u32::max))).into(),
+        DType::F32 if is_worth_splitting(bytes.len() * ELEMENT_COST / size_of::<f32>()) => {
+            const PIECE_BYTES: usize = 1 << 16;
+            let mut peaks = vec![0u32; bytes.len().div_ceil(PIECE_BYTES)];
+            let cost = ELEMENT_COST * PIECE_BYTES / size_of::<f32>();
+            split(bytemuck::cast_slice_mut(&mut peaks), size_of::<u32>(), cost, &|first, out| {
+                let pieces = bytes[first * PIECE_BYTES..].chunks(PIECE_BYTES);
+                view_mut::<u32>(out).iter_mut().zip(pieces).for_each(|(peak, piece)| *peak = greatest(piece));
+                Ok(())
+            })?;
+            f32::from_bits(peaks.into_iter().fold(0, u32::max)).into()
+        }
+        DType::F32 => f32::from_bits(greatest(bytes)).into(),
         _ if dtype.is_float() => {
             read::<f64>(dtype, bytes)?.into_iter().map(f64::abs).filter(|x| x.is_finite()).fold(0.0, f64::max)
         }

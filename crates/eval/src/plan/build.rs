@@ -13,6 +13,8 @@ use crate::kernels::{Arg, Bounds, same_tensor};
 
 /// Smaller weights are not worth preparing anew in each run.
 pub const MIN_STREAMED_BYTES: usize = 1 << 16;
+/// Smaller ones are prepared for each reader sooner than they are looked up.
+pub const MIN_SHARED_BYTES: usize = 1 << 10;
 /// How many results are remembered for one address. Readers that each take another slice would all be searched.
 const MAX_MADE: usize = 16;
 
@@ -109,7 +111,7 @@ impl Builder {
             return Ok(made.results.clone());
         }
         let results = make()?;
-        if first.bytes().len() >= MIN_STREAMED_BYTES && known.len() < MAX_MADE {
+        if first.bytes().len() >= MIN_SHARED_BYTES && known.len() < MAX_MADE {
             known.push(Made { op, operands, results: results.clone() });
         }
         Ok(results)
@@ -150,7 +152,7 @@ impl Builder {
                 Source::Constant(tensor) if weights == Weights::Streamed && is_large_weight(tensor) => {
                     self.stream(tensor)
                 }
-                Source::Constant(tensor) if is_large_weight(tensor) => {
+                Source::Constant(tensor) if tensor.bytes().len() >= MIN_SHARED_BYTES => {
                     let aligned = self.fold(None, vec![tensor.clone()])?.remove(0);
                     self.constant(aligned)?
                 }
@@ -172,7 +174,13 @@ impl Builder {
     /// Has each run report the peak of a result of `node`.
     pub fn measure(&mut self, node: NodeId, (value, dtype): (ValueId, DType), slot: Slot) {
         let op = Op::Reduce { kind: Reduction::Max, axes: Vec::new(), keep_dims: false };
-        self.tasks.push(Task { node, op, operands: vec![slot], results: Vec::new(), kind: TaskKind::Peak(value, dtype) });
+        self.tasks.push(Task {
+            node,
+            op,
+            operands: vec![slot],
+            results: Vec::new(),
+            kind: TaskKind::Peak(value, dtype),
+        });
     }
 
     /// Folding leaves a copy of the weights for each of its steps.

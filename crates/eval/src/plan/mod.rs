@@ -13,7 +13,7 @@ use std::sync::Arc;
 use inseam_ir::{DType, Element, Graph, NodeId, Tensor, ValueId};
 use inseam_ops::Op;
 
-pub use build::{Builder, MIN_STREAMED_BYTES, Slot, Weights};
+pub use build::{Builder, MIN_SHARED_BYTES, MIN_STREAMED_BYTES, Slot, Weights};
 
 use self::arena::Arena;
 use crate::buffer::{Buffer, aligned};
@@ -115,7 +115,8 @@ impl Plan {
     /// `inputs` have the types that the plan was built for. `graph` is there to name a node that fails.
     pub fn run(&self, inputs: impl Iterator<Item = Tensor>, graph: &Graph, host: &mut dyn Host) -> Result<Vec<Tensor>> {
         let tensors = inputs.map(aligned).collect::<Result<_>>()?;
-        let mut memory = Memory { constants: &self.constants, tensors, buffers: Vec::with_capacity(self.outputs.len()) };
+        let mut memory =
+            Memory { constants: &self.constants, tensors, buffers: Vec::with_capacity(self.outputs.len()) };
         let mut arena = Arena::of(self.arena_size)?;
         for (node, step) in &self.steps {
             memory.execute(step, &mut arena, host).map_err(|error| error.at(&graph[*node]))?;
@@ -148,7 +149,8 @@ impl Memory<'_> {
                 Ok(())
             }
             Step::Dynamic { op, operands, elements } => {
-                let operands = operands.iter().map(|operand| self.export(operand, arena)).collect::<Result<Vec<_>>>()?;
+                let operands =
+                    operands.iter().map(|operand| self.export(operand, arena)).collect::<Result<Vec<_>>>()?;
                 let results =
                     if op.needs_module() { host.perform(op, operands)? } else { apply(op, &operands, elements)? };
                 if results.len() != elements.len() {

@@ -208,7 +208,8 @@ impl<'a> Scheduler<'a> {
         let len = self.slots[slot.0].ty.as_ref().map_or(0, Arg::byte_size);
         check_size(len)?;
         let start = (!self.is_output[slot.0]).then(|| self.offsets.take(len));
-        self.places[slot.0] = Some(start.map_or(Place::Buffer(self.buffers.len()), |start| Place::Arena { start, len }));
+        self.places[slot.0] =
+            Some(start.map_or(Place::Buffer(self.buffers.len()), |start| Place::Arena { start, len }));
         self.buffers.extend(start.is_none().then_some(len));
         Ok((start, len))
     }

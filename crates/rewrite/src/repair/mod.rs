@@ -80,16 +80,15 @@ pub fn stabilizable(rewriter: &Rewriter<'_>, module: &Module, ops: &[Place]) -> 
     ops.iter().copied().filter(is_touched).collect()
 }
 
-/// Whether [`rescale`] could change anything, whatever the peaks: some suspect or a neighbour of one must be free to.
-pub fn may_rescale(rewriter: &Rewriter<'_>, module: &Module, suspects: &[Place]) -> bool {
-    let is_free = |&(id, node): &Place| {
-        let graph = &module[id];
-        let values = graph[node].reads().chain(graph[node].outputs.iter().copied());
-        let mut near = values.flat_map(|value| graph.producer(value).into_iter().chain(graph.users(value)));
-        near.any(|node| !rewriter.settings.is_fragile(&graph[node]))
+/// Those of the ops that [`rescale`] could do something about, if they were suspects.
+pub fn rescalable(rewriter: &Rewriter<'_>, module: &Module, ops: &[Place], peaks: &Peaks) -> Vec<Place> {
+    let graphs =
+        by_graph(module, ops).into_iter().filter(|_| rewriter.settings.allows(CARRY_SCALE, Exactness::Rounding));
+    let in_graph = |(id, ops): (GraphId, BTreeSet<NodeId>)| {
+        let near = scaling::near_unfit_classes(&rewriter.settings, &module[id], &|value| peaks.get(&(id, value)));
+        (&near & &ops).into_iter().map(move |node| (id, node))
     };
-    rewriter.settings.allows(CARRY_SCALE, Exactness::Rounding)
-        && suspects.iter().filter(|&&(id, node)| module[id].has_node(node)).any(is_free)
+    graphs.flat_map(in_graph).collect()
 }
 
 /// Multiplies the stretches around the suspects by powers of two that bring their `peaks` into range.

@@ -41,35 +41,67 @@ enum Scaling {
     Opaque,
 }
 
+/// The peak of a value on each rung.
+type PeaksOf<'a, 'p> = &'a dyn Fn(ValueId) -> Option<&'p Vec<f64>>;
+
+/// How factors pass through a graph.
+struct Analysis {
+    order: Vec<NodeId>,
+    scalings: IdTable<NodeId, Scaling>,
+    /// Norms and softmaxes have stable forms of their own, and pass on whatever exponent they are given.
+    passive: HashSet<ValueId>,
+    /// The classes that need an exponent, each with that.
+    unfit: Vec<(Vec<ValueId>, f64)>,
+}
+
+impl Analysis {
+    fn of(settings: &Settings<'_>, graph: &Graph, peaks: PeaksOf<'_, '_>) -> Analysis {
+        let order = graph.order();
+        let scaling = |&node: &NodeId| {
+            let is_free = !(settings.keep)(&graph[node]) && !settings.is_fragile(&graph[node]);
+            (
+                node,
+                is_free.then(|| scaling_of(settings.dialect, graph, &graph[node])).flatten().unwrap_or(Scaling::Opaque),
+            )
+        };
+        let scalings: IdTable<NodeId, Scaling> = order.iter().map(scaling).collect();
+        let mut passive = HashSet::<ValueId>::new();
+        for region in regions::find(settings, graph)
+            .into_iter()
+            .filter(|region| region.nodes.iter().any(|&node| squares(&scalings[node])))
+        {
+            let results = region.nodes.iter().flat_map(|&node| &graph[node].outputs);
+            passive.extend(results.filter(|value| !region.outputs.contains(value)));
+        }
+        let with_exponent = |class: Vec<ValueId>| {
+            exponent_for(&Vec::from_iter(class.iter().filter_map(|&value| peaks(value)))).map(|own| (class, own))
+        };
+        let unfit = classes(graph, &order, &scalings, &passive).into_iter().filter_map(with_exponent).collect();
+        Analysis { order, scalings, passive, unfit }
+    }
+}
+
+fn touching(graph: &Graph, class: &[ValueId]) -> impl Iterator<Item = NodeId> {
+    class.iter().flat_map(|&value| graph.producer(value).into_iter().chain(graph.users(value)))
+}
+
+/// The ops that compute or read a class that needs an exponent.
+pub(super) fn near_unfit_classes(settings: &Settings<'_>, graph: &Graph, peaks: PeaksOf<'_, '_>) -> BTreeSet<NodeId> {
+    Analysis::of(settings, graph, peaks).unfit.iter().flat_map(|(class, _)| touching(graph, class)).collect()
+}
+
 /// The graph with new exponents, and the suspects that they are for. `None` if no class needs one.
-pub(super) fn rescaled<'p>(
+pub(super) fn rescaled(
     settings: &Settings<'_>,
     graph: &Graph,
     suspects: &BTreeSet<NodeId>,
-    peaks: &dyn Fn(ValueId) -> Option<&'p Vec<f64>>,
+    peaks: PeaksOf<'_, '_>,
 ) -> Option<(Graph, Vec<Location>)> {
-    let order = graph.order();
-    let scaling = |&node: &NodeId| {
-        let is_free = !(settings.keep)(&graph[node]) && !settings.is_fragile(&graph[node]);
-        (node, is_free.then(|| scaling_of(settings.dialect, graph, &graph[node])).flatten().unwrap_or(Scaling::Opaque))
-    };
-    let scalings: IdTable<NodeId, Scaling> = order.iter().map(scaling).collect();
-    // Norms and softmaxes have stable forms of their own, and pass on whatever exponent they are given.
-    let mut passive = HashSet::<ValueId>::new();
-    for region in regions::find(settings, graph)
-        .into_iter()
-        .filter(|region| region.nodes.iter().any(|&node| squares(&scalings[node])))
-    {
-        let results = region.nodes.iter().flat_map(|&node| &graph[node].outputs);
-        passive.extend(results.filter(|value| !region.outputs.contains(value)));
-    }
+    let Analysis { order, scalings, passive, unfit } = Analysis::of(settings, graph, peaks);
     let (mut exponents, mut ops) = (HashMap::new(), Vec::new());
-    for class in classes(graph, &order, &scalings, &passive) {
-        let touching = class.iter().flat_map(|&value| graph.producer(value).into_iter().chain(graph.users(value)));
-        let suspect = touching.filter(|node| suspects.contains(node)).min();
-        if let Some((suspect, exponent)) =
-            suspect.zip(exponent_for(&Vec::from_iter(class.iter().filter_map(|&value| peaks(value)))))
-        {
+    for (class, exponent) in unfit {
+        let suspect = touching(graph, &class).filter(|node| suspects.contains(node)).min();
+        if let Some(suspect) = suspect {
             exponents.extend(class.into_iter().map(|value| (value, exponent)));
             ops.push(graph[suspect].location.clone());
         }
