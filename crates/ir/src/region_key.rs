@@ -94,12 +94,6 @@ impl RegionKey {
         self
     }
 
-    /// Likewise for another region.
-    pub fn and(mut self, other: RegionKey) -> RegionKey {
-        self.1.extend(other.1);
-        self.with(other.0)
-    }
-
     fn add(&mut self, detail: impl Hash) {
         detail.hash(&mut Recorder(&mut self.0));
     }

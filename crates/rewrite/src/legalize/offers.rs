@@ -79,12 +79,14 @@ impl<'a> Legalizer<'a> {
         patches.extend(self.by_search(&analysed, &refused));
         patches.extend(refused.iter().filter_map(|&node| self.widened_on_loading(&analysed, node)));
         patches.extend(self.in_floats_throughout(&analysed, &refused));
-        patches.extend(self.by_rules(graph).into_iter().map(|patch| self.deepened(&analysed, patch, depth)));
+        let breaks_group = |patch: &Patch| self.target.breaks_group(settings.dialect, graph, &patch.region.nodes);
+        // No other body would save one that cuts a group.
+        let deepened = |patch: Patch| if breaks_group(&patch) { patch } else { self.deepen(patch, depth) };
+        patches.extend(self.by_rules(graph).into_iter().map(deepened));
         let may_flip_a_choice = |patch: &Patch| {
             matches!(patch.exactness, Exactness::Rounding | Exactness::Accumulating)
                 && analysed.is_decisive(&patch.region)
         };
-        let breaks_group = |patch: &Patch| self.target.breaks_group(settings.dialect, graph, &patch.region.nodes);
         patches.retain(|patch| {
             let objection = match () {
                 _ if may_flip_a_choice(patch) => Some(crate::FEEDS_A_CHOICE),
@@ -269,26 +271,14 @@ impl<'a> Legalizer<'a> {
         patches
     }
 
-    /// A rule's patch with what the target refuses of its body rewritten. Each round and attempt meets the same ones.
-    fn deepened(&self, analysed: &Analysed<'_>, patch: Patch, depth: usize) -> Patch {
-        let (settings, body) = (&self.rewriter.settings, &patch.body);
-        if depth == 0 || body.nodes().any(|(_, node)| !node.regions.is_empty()) {
+    /// Rewrites what the target refuses of a patch's own body.
+    fn deepen(&self, mut patch: Patch, depth: usize) -> Patch {
+        if depth == 0
+            || self.refused(&patch.body).is_empty()
+            || patch.body.nodes().any(|(_, node)| !node.regions.is_empty())
+        {
             return patch;
         }
-        // The body may take names from the ops that it replaces, so it serves only in the same place.
-        let place = Vec::from_iter(patch.region.nodes.iter().map(|&node| analysed.graph[node].location.to_string()));
-        let limits = Vec::from_iter(body.nodes().map(|(_, node)| ((settings.keep)(node), settings.is_fragile(node))));
-        let new = RegionKey::with_weights(body, &Region::of(body, body.order()), MAX_REMEMBERED_BYTES);
-        let key = self.region_key(analysed, &patch.region).zip(new);
-        let key = key.map(|(old, new)| old.with((&patch.name, depth, place, limits)).and(new));
-        let deeper = || (!self.refused(body).is_empty()).then(|| self.deepen(patch.clone(), depth));
-        match self.findings.patches.recall(key, deeper) {
-            Some(deeper) => Patch { region: patch.region, ..deeper },
-            None => patch,
-        }
-    }
-
-    fn deepen(&self, mut patch: Patch, depth: usize) -> Patch {
         let (mut draft, mut drafter) = (Module::new(patch.body.clone()), self.rewriter.for_drafts());
         simplify(&mut drafter, &mut draft);
         let ranges = Ranges::of_graph(&draft, GraphId::MAIN, &drafter.settings);
