@@ -241,3 +241,17 @@ fn a_failure_behind_a_guessed_shape_is_not_blamed_on_the_given_shapes() {
     let simplified = inseam::simplify(&listing::model(17, text), &SimplifyOptions::new().rewrite(pinned)).unwrap();
     assert!(simplified.changes.warnings.iter().any(|warning| warning.contains("could not be run")));
 }
+
+#[test]
+fn a_slow_model_is_proven_equal_unless_a_rewrite_rounds_anew() {
+    let verified = |front: &str| {
+        let text =
+            format!("x : 4200,1\nrow : 4200\n{front}\nall = Mul column row\ny = ReduceMax all axes=[0]\nreturn y");
+        let changes = inseam::simplify(&listing::model(17, &text), &SimplifyOptions::new()).unwrap().changes;
+        assert!(!changes.rewrites.is_empty() && changes.warnings.is_empty(), "{changes}");
+        let verification = changes.verification.unwrap();
+        (verification.proven, verification.calls, verification.to_string().contains("by proof"))
+    };
+    assert_eq!(verified("c = Add 1.0 2.0\ncolumn = Mul x c"), (true, 1, true));
+    assert_eq!(verified("third = Mul x 0.3\ncolumn = Mul third 7.0"), (false, 3, false));
+}

@@ -10,6 +10,8 @@ use memmap2::Mmap;
 
 /// Less is not worth a system call.
 const MIN_RELEASED_BYTES: usize = 1 << 16;
+/// Linux caches a larger write in huge pages, which a virtual machine may first have to get back from its host.
+const MAX_WRITTEN_BYTES: usize = 1 << 18;
 
 /// The maps that are in use, by their address.
 fn maps() -> MutexGuard<'static, BTreeMap<usize, Arc<Mmap>>> {
@@ -45,11 +47,11 @@ pub(crate) struct Releasing<W>(pub W);
 
 impl<W: Write> Write for Releasing<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.0.write(bytes)?;
-        if count >= MIN_RELEASED_BYTES {
-            release(&bytes[..count]);
+        bytes.chunks(MAX_WRITTEN_BYTES).try_for_each(|piece| self.0.write_all(piece))?;
+        if bytes.len() >= MIN_RELEASED_BYTES {
+            release(bytes);
         }
-        Ok(count)
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -34,7 +34,7 @@ fn main() -> ExitCode {
 #[cfg(target_os = "linux")]
 fn put_off_huge_pages() {
     use rustix::thread::{disable_transparent_huge_pages as disable, transparent_huge_pages_are_disabled};
-    const SHORT_RUN: std::time::Duration = std::time::Duration::from_millis(200);
+    const SHORT_RUN: std::time::Duration = std::time::Duration::from_millis(500);
     if transparent_huge_pages_are_disabled() == Ok(false) && disable(true).is_ok() {
         _ = std::thread::Builder::new().spawn(|| {
             std::thread::sleep(SHORT_RUN);

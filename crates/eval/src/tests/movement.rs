@@ -52,6 +52,15 @@ fn index_maps_follow_their_definitions() {
 }
 
 #[test]
+fn short_rows_are_transposed_up_to_the_end_of_their_source() {
+    let rng = &mut Rng::with_seed(6);
+    for (planes, rows, columns) in (2..=9).flat_map(|columns| [(1, 8, columns), (3, 9, columns), (2, 67, columns)]) {
+        let x = noise(rng, &[planes, rows, columns]);
+        assert_eq!(run(Op::Transpose(vec![0, 2, 1]), &[&x]), x.transposed(&[0, 2, 1]));
+    }
+}
+
+#[test]
 fn mirrors_differ_at_the_edge() {
     let pad = |mode| run(Op::Pad { amounts: vec![(2, 1)], mode }, &[&ints(&[3], &[1, 2, 3])]);
     assert_eq!(pad(PadMode::Reflect), ints(&[6], &[3, 2, 1, 2, 3, 2]));

@@ -125,6 +125,12 @@ impl Script {
             let is_same = found.shape() == self.values[at].shape() && bits(found) == bits(&self.values[at]);
             assert!(is_same, "value {at} of {:?} on {:?}", dialect.0, self.operands);
         }
+        let mut measuring = Interpreter::new(&module, &dialect).with_peaks();
+        let measured = measuring.run(GraphId::MAIN, &self.values[..1]).unwrap();
+        assert!(measured.iter().map(bits).eq(found.iter().map(bits)));
+        let greatest = |at: usize| numbers(&self.values[at]).into_iter().map(f64::abs).fold(0.0, f64::max);
+        let expected = Vec::from_iter([0].into_iter().chain(self.results).map(greatest));
+        assert_eq!(Vec::from_iter(measuring.take_peaks().into_values()), expected);
     }
 }
 

@@ -122,3 +122,12 @@ fn resizing_follows_the_coordinates() {
     assert_eq!(resize(Sampling::Nearest, Coordinates::HalfPixel), [0.0, 0.0, 12.0, 12.0]);
     assert_eq!(resize(Sampling::Nearest, Coordinates::Asymmetric), [0.0, 12.0, 12.0, 12.0]);
 }
+
+#[test]
+fn the_peak_of_a_large_tensor_is_found_wherever_it_lies() {
+    for at in [0, 16_384, 150_000, 300_000] {
+        let mut values = vec![0.5; 300_001];
+        (values[7], values[at]) = (f64::INFINITY, -3.0);
+        assert_eq!(crate::peak(&floats(&[values.len()], &values)), 3.0);
+    }
+}

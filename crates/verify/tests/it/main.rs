@@ -1,3 +1,4 @@
 mod models;
 mod patches;
+mod proofs;
 mod toy;
