@@ -26,19 +26,39 @@ fn main() -> ExitCode {
         }
     }
     #[cfg(target_os = "linux")]
-    put_off_huge_pages();
+    huge_pages::allow_soon();
     inseam_cli::main(std::env::args_os()).into()
 }
 
 /// A short run uses a little of each huge page that it touches, and would spend half its time having them cleared.
 #[cfg(target_os = "linux")]
-fn put_off_huge_pages() {
+mod huge_pages {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::time::Duration;
+
     use rustix::thread::{disable_transparent_huge_pages as disable, transparent_huge_pages_are_disabled};
-    const SHORT_RUN: std::time::Duration = std::time::Duration::from_millis(500);
-    if transparent_huge_pages_are_disabled() == Ok(false) && disable(true).is_ok() {
-        _ = std::thread::Builder::new().spawn(|| {
-            std::thread::sleep(SHORT_RUN);
-            disable(false)
-        });
+
+    const SHORT_RUN: Duration = Duration::from_millis(500);
+
+    static ARE_PUT_OFF: AtomicBool = AtomicBool::new(false);
+
+    // SAFETY: the loader calls this before `main`, for which Rust already allocates. It makes only two system calls.
+    #[allow(unsafe_code)]
+    #[unsafe(link_section = ".init_array")]
+    #[used]
+    static ON_LOADING: extern "C" fn() = put_off;
+
+    extern "C" fn put_off() {
+        let are_put_off = transparent_huge_pages_are_disabled() == Ok(false) && disable(true).is_ok();
+        ARE_PUT_OFF.store(are_put_off, Ordering::Relaxed);
+    }
+
+    pub fn allow_soon() {
+        if ARE_PUT_OFF.load(Ordering::Relaxed) {
+            _ = std::thread::Builder::new().spawn(|| {
+                std::thread::sleep(SHORT_RUN);
+                disable(false)
+            });
+        }
     }
 }

@@ -4,10 +4,10 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 
 use inseam_eval::FLOAT16_MAX;
-use inseam_ir::{Module, Origin};
+use inseam_ir::{Exactness, Module, Origin};
 use inseam_ops::{Dialect, is_quantized_op};
 use inseam_plan::Execution;
-use inseam_rewrite::{Dropped, Journal, Settings};
+use inseam_rewrite::{Dropped, Journal, Rewriter, Settings};
 use inseam_verify::{Place, References, Rung, Simulation, WRONG, ranking_origins};
 
 use super::constraints::Constraints;
@@ -78,12 +78,27 @@ impl<'a> DeviceCheck<'a> {
     }
 
     /// Like [`DeviceCheck::measure`], but a model that does not load on the devices is not run.
-    pub fn measure_if_it_loads(&self, settings: &Settings<'_>, module: &Module) -> Measurement {
-        let mut measurement = self.unmeasured(settings, module, References::for_rungs(&self.rungs));
-        if let Some(references) = self.earlier.borrow().as_ref().filter(|_| has_plain_references(&measurement)) {
+    pub fn measure_if_it_loads(&self, rewriter: &Rewriter<'_>, module: &Module) -> Measurement {
+        let mut measurement = self.unmeasured(&rewriter.settings, module, References::for_rungs(&self.rungs));
+        if let Some(references) = &*self.earlier.borrow()
+            && self.declares_the_original(&measurement, &rewriter.journal)
+        {
             measurement.references = references.inherited();
         }
         if measurement.execution.loads { self.completed(measurement) } else { measurement }
+    }
+
+    /// Whether the model's references are those of any other such attempt, up to the rounding of floats. A device that
+    /// leaves dynamic-range activations unrounded does so in the reference too.
+    fn declares_the_original(&self, Measurement { module, execution, .. }: &Measurement, journal: &Journal) -> bool {
+        let has_quantized_weights = |&(id, node): &Place| {
+            module[id][node]
+                .reads()
+                .any(|value| module[id].is_constant(value) && module[id][value].ty.element.is_quantized())
+        };
+        self.reference.usual().cuts().is_empty()
+            && journal.applied.iter().all(|record| !record.rounds_steps && record.exactness <= Exactness::Rounding)
+            && !execution.arithmetic.iter().any(|(place, own)| own.dequantizes_weights && has_quantized_weights(place))
     }
 
     /// Measures a repair of a measured module on some rungs, against what that gave.
@@ -187,7 +202,7 @@ impl<'a> DeviceCheck<'a> {
     pub fn constrain(&self, after: &Measurement, journal: &Journal, constraints: &mut Constraints) -> bool {
         let regressed = Vec::from_iter((0..self.rungs.len()).filter(|&rung| self.has_regressed(after, rung)));
         let (Some(&first), false) = (regressed.first(), journal.applied.is_empty()) else { return false };
-        *self.earlier.borrow_mut() = has_plain_references(after).then(|| after.references.clone());
+        *self.earlier.borrow_mut() = self.declares_the_original(after, journal).then(|| after.references.clone());
         let was_on_device = |origin: &Origin| self.before.loads && self.before.inexact_origins.contains(origin);
         let is_changed = |&place: &Place| {
             let location = &after.node(place).location;
@@ -256,15 +271,4 @@ impl<'a> DeviceCheck<'a> {
         let reason = format!("on the device the outputs would be {how} on {inputs}{start}{contrast}");
         Dropped { name, location, reason }
     }
-}
-
-/// Whether they do not depend on where the ops run, as they do if a device leaves dynamic-range activations unrounded.
-fn has_plain_references(measurement: &Measurement) -> bool {
-    let Measurement { module, execution, .. } = measurement;
-    let has_quantized_weights = |&(id, node): &Place| {
-        module[id][node]
-            .reads()
-            .any(|value| module[id].is_constant(value) && module[id][value].ty.element.is_quantized())
-    };
-    !execution.arithmetic.iter().any(|(place, own)| own.dequantizes_weights && has_quantized_weights(place))
 }

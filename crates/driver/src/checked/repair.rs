@@ -27,7 +27,7 @@ struct Candidate<'a> {
 impl DeviceCheck<'_> {
     /// Returns the measurement of the module as it is left.
     pub fn repair(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, settle: Settle<'_>) -> Measurement {
-        let measurement = self.measure_if_it_loads(&rewriter.settings, module);
+        let measurement = self.measure_if_it_loads(rewriter, module);
         let mut best = Candidate { rewriter: rewriter.clone(), module: module.clone(), measurement };
         // The very same errors as in an earlier attempt come from the same arithmetic.
         let deviations = best.measurement.deviations.clone();
