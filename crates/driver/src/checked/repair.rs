@@ -29,7 +29,7 @@ impl DeviceCheck<'_> {
     pub fn repair(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, settle: Settle<'_>) -> Measurement {
         let measurement = self.measure_if_it_loads(rewriter, module);
         let mut best = Candidate { rewriter: rewriter.clone(), module: module.clone(), measurement };
-        // The very same errors as in an earlier attempt come from the same arithmetic.
+        // The very same errors as in an earlier attempt come from the same arithmetic, unless all are 0 or infinite.
         let deviations = best.measurement.deviations.clone();
         if *self.past_repair.borrow() != deviations {
             match self.best_cure(&best, settle) {
@@ -117,7 +117,7 @@ impl DeviceCheck<'_> {
         (!ops.is_empty()).then_some((ops, peaks))
     }
 
-    /// `start` after a repair, in a form that the devices take, and measured on some rungs. `None` if the repair changes nothing.
+    /// `start` after a repair, in a form that the devices take, and measured on some rungs. `None` if nothing changes.
     fn repaired<'r>(
         &self,
         start: &Candidate<'r>,
