@@ -9,7 +9,7 @@ use crate::difference::Tolerance;
 use crate::hints::input_hints;
 use crate::inspect::has_nan;
 use crate::noise::rounding_noise;
-use crate::sample::{Domain, MAX_DRAWN_FOR_PATCHES, Narrowing, Spread};
+use crate::sample::{Domain, Narrowing, Spread};
 use crate::trials::{SCALES, Trial, Trials};
 use crate::{Difference, Unchecked, crop, non_finite, proof};
 
@@ -79,8 +79,7 @@ pub(crate) fn domains(
 ) -> Result<Vec<Domain>, String> {
     let hints = input_hints(&original.module, original.graph(), dialect);
     let domain = |(position, input): (usize, &&Value)| {
-        let domain = Domain::new(&input.ty.element, ranges.get(position).copied().flatten(), &hints[position])?;
-        Ok(Domain { max_drawn: MAX_DRAWN_FOR_PATCHES, ..domain })
+        Domain::new(&input.ty.element, ranges.get(position).copied().flatten(), &hints[position])
     };
     inputs.iter().enumerate().map(domain).collect()
 }

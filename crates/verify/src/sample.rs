@@ -19,8 +19,6 @@ pub(crate) const MAX_CONTROL_ELEMENTS: usize = 8;
 const SMALL_SHARE: f64 = 1.0 / 16.0;
 /// The rest of a larger tensor is made of runs of these, from random places. No axis is likely to fit their length.
 const MAX_DRAWN: usize = 1 << 18;
-/// A patch is tried many times, so its trials draw fewer.
-pub(crate) const MAX_DRAWN_FOR_PATCHES: usize = 1 << 13;
 const COPIED_RUN: usize = 251;
 
 /// Where in an input's domain the values lie.
@@ -93,8 +91,6 @@ pub(crate) struct Domain {
     pub is_size: bool,
     /// Thresholds, each with a value above and one below.
     pub landmarks: Vec<f64>,
-    /// How many elements of a sample are drawn one by one.
-    pub max_drawn: usize,
 }
 
 impl Domain {
@@ -127,15 +123,7 @@ impl Domain {
             _ if hints.is_mask => Role::Mask,
             _ => Role::Data,
         };
-        Ok(Domain {
-            element: element.clone(),
-            low: bounds.0,
-            high: bounds.1,
-            role,
-            is_size: hints.is_size,
-            landmarks,
-            max_drawn: MAX_DRAWN,
-        })
+        Ok(Domain { element: element.clone(), low: bounds.0, high: bounds.1, role, is_size: hints.is_size, landmarks })
     }
 
     pub fn sample(&self, rng: &mut Rng, shape: &[usize], spread: Spread, narrowing: Narrowing) -> Tensor {
@@ -156,7 +144,7 @@ impl Domain {
                 (self.window(spread), self.marks(spread), avoids_zero.then(|| self.zero()))
             }
         };
-        let (whole, count) = (window.0 as i64..=window.1 as i64, (shape.iter().product(), self.max_drawn));
+        let (whole, count) = (window.0 as i64..=window.1 as i64, shape.iter().product());
         let draw = |rng: &mut Rng| {
             let value = match () {
                 _ if !marks.is_empty() && rng.u8(..4) == 0 => marks[rng.usize(..marks.len())],
@@ -263,15 +251,15 @@ impl Domain {
 /// Drawn values, with `ends` side by side somewhere if there is room.
 fn fill<T: Copy>(
     rng: &mut Rng,
-    (count, max_drawn): (usize, usize),
+    count: usize,
     draw: impl Fn(&mut Rng) -> f64,
     ends: Option<[f64; 2]>,
     store: impl Fn(f64) -> T,
 ) -> Vec<T> {
     let mut values = Vec::with_capacity(count);
-    values.extend((0..count.min(max_drawn)).map(|_| store(draw(rng))));
+    values.extend((0..count.min(MAX_DRAWN)).map(|_| store(draw(rng))));
     while values.len() < count {
-        let start = rng.usize(..max_drawn - COPIED_RUN);
+        let start = rng.usize(..MAX_DRAWN - COPIED_RUN);
         values.extend_from_within(start..start + COPIED_RUN.min(count - values.len()));
     }
     if let Some(ends) = ends.filter(|_| count >= 4) {
