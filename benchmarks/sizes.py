@@ -10,13 +10,10 @@ from onnx import helper
 
 from .architectures import res_net, transformer
 from .bench import Bench, Result, Table
-from .measure import matched_costs
 from .net import Net, Tensor
 from .onnx_net import OnnxNet, port
-from .scaling import TARGETS
+from .scaling import FACTOR, growths
 from .tflite_net import TfliteNet
-
-FACTOR = 10
 
 
 def with_weights(net: Net, times: int) -> Tensor:
@@ -54,10 +51,6 @@ def measure(bench: Bench) -> Result:
     pairs = [(what, made(net, architecture)) for what, architecture in grown for net in (TfliteNet, OnnxNet)]
     pairs.append(("loop trips", [with_trips(bench.folder, times) for times in (1, FACTOR)]))
     for what, models in pairs:
-        extension = models[0].suffix[1:]
-        for command, target in [("simplify", None), ("fit", TARGETS[extension])]:
-            short, long = (bench.rewriting(model, target, verifies=True) for model in models)
-            small, large = matched_costs(short, long, times=FACTOR)
-            growth = [large.seconds / small.seconds, large.megabytes / small.megabytes]
-            result.table.add(what, extension, f"`{command}`", small, large, *(f"{factor:.1f}" for factor in growth))
+        for _, _, cells in growths(bench, models):
+            result.table.add(what, models[0].suffix[1:], *cells)
     return result

@@ -78,6 +78,5 @@ fn link_target(path: &Path) -> PathBuf {
     let steps =
         std::iter::successors(Some(PathBuf::from(path)), |link| Some(folder_of(link).join(link.read_link().ok()?)));
     let end = steps.take(MAX_LINKS).last().unwrap_or_default();
-    let in_real_folder = || Some(folder_of(&end).canonicalize().ok()?.join(end.file_name()?));
-    end.canonicalize().ok().or_else(in_real_folder).unwrap_or(end)
+    files::real_path(&end).unwrap_or(end)
 }

@@ -61,10 +61,7 @@ impl Drafts {
 
 /// The regular file that `path` leads to, or the one that it would make.
 fn real_place(path: &Path) -> Option<PathBuf> {
-    match path.canonicalize() {
-        Ok(real) => real.is_file().then_some(real),
-        Err(_) => Some(files::folder_of(path).canonicalize().ok()?.join(path.file_name()?)),
-    }
+    files::real_path(path).filter(|real| real.is_file() || !real.exists())
 }
 
 /// It has the usual permissions rather than those of a private temporary file.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8};
 use inseam_ir::Bytes;
@@ -151,6 +151,12 @@ impl io::Write for Expected<'_> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Without links, even if the file is yet to be made.
+pub(crate) fn real_path(path: &Path) -> Option<PathBuf> {
+    let in_real_folder = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_real_folder)
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {
