@@ -155,7 +155,7 @@ pub fn fit(model: &Model, options: &FitOptions) -> Result<Fitted> {
 fn fit_prepared(model: &Model, options: &FitOptions) -> Result<Fitted> {
     let planner = options.planner(model)?;
     let job = Job::new(model, &options.rewrite, planner.targets)?;
-    let Outcome { model: fitted, mut changes, hazards, constraints } = job.fit(&planner)?;
+    let Outcome { model: fitted, mut changes, hazards, mut constraints } = job.fit(&planner)?;
     let [before, mut after] = [&model.with_functions_inlined(&|_| true).0, &fitted].map(|model| {
         job.with_settings(|settings| {
             Placement::of(&planner, &Settings { dialect: model.dialect(), ..settings }, &model.module)
@@ -166,9 +166,11 @@ fn fit_prepared(model: &Model, options: &FitOptions) -> Result<Fitted> {
     after.hazards = hazards;
     changes.new_ops = after.ops_new_since(&before);
     changes.warnings.extend(memory_warning(&before, &after));
+    let unconstrained = constraints.unconstrained.take().filter(|_| options.advises && constraints.bind());
+    let unconstrained = unconstrained.map(|module| job.with_settings(|it| Placement::of(&planner, &it, &module)));
     // The recorded calls can be large.
     drop(job);
-    advice::after_fitting(model, options, &changes, &constraints, &mut after);
+    advice::after_fitting(model, options, (&changes, &constraints), unconstrained, &mut after);
     changes.notes.extend(suggest_state_flags(&fitted.module, &after).filter(|_| !advises_on_state(&after)));
     Ok(Fitted { model: fitted, before, after, changes })
 }

@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use inseam_eval::Interpreter;
 use inseam_ir::{Graph, GraphId, Module, NodeId, Tensor};
 use inseam_model::{Array, Samples, cannot_run};
+use inseam_ops::Work;
 use inseam_plan::Planner;
-use inseam_plan::work_of;
 use inseam_quantize::{BLOCK_SIZE, Calibration, Quantized, Signal, Width, in_four_bits, reach};
 use inseam_rewrite::simplify;
 use inseam_targets::{Precision, Target};
@@ -324,7 +324,7 @@ fn calibrated(
         Integers::Mixed => {
             let has_floats = target.is_none_or(|target| target.precision() != Precision::Integer);
             let cost = |graph: &Graph, node: NodeId| {
-                let work = work_of(dialect, graph, node);
+                let work = Work::of_node(dialect, graph, node);
                 target.map_or(work.macs + work.bytes, |target| target.op_cost(dialect, graph, node, work).device)
             };
             let measure = |quantized: &Quantized| {

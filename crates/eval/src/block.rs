@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_ir::{Def, Graph, GraphId, IdMap, IdTable, Node, NodeId, Tensor, TensorType, ValueId};
-use inseam_ops::{Dialect, Fact, Known, Lowered, Op, Program, Undefined, lower};
+use inseam_ops::{Dialect, Fact, Instr, Known, Lowered, Op, Program, Undefined, lower, lower_node};
 
 use crate::arithmetic::{Arithmetic, ArithmeticMap};
 use crate::error::{Result, fail};
 use crate::kernels::{Arg, same_tensor, takes_bounds};
 use crate::memo::Recall;
-use crate::plan::{Builder, MIN_SHARED_BYTES, MIN_STREAMED_BYTES, Plan, Slot, Weights};
+use crate::plan::{Builder, MIN_SHARED_BYTES, MIN_STREAMED_BYTES, Plan, Slot, Weights, maps_a_table};
 use crate::stand_in::CutLog;
 
 /// What is gathered for a longer block outgrows the caches.
@@ -249,10 +249,27 @@ impl<'a> Compiler<'a> {
             && !program.inputs().is_empty()
             && program.instrs().iter().filter(|instr| takes_bounds(&instr.op)).count().max(uses) <= MAX_STREAMED_USES;
         match uses_from(MIN_SHARED_BYTES) {
-            _ if streams => Weights::Streamed,
+            _ if streams || (uses > 0 && program.inputs().is_empty() && self.makes_a_table(node, program)) => {
+                Weights::Streamed
+            }
             2.. => Weights::Shared,
             _ => Weights::Once,
         }
+    }
+
+    /// Whether the node only maps constants for one gather, which then needs just the rows that it picks.
+    fn makes_a_table(&self, node: &Node, program: &Program) -> bool {
+        let &[table] = &node.outputs[..] else { return false };
+        let gathers = |(reader, position): (NodeId, usize)| {
+            lower_node(self.dialect, self.graph, &self.graph[reader]).is_ok_and(|Lowered { program, operands }| {
+                let own = operands.iter().position(|&at| at == position).map(|at| program.inputs()[at]);
+                let mut readers =
+                    program.instrs().iter().filter(|instr| own.is_some_and(|own| instr.operands.contains(&own)));
+                let is_lookup = |instr: &Instr| matches!(instr.op, Op::Gather { .. }) && Some(instr.operands[0]) == own;
+                operands.len() > 1 && readers.next().is_some_and(is_lookup) && readers.next().is_none()
+            })
+        };
+        self.graph.use_count(table) == 1 && maps_a_table(program) && self.graph.uses(table).any(gathers)
     }
 
     fn arithmetic(&self, node: NodeId) -> Arithmetic {

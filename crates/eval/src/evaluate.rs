@@ -1,6 +1,6 @@
 //! Evaluates pure ops once, without a plan.
 
-use inseam_ir::{Element, Tensor, TensorType};
+use inseam_ir::{Element, IdTable, Tensor, TensorType};
 use inseam_ops::{Op, Program, Source, Val};
 
 use crate::buffer::{Buffer, aligned};
@@ -17,22 +17,20 @@ pub fn evaluate(program: &Program, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
             fail!(Invalid, "an input is {} where {} is needed", input.ty(), program.ty(val));
         }
     }
-    let mut results: Vec<Vec<Tensor>> = Vec::with_capacity(program.instrs().len());
-    let fetch = |vals: &[Val], results: &[Vec<Tensor>]| -> Vec<Tensor> {
-        let tensor = |&val: &Val| match program.source(val) {
-            Source::Input(position) => inputs[*position].clone(),
-            Source::Constant(tensor) => tensor.clone(),
-            Source::Instr(at) => {
-                results[*at][(val.as_u32() - program.instrs()[*at].results[0].as_u32()) as usize].clone()
-            }
-        };
-        vals.iter().map(tensor).collect()
+    let given = |val: Val| match program.source(val) {
+        Source::Input(position) => Some(inputs[*position].clone()),
+        _ => program.tensor(val).cloned(),
     };
-    for instr in program.instrs() {
+    let mut values: IdTable<Val, Tensor> = program.vals().filter_map(|val| Some((val, given(val)?))).collect();
+    let reads = program.instrs().iter().map(|instr| &instr.operands).chain([&program.outputs]).enumerate();
+    let last_reads: IdTable<Val, usize> = reads.flat_map(|(at, vals)| vals.iter().map(move |&val| (val, at))).collect();
+    for (at, instr) in program.instrs().iter().enumerate() {
         let types: Vec<TensorType> = instr.results.iter().map(|&val| program.ty(val).clone()).collect();
-        results.push(evaluate_op(&instr.op, &fetch(&instr.operands, &results), &types)?);
+        let operands = Vec::from_iter(instr.operands.iter().map(|&val| values[val].clone()));
+        values.extend(instr.results.iter().copied().zip(evaluate_op(&instr.op, &operands, &types)?));
+        instr.operands.iter().filter(|&&val| last_reads[val] == at).for_each(|&val| drop(values.remove(val)));
     }
-    Ok(fetch(&program.outputs, &results))
+    Ok(program.outputs.iter().map(|&val| values[val].clone()).collect())
 }
 
 /// Computes one pure op. `results` gives the element types, and as much of the shapes as is known.

@@ -55,6 +55,11 @@ impl Value {
         }
     }
 
+    /// A dynamic tensor has its default shape until an application says otherwise.
+    pub fn type_as_run(&self) -> TensorType {
+        self.default_shape.as_ref().map_or_else(|| self.ty.clone(), |shape| self.ty.with_dims(shape.iter().copied()))
+    }
+
     /// The dense data of a constant that can be decoded.
     pub fn tensor(&self) -> Option<Tensor> {
         self.constant()?.to_tensor(&self.ty).ok()

@@ -1,8 +1,8 @@
 use std::ops::AddAssign;
 
-use inseam_ir::{DType, Dim, Graph, Node, TensorType};
+use inseam_ir::{DType, Dim, Graph, Node, NodeId, TensorType};
 
-use crate::{Binary, Instr, Op, Program, Unary};
+use crate::{Binary, Dialect, Instr, Op, Program, Unary, lower_node};
 
 /// What an op asks of any device. A target file prices each part.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -33,6 +33,15 @@ pub fn working_dtype(graph: &Graph, node: &Node) -> DType {
 }
 
 impl Work {
+    /// Of an op without a meaning, only the traffic is known.
+    pub fn of_node(dialect: &dyn Dialect, graph: &Graph, id: NodeId) -> Work {
+        let node = &graph[id];
+        let tensors = node.reads().chain(node.outputs.iter().copied());
+        let traffic = || tensors.map(|value| Work::bytes_of(&graph[value].type_as_run())).sum();
+        lower_node(dialect, graph, node)
+            .map_or_else(|_| Work { bytes: traffic(), ..Work::default() }, |lowered| Work::of_program(&lowered.program))
+    }
+
     /// The size of a tensor. Lengths that are not fixed count as 1.
     pub fn bytes_of(ty: &TensorType) -> f64 {
         count(ty.dims()) * ty.dtype().bits() as f64 / 8.0

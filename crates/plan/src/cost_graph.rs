@@ -1,8 +1,7 @@
 //! A graph and its alternatives, reduced to what placement and cost depend on, so that many variants can be scored.
 
-use inseam_ir::{Few, Graph, IdSet, IdTable, NodeId, Patch, TensorType, ValueId, stable_topological_order};
-use inseam_ops::{Dialect, Work, lower_node};
-use inseam_rewrite::{Settings, Verdicts};
+use inseam_ir::{Few, Graph, IdSet, IdTable, NodeId, Patch, ValueId, stable_topological_order};
+use inseam_rewrite::{Settings, Survey};
 use inseam_targets::{Refusal, RefusalKind, Target, Traits, Verdict};
 
 use crate::arithmetic::is_inexact;
@@ -102,15 +101,15 @@ const HAZARDOUS: &str = "the outputs go wrong in the device's arithmetic";
 
 type Numbering = IdTable<ValueId, usize>;
 
-/// A graph, with each target's verdicts on its ops.
+/// A graph, with what each target makes of it.
 struct Judged<'a> {
     graph: &'a Graph,
-    verdicts: Few<Verdicts>,
+    surveys: Vec<Survey<'a>>,
 }
 
 impl<'a> Judged<'a> {
-    fn new(planner: &Planner<'_>, settings: &Settings<'_>, graph: &'a Graph) -> Judged<'a> {
-        Judged { graph, verdicts: planner.targets.iter().map(|target| settings.verdicts(target, graph)).collect() }
+    fn new(planner: &Planner<'a>, settings: &Settings<'a>, graph: &'a Graph) -> Judged<'a> {
+        Judged { graph, surveys: planner.targets.iter().map(|target| Survey::new(settings, target, graph)).collect() }
     }
 }
 
@@ -204,18 +203,18 @@ impl CostGraph {
         let node = &graph[id];
         let mut number = |value: ValueId| {
             if !numbers.contains(value) && !graph.is_constant(value) {
-                let ty = as_run(graph, value);
+                let ty = graph[value].type_as_run();
                 let crossings = planner.targets.iter().map(|target| target.transfer_cost(&ty)).collect();
                 numbers.insert(value, self.tensors.len());
                 self.tensors.push(Tensor { value, crossings, is_output: false });
             }
             numbers.get(value).copied()
         };
-        let work = work_of(dialect, graph, id);
-        let costs: Vec<_> = planner.targets.iter().map(|target| target.op_cost(dialect, graph, id, work)).collect();
+        let charges = Few::from_iter(judged.surveys.iter().map(|survey| &survey.charges()[id]));
+        let work = charges[0].work;
         let failure_in_body = |target: &Target| is_body.then(|| target.failure_in_body(dialect, graph, id)).flatten();
         let failures = Few::from_iter(planner.targets.iter().map(failure_in_body));
-        let verdict = |(index, target): (usize, &Target)| match judged.verdicts[index][id].clone() {
+        let verdict = |(index, target): (usize, &Target)| match judged.surveys[index].verdicts()[id].clone() {
             _ if let Some(failure) = &failures[index] => Verdict::Fatal(failure.clone()),
             _ if is_body && !target.takes_bodies() && !target.is_unloadable(dialect, graph, id) => {
                 Verdict::Refused(Refusal { kind: RefusalKind::Other, message: IN_BODY.into() })
@@ -248,9 +247,9 @@ impl CostGraph {
                 || (0..verdicts.len())
                     .filter(is_fatal)
                     .any(|target| planner.targets[target].is_unloadable(dialect, graph, id)),
-            traits: planner.targets.iter().map(|target| target.traits(dialect, graph, id)).collect(),
-            device_costs: costs.iter().map(|cost| cost.device).collect(),
-            host_cost: costs[0].host,
+            traits: charges.iter().map(|charge| charge.traits).collect(),
+            device_costs: charges.iter().map(|charge| charge.cost.device).collect(),
+            host_cost: charges[0].cost.host,
             work: work.macs + work.arithmetic + work.bytes,
             pin: if let Placer::Planner(pins) = planner.placer { pins(node) } else { None },
             verdicts,
@@ -339,20 +338,6 @@ fn owned_nodes<'a>(graph: &'a Graph, patch: &'a Patch) -> impl Iterator<Item = N
         weights.extend(node.outputs.iter().filter(|_| prepares));
         !prepares || node.outputs.iter().any(|value| patch.region.outputs.contains(value))
     })
-}
-
-/// A dynamic tensor has its default shape until an application says otherwise.
-pub(crate) fn as_run(graph: &Graph, value: ValueId) -> TensorType {
-    graph[value].default_shape.clone().map_or_else(|| graph[value].ty.clone(), |shape| graph[value].ty.with_dims(shape))
-}
-
-/// What a node asks of any device. Of an op without a meaning, only the traffic is known.
-pub fn work_of(dialect: &dyn Dialect, graph: &Graph, id: NodeId) -> Work {
-    let node = &graph[id];
-    let traffic =
-        || node.reads().chain(node.outputs.iter().copied()).map(|value| Work::bytes_of(&as_run(graph, value))).sum();
-    lower_node(dialect, graph, node)
-        .map_or_else(|_| Work { bytes: traffic(), ..Work::default() }, |lowered| Work::of_program(&lowered.program))
 }
 
 fn too_new(settings: &Settings<'_>, graph: &Graph, id: NodeId) -> Refusal {

@@ -23,7 +23,6 @@ use inseam_targets::Target;
 
 pub use arithmetic::Execution;
 pub use assess::{Assessment, Overhead, PlacedOp};
-pub use cost_graph::work_of;
 pub use memory::{Ceiling, Footprint, MemoryGoal};
 pub use placement::{Candidate, Overheads, place};
 

@@ -4,14 +4,14 @@ use std::cmp::Ordering;
 
 use inseam_eval::{FLOAT16_MAX, FLOAT16_MIN_NORMAL, peak};
 use inseam_ir::{DType, Graph, NodeId, Patch, Value};
-use inseam_targets::{Objective, Target};
+use inseam_targets::{KnownUnits, Objective, Target};
 
 use crate::Settings;
 
 /// What the patch would cost, if anything.
 pub(crate) fn of_patch(settings: &Settings<'_>, graph: &Graph, patch: &Patch) -> Option<&'static str> {
     let (Settings { targets, dialect, .. }, body) = (*settings, &patch.body);
-    if targets.iter().any(|target| target.breaks_group(dialect, graph, &patch.region.nodes)) {
+    if targets.iter().any(|target| target.breaks_group(dialect, graph, &patch.region.nodes, &KnownUnits::default())) {
         return Some("it would cut a group of ops that a target runs as one");
     }
     let refused = |graph: &Graph, nodes: &[NodeId]| {

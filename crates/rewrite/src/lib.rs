@@ -13,7 +13,6 @@ mod harm;
 mod inline;
 mod journal;
 mod kernels;
-mod known;
 mod legalize;
 mod loops;
 mod memo;
@@ -26,6 +25,7 @@ mod settings;
 mod shapes;
 mod simplify;
 mod strips;
+mod survey;
 pub mod trace;
 
 pub use builtins::{in_other_edition, replace_lists};
@@ -36,7 +36,6 @@ pub use decisive::decisive_nodes;
 pub use inline::inline_in_place;
 pub use journal::{Check, Dropped, Journal, Record, RewriteKey};
 pub use kernels::rounds_floats;
-pub use known::Verdicts;
 pub use legalize::{alternatives, alternatives_for_groups, can_dequantize, expand_stateful, restated_versions};
 pub use loops::update_in_place;
 pub use memo::Findings;
@@ -48,6 +47,7 @@ pub use settings::Settings;
 pub use shapes::{ShapeError, infer_shapes};
 pub use simplify::simplify;
 pub use strips::{Rows, Stretch, StripStep};
+pub use survey::Survey;
 
 // The planner makes these edits.
 pub const GATHER_EFFECTS: &str = "gather-effects";

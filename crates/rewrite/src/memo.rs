@@ -2,10 +2,10 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use inseam_ir::{Graph, Patch, RegionKey};
+use inseam_ir::{Patch, RegionKey};
 
 use crate::core::Price;
-use crate::known::{Known, Verdicts};
+use crate::survey::Surveys;
 
 /// A model in which nothing repeats fills it with no gain.
 const MAX_ENTRIES: usize = 1 << 13;
@@ -42,8 +42,7 @@ pub struct Findings {
     pub(crate) legalizable: Memo<bool>,
     pub(crate) patches: Memo<Option<Patch>>,
     pub(crate) prices: Memo<Price>,
-    pub(crate) verdicts: Known<Verdicts>,
-    pub(crate) loaded: Known<Graph>,
+    pub(crate) surveys: Surveys,
 }
 
 impl fmt::Debug for Findings {

@@ -50,10 +50,12 @@ impl Interval {
     }
 
     fn around(points: impl IntoIterator<Item = f64>) -> Interval {
-        points.into_iter().fold(Interval::new(f64::INFINITY, f64::NEG_INFINITY), |hull, point| match point.is_nan() {
-            true => Interval::new(f64::NEG_INFINITY, f64::INFINITY),
-            false => Interval::new(hull.low.min(point), hull.high.max(point)),
-        })
+        let (mut low, mut high, mut has_nan) = (f64::INFINITY, f64::NEG_INFINITY, false);
+        for point in points {
+            (low, high) = (if point < low { point } else { low }, if point > high { point } else { high });
+            has_nan |= point.is_nan();
+        }
+        if has_nan { Interval::new(f64::NEG_INFINITY, f64::INFINITY) } else { Interval::new(low, high) }
     }
 
     fn hull(self, other: Interval) -> Interval {

@@ -21,11 +21,11 @@ pub struct Settings<'a> {
     /// Single rewrites that an earlier attempt found to change the outputs.
     pub banned: &'a [RewriteKey],
     /// Ops that must stay as they are.
-    pub keep: &'a dyn Fn(&Node) -> bool,
+    pub keep: &'a (dyn Fn(&Node) -> bool + Sync),
     /// Ops whose results must keep every bit, in a runtime too.
-    pub fragile: &'a dyn Fn(&Node) -> bool,
+    pub fragile: &'a (dyn Fn(&Node) -> bool + Sync),
     /// Ops that were measured to go wrong in a device's arithmetic.
-    pub hazardous: &'a dyn Fn(&Node) -> bool,
+    pub hazardous: &'a (dyn Fn(&Node) -> bool + Sync),
     /// What the user declared of the inputs with these names.
     pub ranges: &'a [(Name, Interval)],
     /// No new op may need a later release of the runtime.

@@ -8,7 +8,7 @@ use inseam_ops::Dialect;
 use crate::partition::Keep;
 use crate::special::Effect;
 use crate::subject::{Subject, stand_in};
-use crate::{Context, Refusal, RefusalKind, Step, Target, Traits, Verdict};
+use crate::{Context, KnownUnits, Refusal, RefusalKind, Step, Target, Traits, Verdict};
 
 /// The longest chain of ops that prepare one constant.
 const MAX_ABSORBED: usize = 4;
@@ -45,13 +45,18 @@ impl Placement {
 
 impl Target {
     pub fn check(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> Verdict {
+        self.check_with(dialect, graph, node, &KnownUnits::default())
+    }
+
+    /// For many nodes of one graph.
+    pub fn check_with(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId, units: &KnownUnits) -> Verdict {
         if self.context == Context::Unseen {
             return Verdict::Refused(RefusalKind::Other.because("it is in a call that the compiler leaves to the CPU"));
         }
         let subject = Subject { dialect, graph, id: node };
         let unplanned = || self.lacks_scratch_for(dialect, graph, node).then(|| RefusalKind::Other.because(UNPLANNED));
         let unloadable = self.findings(subject, Effect::Unloadable).next().or_else(unplanned);
-        let verdict = unloadable.map_or_else(|| self.on_device(subject), Verdict::Fatal);
+        let verdict = unloadable.map_or_else(|| self.on_device(subject, units), Verdict::Fatal);
         let Verdict::Refused(mut refusal) = verdict else { return verdict };
         if let Some(on_host) = self.host_refusal(dialect, graph, node) {
             refusal.message = format!("{refusal}; and {on_host}");
@@ -65,8 +70,8 @@ impl Target {
     }
 
     /// The verdict of the device, given that the model loads.
-    pub(crate) fn on_device(&self, subject: Subject<'_>) -> Verdict {
-        self.once_rewritten(subject).unwrap_or_else(|| self.in_context(subject))
+    pub(crate) fn on_device(&self, subject: Subject<'_>, units: &KnownUnits) -> Verdict {
+        self.once_rewritten(subject).unwrap_or_else(|| self.in_context(subject, units))
     }
 
     /// Whether no rewrite may make this change, since the model might then no longer load.
@@ -99,13 +104,13 @@ impl Target {
     }
 
     /// What the partition policy needs to know of a node, besides its verdict.
-    pub fn traits(&self, dialect: &dyn Dialect, graph: &Graph, id: NodeId) -> Traits {
+    pub fn traits(&self, dialect: &dyn Dialect, graph: &Graph, id: NodeId, units: &KnownUnits) -> Traits {
         let (node, policy, subject) = (&graph[id], &self.policy, Subject { dialect, graph, id });
         let is_among = |ops: &[String]| ops.iter().any(|op| *op == *node.op);
         let is_computed = |&position: &usize| node.input(position).and_then(|value| graph.producer(value)).is_some();
         let wants_it_there = || self.host_operands(&node.op).iter().any(is_computed);
         Traits {
-            joins_reader: self.units.leads_into_unit(subject),
+            joins_reader: self.leads_into_unit(subject, units),
             is_never_alone: is_among(&policy.never_alone),
             stops: is_among(&policy.stops),
             reads_input: node.reads().any(|value| graph.is_input(value)),
@@ -155,9 +160,9 @@ impl Target {
 
     /// Checks each node, and partitions the graph as the runtime would.
     pub fn place(&self, dialect: &dyn Dialect, graph: &Graph) -> Placement {
-        let order = graph.order();
+        let (order, units) = (graph.order(), KnownUnits::default());
         let positions: HashMap<NodeId, usize> = order.iter().copied().zip(0..).collect();
-        let verdicts: Vec<Verdict> = order.iter().map(|&node| self.check(dialect, graph, node)).collect();
+        let verdicts: Vec<Verdict> = order.iter().map(|&node| self.check_with(dialect, graph, node, &units)).collect();
         let step = |(&node, verdict): (&NodeId, &Verdict)| Step {
             taken: verdict.taken(),
             producers: graph[node]
@@ -166,7 +171,7 @@ impl Target {
                 .copied()
                 .collect(),
             has_effects: graph[node].has_effects,
-            traits: self.traits(dialect, graph, node),
+            traits: self.traits(dialect, graph, node, &units),
         };
         let partitions = self.partition(&order.iter().zip(&verdicts).map(step).collect::<Vec<_>>());
         let placed = order.into_iter().zip(verdicts).zip(partitions);

@@ -1,6 +1,8 @@
 //! Verdicts that depend on an op's neighbours.
 
-use inseam_ir::{Graph, NodeId};
+use std::sync::{Mutex, PoisonError};
+
+use inseam_ir::{Graph, IdMap, NodeId};
 use inseam_ops::Dialect;
 
 use crate::special::Effect;
@@ -15,23 +17,27 @@ pub struct Group {
     pub verdict: Verdict,
 }
 
+/// The quantized units that have been looked for in one graph, by their op. Each member of one asks for it.
+#[derive(Default)]
+pub struct KnownUnits(Mutex<IdMap<NodeId, Option<Group>>>);
+
 impl Target {
     /// The fused pattern or the quantized unit of which the node is a part. A dequantization has one for each reader.
-    pub fn groups(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> Vec<Group> {
-        self.memberships(Subject { dialect, graph, id: node }).into_iter().flatten().collect()
+    pub fn groups(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId, units: &KnownUnits) -> Vec<Group> {
+        self.memberships(Subject { dialect, graph, id: node }, units).into_iter().flatten().collect()
     }
 
     /// Whether replacing these nodes would leave a part of a group that the device runs well.
-    pub fn breaks_group(&self, dialect: &dyn Dialect, graph: &Graph, replaced: &[NodeId]) -> bool {
+    pub fn breaks_group(&self, dialect: &dyn Dialect, graph: &Graph, replaced: &[NodeId], units: &KnownUnits) -> bool {
         let is_cut = |group: Group| group.verdict.is_good() && group.nodes.iter().any(|node| !replaced.contains(node));
-        replaced.iter().flat_map(|&node| self.groups(dialect, graph, node)).any(is_cut)
+        replaced.iter().flat_map(|&node| self.groups(dialect, graph, node, units)).any(is_cut)
     }
 
     /// The worst verdict on the groups of the node, or on itself where it is in none.
-    pub(crate) fn in_context(&self, subject: Subject<'_>) -> Verdict {
+    pub(crate) fn in_context(&self, subject: Subject<'_>, units: &KnownUnits) -> Verdict {
         let verdict = |group: Option<Group>| group.map_or_else(|| self.alone(subject), |group| group.verdict);
         let worse = |first: Verdict, second: Verdict| if first.is_good() && !second.is_good() { second } else { first };
-        self.memberships(subject).into_iter().map(verdict).reduce(worse).unwrap_or_else(|| self.alone(subject))
+        self.memberships(subject, units).into_iter().map(verdict).reduce(worse).unwrap_or_else(|| self.alone(subject))
     }
 
     /// The verdict on what the runtime makes of the node and its neighbours, if it rewrites them.
@@ -48,8 +54,9 @@ impl Target {
             let mut inner = body.clone();
             inner.set_inputs(Vec::new());
             inner.set_outputs(Vec::new());
+            let units = KnownUnits::default();
             let mut verdicts =
-                inner.nodes().map(|(id, new)| (new, self.in_context(Subject { dialect, graph: &inner, id })));
+                inner.nodes().map(|(id, new)| (new, self.in_context(Subject { dialect, graph: &inner, id }, &units)));
             Some(verdicts.find(|(_, verdict)| !verdict.is_good()).map_or(Verdict::Accepted, |(new, verdict)| {
                 explained(verdict, &format!("the runtime turns it into {}", new.op))
             }))
@@ -57,15 +64,31 @@ impl Target {
     }
 
     /// An entry for each copy of the node that the runtime places. `None` is one that stands alone.
-    fn memberships(&self, subject: Subject<'_>) -> Vec<Option<Group>> {
+    fn memberships(&self, subject: Subject<'_>, units: &KnownUnits) -> Vec<Option<Group>> {
         if let Some(fused) = self.fused(subject) {
             return vec![Some(fused)];
         }
-        let judged = |unit: Option<MatchedUnit>| unit.map(|unit| self.unit_verdict(subject, unit));
-        match self.units.dequantizes(subject) {
-            true => subject.readers().map(|reader| judged(self.units.centred_on(reader))).collect(),
-            false => vec![judged(self.units.ending_in(subject))],
+        if self.units.dequantizes(subject) {
+            return subject.readers().map(|reader| self.unit_of(reader, units)).collect();
         }
+        let mut near = self.units.possible_centres(subject).filter_map(|centre| self.unit_of(centre, units));
+        vec![near.find(|unit| unit.nodes.contains(&subject.id))]
+    }
+
+    /// Whether the node dequantizes an operand of a unit.
+    pub(crate) fn leads_into_unit(&self, subject: Subject<'_>, units: &KnownUnits) -> bool {
+        self.units.dequantizes(subject) && subject.readers().any(|reader| self.unit_of(reader, units).is_some())
+    }
+
+    fn unit_of(&self, centre: Subject<'_>, units: &KnownUnits) -> Option<Group> {
+        self.units.by_op.get(&*centre.node().op)?;
+        let units = || units.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = units().get(&centre.id).cloned();
+        known.unwrap_or_else(|| {
+            let found = self.units.centred_on(centre).map(|unit| self.unit_verdict(centre, unit));
+            units().insert(centre.id, found.clone());
+            found
+        })
     }
 
     fn fused(&self, Subject { dialect, graph, id }: Subject<'_>) -> Option<Group> {

@@ -4,7 +4,7 @@ use inseam_ir::{Graph, NodeId, Patch};
 use inseam_ops::Dialect;
 
 use crate::subject::Subject;
-use crate::{Refusal, RefusalKind, Target, Verdict};
+use crate::{KnownUnits, Refusal, RefusalKind, Target, Verdict};
 
 impl Target {
     /// Why the CPU beside the device cannot run the node. A target that names no `host` has a CPU that runs all.
@@ -30,7 +30,7 @@ impl Target {
     /// Whether the device refuses the node and its host cannot run it either.
     pub fn has_no_kernel(&self, dialect: &dyn Dialect, graph: &Graph, id: NodeId) -> bool {
         (self.is_alone || self.host_refusal(dialect, graph, id).is_some())
-            && matches!(self.on_device(Subject { dialect, graph, id }), Verdict::Refused(_))
+            && matches!(self.on_device(Subject { dialect, graph, id }, &KnownUnits::default()), Verdict::Refused(_))
     }
 
     /// Whether the patch makes an op that the host lacks, where the host had all that it replaces. Even one that the

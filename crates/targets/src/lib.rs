@@ -30,7 +30,7 @@ mod verdict;
 pub use check::{Placed, Placement};
 pub use error::{Place, TargetError};
 pub use formula::{Measure, Measured, OpCost};
-pub use groups::Group;
+pub use groups::{Group, KnownUnits};
 pub use memory::{Compiler, Memory, OpMemory};
 pub use optimiser::Optimiser;
 pub use partition::{Step, Taken, Traits};

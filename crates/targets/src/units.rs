@@ -84,17 +84,14 @@ impl Units {
         is_read_plainly || is_made_plainly
     }
 
-    /// Whether the node dequantizes an operand of a unit.
-    pub fn leads_into_unit(&self, subject: Subject<'_>) -> bool {
-        self.dequantizes(subject) && subject.readers().any(|reader| self.centred_on(reader).is_some())
-    }
-
-    /// The unit of which the node is the op, or whose result it clamps or quantizes.
-    pub fn ending_in(&self, subject: Subject<'_>) -> Option<MatchedUnit> {
-        let own = self.quantization.as_ref()?;
-        let earlier = |&later: &Subject<'_>| is_one_of(&own.quantize, later) || is_one_of(&own.clamps, later);
-        let candidates = std::iter::successors(Some(subject), |later| later.source(0).filter(|_| earlier(later)));
-        candidates.take(3).filter_map(|op| self.centred_on(op)).find(|unit| unit.nodes.contains(&subject.id))
+    /// The ops of the units in which the node may be: itself, and those whose result it clamps or quantizes.
+    pub fn possible_centres<'a>(&self, subject: Subject<'a>) -> impl Iterator<Item = Subject<'a>> {
+        let follows = |later: Subject<'_>| {
+            self.quantization
+                .as_ref()
+                .is_some_and(|own| is_one_of(&own.quantize, later) || is_one_of(&own.clamps, later))
+        };
+        std::iter::successors(Some(subject), move |&later| later.source(0).filter(|_| follows(later))).take(3)
     }
 
     pub fn centred_on(&self, subject: Subject<'_>) -> Option<MatchedUnit> {

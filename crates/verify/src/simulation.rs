@@ -133,6 +133,22 @@ impl<'a> Simulation<'a> {
     /// How far the outputs on each of these rungs are from the declared ones. `None` where the model fails anyway.
     pub fn deviations(&self, rungs: &[usize]) -> Vec<Option<f64>> {
         let idle = Mutex::default();
+        let unknown = rungs.iter().filter(|&&rung| self.references.0[rung].get().is_none()).count();
+        if 2 * unknown > rungs.len() && self.is_paired() && !self.needs_references(rungs) {
+            // With one thread for each arithmetic, each is compiled once.
+            let run = |is_on_devices: bool| {
+                Vec::from_iter(rungs.iter().map(|&rung| match is_on_devices {
+                    true => self.on_devices(&idle, rung, None),
+                    false => self.reference(rung).and(None),
+                }))
+            };
+            let found = side_by_side(vec![true, false], run).swap_remove(0);
+            return rungs
+                .iter()
+                .zip(found)
+                .map(|(&rung, found)| Some(self.reference(rung)?.deviation(found)))
+                .collect();
+        }
         self.on_each(rungs, |rung| {
             let expected = self.reference(rung)?;
             Some(expected.deviation(self.on_devices(&idle, rung, Some(expected))))
@@ -141,7 +157,7 @@ impl<'a> Simulation<'a> {
 
     /// The same where the outputs are finite, which saves the declared run where they are not.
     pub fn finite_deviations(&self, rungs: &[usize]) -> Vec<Option<f64>> {
-        if !self.rankings.is_empty() || rungs.iter().any(|&rung| self.rungs[rung].allowance.is_some()) {
+        if self.needs_references(rungs) {
             return self.deviations(rungs);
         }
         let idle = Mutex::default();
@@ -176,11 +192,20 @@ impl<'a> Simulation<'a> {
         self.with_replay(&self.declared, |interpreter| interpreter.with_arithmetic(&self.ideal), work)
     }
 
-    fn on_each<T: Send>(&self, rungs: &[usize], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    /// Whether a run on the devices must wait for the declared one, which gives it its rankings or rules it out.
+    fn needs_references(&self, rungs: &[usize]) -> bool {
+        !self.rankings.is_empty() || rungs.iter().any(|&rung| self.rungs[rung].allowance.is_some())
+    }
+
+    /// Whether two runs are made at once.
+    fn is_paired(&self) -> bool {
         let written = self.rungs.iter().flat_map(|rung| &rung.calls).map(|call| call.work).max().unwrap_or(0);
-        let is_large = self.module.constant_bytes() > MAX_PAIRED_WEIGHT_BYTES
-            || written / self.module.node_count().max(1) as u64 > MAX_PAIRED_BYTES_PER_OP;
-        let at_once = if is_large { 1 } else { 2 };
+        self.module.constant_bytes() <= MAX_PAIRED_WEIGHT_BYTES
+            && written / self.module.node_count().max(1) as u64 <= MAX_PAIRED_BYTES_PER_OP
+    }
+
+    fn on_each<T: Send>(&self, rungs: &[usize], work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+        let at_once = if self.is_paired() { 2 } else { 1 };
         rungs.chunks(at_once).flat_map(|some| side_by_side(some.to_vec(), &work)).collect()
     }
 
@@ -192,31 +217,35 @@ impl<'a> Simulation<'a> {
 
     /// For each of these rungs, the ops that go wrong although their operands are right, in the order in which they run.
     pub fn suspects(&self, rungs: &[usize]) -> Vec<Vec<Suspect>> {
-        self.on_each(rungs, |rung| self.find_suspects(|observe| self.trace(rung, observe)))
+        self.find_suspects(rungs, |it| it, Interpreter::trace)
     }
 
     /// The same among a few ops, for which the others run at full speed.
     pub fn suspects_among(&self, rungs: &[usize], ops: &[Place]) -> Vec<Vec<Suspect>> {
-        let idle = Mutex::default();
-        let configure = |it: Interpreter<'a>| it.with_arithmetic(&self.ideal).with_watched(ops.iter().copied());
-        let watch = |rung: usize, observe: &mut dyn FnMut(Step<'_>)| {
-            self.with_replay(&idle, configure, |replay| self.show(replay, rung, Interpreter::watch, observe));
-        };
-        self.on_each(rungs, |rung| self.find_suspects(|observe| watch(rung, observe)))
+        self.find_suspects(rungs, |it| it.with_watched(ops.iter().copied()), Interpreter::watch)
     }
 
-    fn find_suspects(&self, run: impl FnOnce(&mut dyn FnMut(Step<'_>))) -> Vec<Suspect> {
-        let (mut suspects, mut seen) = (Vec::new(), BTreeSet::new());
-        run(&mut |step| {
-            let place = (step.graph, step.node);
-            if let Some(&own) = self.arithmetic.get(&place)
-                && !self.rankings.contains_key(&place)
-                && !seen.contains(&place)
-            {
-                suspects.extend(self.try_alone(&step, own).inspect(|_| _ = seen.insert(place)));
-            }
-        });
-        suspects
+    fn find_suspects(
+        &self,
+        rungs: &[usize],
+        configure: impl Fn(Interpreter<'a>) -> Interpreter<'a> + Sync,
+        run: Showing<'a>,
+    ) -> Vec<Vec<Suspect>> {
+        let (idle, configure) = (Mutex::default(), |it: Interpreter<'a>| configure(it.with_arithmetic(&self.ideal)));
+        self.on_each(rungs, |rung| {
+            let (mut suspects, mut seen) = (Vec::new(), BTreeSet::new());
+            let mut observe = |step: Step<'_>| {
+                let place = (step.graph, step.node);
+                if let Some(&own) = self.arithmetic.get(&place)
+                    && !self.rankings.contains_key(&place)
+                    && !seen.contains(&place)
+                {
+                    suspects.extend(self.try_alone(&step, own).inspect(|_| _ = seen.insert(place)));
+                }
+            };
+            self.with_replay(&idle, configure, |replay| self.show(replay, rung, run, &mut observe));
+            suspects
+        })
     }
 
     /// For each of these rungs.
@@ -264,11 +293,6 @@ impl<'a> Simulation<'a> {
         let is_usable = |observed: &Observed| self.rungs[rung].is_expected || !observed.outputs.iter().any(has_nan);
         let observe = || self.as_declared(|replay| self.observe(replay, rung, None))?.filter(is_usable).map(Arc::new);
         self.references.0[rung].get_or_init(observe).as_deref()
-    }
-
-    /// Shows each node in its declared arithmetic.
-    fn trace(&self, rung: usize, observe: &mut dyn FnMut(Step<'_>)) {
-        self.as_declared(|replay| self.show(replay, rung, Interpreter::trace, observe));
     }
 
     /// What was seen before a failure still counts.

@@ -77,12 +77,12 @@ fn by_rehearsing(model: &Model, options: &FitOptions, placement: &mut Placement)
     });
 }
 
-/// Advises on what `fit` has left.
+/// Advises on what `fit` has left. `unconstrained` is what it made before its checks held anything back.
 pub(crate) fn after_fitting(
     model: &Model,
     options: &FitOptions,
-    changes: &Changes,
-    constraints: &Constraints,
+    (changes, constraints): (&Changes, &Constraints),
+    unconstrained: Option<Placement>,
     placement: &mut Placement,
 ) {
     if let Some(adviser) = Adviser::new(model, options, placement, changes.verification.is_some()) {
@@ -90,8 +90,8 @@ pub(crate) fn after_fitting(
         // such a rewrite helps would seem to be helped by their flags.
         let is_held_back = !changes.dropped.is_empty() || constraints.bind();
         let constrained = Adviser { constraints: Some(constraints), needed: Vec::new(), ..adviser };
-        let (improvements, unchecked) =
-            rayon::join(|| constrained.improvements(placement), || is_held_back.then(|| adviser.rehearse(&[]))?);
+        let unchecked = || unconstrained.or_else(|| is_held_back.then(|| adviser.rehearse(&[]))?);
+        let (improvements, unchecked) = rayon::join(|| constrained.improvements(placement), unchecked);
         constrained.advise(placement, &improvements, unchecked.as_ref().map(ProblemOps::of));
     }
     detection::advise(model, placement);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use inseam_ir::{Exactness, Name, Node, Origin};
+use inseam_ir::{Exactness, Module, Name, Node, Origin};
 use inseam_rewrite::{Check, Dropped, Record, RewriteKey, Settings};
 use inseam_verify::Mismatch;
 
@@ -27,6 +27,8 @@ pub(crate) struct Constraints {
     pub deviations: Vec<Option<f64>>,
     /// The last resort, after which the model is the original.
     pub keeps_everything: bool,
+    /// The result of an attempt from before any rewrite was ruled out, if there was one.
+    pub unconstrained: Option<Module>,
     banned: Vec<RewriteKey>,
     exact_only: Vec<Name>,
 }

@@ -11,7 +11,7 @@ use inseam_rewrite::{Dropped, Journal, Rewriter, Settings};
 use inseam_verify::{Place, References, Rung, Simulation, WRONG, ranking_origins};
 
 use super::constraints::Constraints;
-use super::measurement::{Measurement, on_rungs};
+use super::measurement::{Aim, Measurement, on_rungs};
 use super::reference::Reference;
 use crate::Stage;
 
@@ -214,7 +214,8 @@ impl<'a> DeviceCheck<'a> {
             && after.deviations[first].is_some_and(f64::is_finite);
         let mut ends = vec![first, regressed[regressed.len() - 1]];
         ends.dedup();
-        let culprits = if is_stuck { Vec::new() } else { self.culprits_on_each(after, &ends, &changed).concat() };
+        let culprits =
+            if is_stuck { Vec::new() } else { self.culprits_on_each(after, &ends, &changed, Aim::FewOps).concat() };
         let origins =
             BTreeSet::from_iter(culprits.iter().flat_map(|&place| after.node(place).location.origins()).cloned());
         constraints.attempts += 1;
@@ -242,12 +243,18 @@ impl<'a> DeviceCheck<'a> {
     }
 
     /// [`Measurement::culprits`] for several rungs. The ops at fault on one are mostly so on the others too, which one run shows.
-    pub fn culprits_on_each(&self, after: &Measurement, rungs: &[usize], candidates: &[Place]) -> Vec<Vec<Place>> {
+    pub fn culprits_on_each(
+        &self,
+        after: &Measurement,
+        rungs: &[usize],
+        candidates: &[Place],
+        aim: Aim,
+    ) -> Vec<Vec<Place>> {
         let (simulation, mut culprits) = (self.simulation_of(after), Vec::new());
         let on_rung = |&rung: &usize| {
             let is_right = || simulation.deviation_with(rung, &culprits).is_none_or(|it| it <= after.limit);
             if culprits.is_empty() || !is_right() {
-                culprits = after.culprits(&simulation, rung, candidates);
+                culprits = after.culprits(&simulation, rung, candidates, aim);
             }
             culprits.clone()
         };

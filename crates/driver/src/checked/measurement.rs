@@ -28,11 +28,19 @@ pub(super) struct Measurement {
     /// For each rung, once they are needed.
     suspects: Vec<OnceCell<Vec<Suspect>>>,
     peaks: Vec<OnceCell<RungPeaks>>,
-    /// By rung and candidates.
+    /// By rung, candidates and aim.
     culprits: RefCell<BTreeMap<Search, Vec<Place>>>,
 }
 
-type Search = (usize, Vec<Place>);
+/// What a search for culprits keeps small.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Aim {
+    FewOps,
+    /// Only ops that go wrong by themselves are reported, so the number of the others does not matter.
+    FewSuspects,
+}
+
+type Search = (usize, Vec<Place>, Aim);
 
 /// What the cells of some rungs hold, once `find` has filled the empty ones, all together.
 pub(super) fn on_rungs<'c, T>(
@@ -110,36 +118,39 @@ impl Measurement {
         &self.module[graph][node]
     }
 
-    /// Few of the candidates with which, computed exactly, the model is right on the rung. The worst come first.
-    pub fn culprits(&self, simulation: &Simulation<'_>, rung: usize, candidates: &[Place]) -> Vec<Place> {
-        let search = || self.search(simulation, rung, candidates);
-        self.culprits.borrow_mut().entry((rung, candidates.to_vec())).or_insert_with(search).clone()
+    /// Some of the candidates with which, computed exactly, the model is right on the rung. The worst come first.
+    pub fn culprits(&self, simulation: &Simulation<'_>, rung: usize, candidates: &[Place], aim: Aim) -> Vec<Place> {
+        let search = || self.search(simulation, rung, candidates, aim);
+        self.culprits.borrow_mut().entry((rung, candidates.to_vec(), aim)).or_insert_with(search).clone()
     }
 
-    fn search(&self, simulation: &Simulation<'_>, rung: usize, candidates: &[Place]) -> Vec<Place> {
+    fn search(&self, simulation: &Simulation<'_>, rung: usize, candidates: &[Place], aim: Aim) -> Vec<Place> {
         let is_right =
             |exact: &[Place]| simulation.deviation_with(rung, exact).is_none_or(|deviation| deviation <= self.limit);
         let (is_candidate, mut suspects) = (BTreeSet::from_iter(candidates), self.suspects(simulation, &[rung]));
         suspects.retain(|suspect| is_candidate.contains(&suspect.place));
         suspects.sort_by(|a, b| b.deviation.total_cmp(&a.deviation));
         let mut ranked = Vec::from_iter(suspects.iter().map(|suspect: &Suspect| suspect.place));
-        let is_suspect = BTreeSet::from_iter(ranked.iter().copied());
+        let (is_suspect, mut spared) = (BTreeSet::from_iter(ranked.iter().copied()), Vec::new());
         // No single op is far off if the model amplifies small errors. The earliest of them grow most.
         if ranked.is_empty() || !is_right(&ranked) {
-            ranked.extend(candidates.iter().filter(|place| !is_suspect.contains(place)));
-            if ranked.is_empty() || !is_right(&ranked) {
+            let others = if aim == Aim::FewSuspects && !ranked.is_empty() { &mut spared } else { &mut ranked };
+            others.extend(candidates.iter().filter(|place| !is_suspect.contains(place)));
+            if ranked.is_empty() || !is_right(&[&ranked[..], &spared].concat()) {
                 return Vec::new();
             }
         }
-        ranked.truncate(nearly_first_true(ranked.len(), |count| is_right(&ranked[..count])));
+        if spared.is_empty() {
+            ranked.truncate(nearly_first_true(ranked.len(), |count| is_right(&ranked[..count])));
+        }
         // Some are far off and do no harm, as a mask does that turns infinite.
         let kinds = BTreeSet::from_iter(ranked.iter().map(|&place| &self.node(place).op));
         for kind in kinds.iter().filter(|_| kinds.len() > 1).take(MAX_KINDS) {
             let others = Vec::from_iter(ranked.iter().copied().filter(|&place| self.node(place).op != **kind));
-            if !others.is_empty() && is_right(&others) {
+            if !others.is_empty() && is_right(&[&others[..], &spared].concat()) {
                 ranked = others;
             }
         }
-        ranked
+        [ranked, spared].concat()
     }
 }

@@ -298,6 +298,9 @@ impl<'a> Job<'a> {
                 Error::unsupported(format!("the rewritten model is malformed, so nothing was written: {invalid}"))
             })?;
             let Some(reference) = &self.reference else { return self.finish(module, journal, constraints, None) };
+            if !constraints.bind() && journal.dropped.is_empty() {
+                constraints.unconstrained = Some(module.clone());
+            }
             // The model is compared as it comes back from its bytes, so that the writer is checked too.
             let written = self.original.with_module(reference.covered(&module, self.resolved.dialect)).reread()?;
             let (calls, comparison) = reference.check(&journal, &written.module, self.resolved.dialect);

@@ -9,8 +9,8 @@ use inseam_plan::{Execution, Planner};
 use inseam_rewrite::{Settings, decisive_nodes};
 use inseam_verify::{Place, WRONG};
 
-use super::device::COMMON_SCALE;
-use super::device::{DeviceCheck, Executor};
+use super::device::{COMMON_SCALE, DeviceCheck, Executor};
+use super::measurement::Aim;
 use super::{Job, Outcome};
 use crate::changes::Float16;
 use crate::{Error, Model, Precision, Result};
@@ -135,8 +135,12 @@ impl DeviceCheck<'_> {
             if !measurement.is_wrong(rung) {
                 continue;
             }
-            let culprits =
-                measurement.culprits(&self.simulation_of(&measurement), rung, &measurement.execution.inexact);
+            let culprits = measurement.culprits(
+                &self.simulation_of(&measurement),
+                rung,
+                &measurement.execution.inexact,
+                Aim::FewOps,
+            );
             // Inputs that the model may never get are not worth weights of twice the size.
             let has_weights = |&(id, node): &Place| reads_matrix(&module[id], node);
             if self.rungs[rung].is_expected || !culprits.iter().any(has_weights) {

@@ -169,10 +169,11 @@ impl DeviceCheck<'_> {
         let served =
             Vec::from_iter((0..self.rungs.len()).filter(|rung| goals.contains(rung) || !before.is_wrong(*rung)));
         let simulation = self.simulation_of(before);
-        let peaks = before.peaks(&simulation, &served);
+        let peaks = before.peaks(&simulation, goals);
         let ops = repair::rescalable(&start.rewriter, &start.module, &before.execution.inexact, &peaks);
         (!ops.is_empty()).then_some(())?;
-        let suspects = places(simulation.suspects_among(goals, &ops).concat());
+        let suspects = Some(places(simulation.suspects_among(goals, &ops).concat())).filter(|it| !it.is_empty())?;
+        let peaks = before.peaks(&simulation, &served);
         drop(simulation);
         self.repaired(start, goals, settle, |rewriter, module| repair::rescale(rewriter, module, &suspects, &peaks))
     }

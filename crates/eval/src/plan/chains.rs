@@ -6,7 +6,7 @@ use std::sync::Arc;
 use inseam_ir::{Graph, Location, Name};
 use inseam_ops::Op;
 
-use super::build::{Builder, Slot, Task, TaskKind};
+use super::build::{Builder, Slot, SlotInfo, Task, TaskKind};
 use crate::buffer::Scratch;
 use crate::error::{Error, Result};
 use crate::kernels::parallel::{ELEMENT_COST, split};
@@ -40,10 +40,14 @@ impl Builder {
     /// A task that joins a chain is put off until that runs. `reads` counts by owner.
     pub(super) fn form_chains(&self, tasks: Vec<Task>, reads: &[usize]) -> Vec<Chain> {
         let mut chains: Vec<Chain> = Vec::new();
+        let is_large =
+            |slot: &SlotInfo| slot.ty.as_ref().is_some_and(|ty| ty.constant.is_none() && ty.count() >= MIN_ELEMENTS);
+        let has_large_values = self.slots.iter().any(is_large);
         // By owner: the chain of each reader, and its position there.
         let mut readers = vec![Vec::<[usize; 2]>::new(); self.slots.len()];
         for task in tasks.into_iter().rev() {
-            let rows: Vec<usize> = self.cuts(&task).iter().map(|cut| cut.rows).collect();
+            let cuts = if has_large_values { self.cuts(&task) } else { Vec::new() };
+            let rows: Vec<usize> = cuts.iter().map(|cut| cut.rows).collect();
             let all_readers = task.results.first().map(|slot| &readers[slot.0]).filter(|found| {
                 found.len() == reads[task.results[0].0] && found.iter().all(|[chain, _]| *chain == found[0][0])
             });

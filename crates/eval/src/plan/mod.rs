@@ -6,6 +6,7 @@ mod arena;
 mod build;
 mod chains;
 mod layouts;
+mod lookups;
 mod schedule;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use inseam_ir::{DType, Element, Graph, NodeId, Tensor, ValueId};
 use inseam_ops::Op;
 
 pub use build::{Builder, MIN_SHARED_BYTES, MIN_STREAMED_BYTES, Slot, Weights};
+pub use lookups::maps_a_table;
 
 use self::arena::Arena;
 use crate::buffer::{Buffer, aligned};

@@ -24,6 +24,7 @@ impl Builder {
         for slot in self.tasks.iter().flat_map(|task| &task.operands).chain(outputs) {
             reads[self.slots[slot.0].owner.0] += 1;
         }
+        self.hoist_gathers(&reads);
         let tasks = self.fuse_clamps(&reads);
         let chains = self.form_chains(tasks, &reads);
         let mut scheduler = Scheduler::new(&self.slots, reads, &self.inputs, outputs, memo);

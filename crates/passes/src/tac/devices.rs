@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use inseam_ir::{DType, Graph, Name, NodeId, TensorType, did_you_mean};
 use inseam_ops::Work;
-use inseam_plan::work_of;
 use inseam_rules::RuleSet;
 use inseam_targets::{RefusalKind, Target};
 use inseam_tflite::Tflite;
@@ -99,7 +98,7 @@ impl<'a> Devices<'a> {
 
     /// In single precision, as TAC has it.
     pub fn op_cost(&mut self, device: &str, graph: &Graph, id: NodeId) -> f64 {
-        let cost = |device: Rc<Device>| device.target.op_cost(&Tflite, graph, id, work_of(&Tflite, graph, id));
+        let cost = |device: Rc<Device>| device.target.op_cost(&Tflite, graph, id, Work::of_node(&Tflite, graph, id));
         let has_op = |device: &Rc<Device>| {
             device.target.check(&Tflite, graph, id).refusal().is_none_or(|refusal| refusal.kind != RefusalKind::Op)
         };

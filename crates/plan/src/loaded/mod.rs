@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use inseam_ir::{Def, Graph, GraphId, Module};
 use inseam_ops::Dialect;
-use inseam_rewrite::Settings;
+use inseam_rewrite::{Settings, Survey};
 use inseam_targets::Target;
 
 use crate::{Placer, Planner};
@@ -75,7 +75,7 @@ impl Loader<'_> {
             loaded
         };
         let has_bodies = graph.nodes().any(|(_, node)| !node.regions.is_empty());
-        if has_bodies { load() } else { settings.loaded(self.target, graph, load) }
+        if has_bodies { load() } else { Survey::new(settings, self.target, graph).loaded(load) }
     }
 
     fn optimise(&self, graph: &mut Graph) {

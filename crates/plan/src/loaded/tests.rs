@@ -196,7 +196,8 @@ fn a_fused_pattern_is_accepted_only_whole_and_its_look_alike_is_wrong() {
     assert_eq!(net.verdicts("ort-qnn", result), vec![Verdict::Accepted; 5]);
     let (qnn, nodes): (_, Vec<NodeId>) = (target("ort-qnn", ""), net.graph.order());
     assert!(
-        qnn.breaks_group(net.dialect, &net.graph, &nodes[3..]) && !qnn.breaks_group(net.dialect, &net.graph, &nodes)
+        qnn.breaks_group(net.dialect, &net.graph, &nodes[3..], &Default::default())
+            && !qnn.breaks_group(net.dialect, &net.graph, &nodes, &Default::default())
     );
     let inner = net.graph[nodes[0]].outputs[0];
     assert_eq!(net.on_cpu("ort-qnn", &[result, inner]), "Erf");

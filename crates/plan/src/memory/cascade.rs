@@ -8,7 +8,6 @@ use inseam_targets::{Compiler, Target};
 
 use super::Footprint;
 use super::lifetimes::{bytes_of, kept};
-use crate::cost_graph::as_run;
 
 /// Bounds the search, which is quadratic in this.
 const MAX_CASCADE: usize = 256;
@@ -61,7 +60,7 @@ impl<'a> Compiled<'a> {
 
     /// Height, width and depth.
     fn extent(&self, value: ValueId) -> [usize; 3] {
-        let shape = as_run(self.graph, value).shape().unwrap_or_default();
+        let shape = self.graph[value].type_as_run().shape().unwrap_or_default();
         [3, 2, 1].map(|from_end| shape.len().checked_sub(from_end).map_or(1, |axis| shape[axis]))
     }
 
@@ -91,7 +90,7 @@ impl<'a> Compiled<'a> {
 
     fn size(&self, buffer: ValueId) -> usize {
         let (bytes, depth) = (bytes_of(self.target, self.graph, buffer), self.extent(buffer)[2].max(1));
-        let rows = as_run(self.graph, buffer).byte_size().unwrap_or(0).min(bytes) / depth;
+        let rows = self.graph[buffer].type_as_run().byte_size().unwrap_or(0).min(bytes) / depth;
         if self.linear.contains(&buffer) { bytes } else { rows * depth.next_multiple_of(self.compiler.brick) }
     }
 

@@ -8,7 +8,6 @@ use inseam_targets::Target;
 
 use super::Footprint;
 use super::layout::Buffer;
-use crate::cost_graph::as_run;
 
 /// No tensor counts for more, so that sums cannot overflow.
 const MAX_BYTES: f64 = (1u64 << 40) as f64;
@@ -21,7 +20,7 @@ pub(super) struct Lifetimes {
 }
 
 pub(super) fn bytes_of(target: &Target, graph: &Graph, value: ValueId) -> usize {
-    target.memory().aligned(Work::bytes_of(&as_run(graph, value)).clamp(0.0, MAX_BYTES) as usize)
+    target.memory().aligned(Work::bytes_of(&graph[value].type_as_run()).clamp(0.0, MAX_BYTES) as usize)
 }
 
 /// Whether the value takes room in the arena. A runtime with memory to spare prepares its weights while it loads.

@@ -13,7 +13,6 @@ use inseam_targets::{OpMemory, Target};
 
 use super::Footprint;
 use super::lifetimes::{bytes_of, is_planned, overwritable};
-use crate::work_of;
 
 const COUNTS: [usize; 11] = [2, 3, 4, 5, 6, 8, 10, 14, 20, 32, 64];
 const MAX_OPS: usize = 48;
@@ -116,7 +115,7 @@ impl<'a> Pricer<'a> {
     fn new(settings: &Settings<'_>, target: &'a Target, graph: &'a Graph) -> Pricer<'a> {
         let (order, dialect) = (graph.order(), settings.dialect);
         let price = |&node: &NodeId| {
-            let time = target.op_cost(dialect, graph, node, work_of(dialect, graph, node)).device;
+            let time = target.op_cost(dialect, graph, node, Work::of_node(dialect, graph, node)).device;
             let fixed_time = target.device_cost(&graph[node].op, working_dtype(graph, &graph[node]), Work::default());
             let shares = target.memory().offline_plan || target.memory().compiler.is_some();
             let is_in_place = shares && overwritable(target, graph, node).next().is_some();

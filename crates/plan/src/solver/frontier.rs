@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use inseam_ir::Few;
+
 use super::prices::Prices;
 use super::problem::{Devices, Link, Problem, members};
 
 /// For each slot, the devices that hold its tensor, packed into words. A free slot is zero.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Holdings(Vec<u64>);
+pub(super) struct Holdings(Few<u64>);
 
 impl Holdings {
     pub fn add(&mut self, other: &Holdings) {
@@ -65,7 +67,7 @@ impl<'a> Frontier<'a> {
     }
 
     pub fn empty(&self) -> Holdings {
-        Holdings(vec![0; self.slot_count.div_ceil(self.slots_per_word())])
+        Holdings(Few::from_elem(0, self.slot_count.div_ceil(self.slots_per_word())))
     }
 
     /// The link in each slot before the first decision. [`Frontier::update_tenants`] keeps it up to date.

@@ -1,5 +1,7 @@
 //! Dynamic programming from the first decision to the last. A state holds all that a partial plan's future depends on.
 
+use inseam_ir::Few;
+
 use super::frontier::{Frontier, Holdings};
 use super::prices::Prices;
 use super::problem::{Problem, members};
@@ -38,7 +40,7 @@ pub(super) struct Outcome {
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Prepaid {
     /// The decision and index of each choice that has decisions left to cover.
-    open: Vec<(usize, usize)>,
+    open: Few<(usize, usize)>,
     /// After a merge: any decision before this one may have been covered.
     unsure_before: usize,
 }
@@ -126,7 +128,7 @@ impl Search<'_> {
             next.cost += offer.excess;
             next.prepaid.open.extend((!offer.covers.is_empty()).then_some((decision, index)));
         }
-        next.prepaid.open.retain(|&open| self.covers(open).last() > Some(&decision));
+        next.prepaid.open.retain(|&mut open| self.covers(open).last() > Some(&decision));
         if next.prepaid.unsure_before <= decision + 1 {
             next.prepaid.unsure_before = 0;
         }
@@ -170,7 +172,7 @@ impl Search<'_> {
         let open = states.iter().flat_map(|state| &state.prepaid.open);
         let ends = open.filter_map(|&open| self.covers(open).last()).map(|last| last + 1);
         let unsure_before = ends.chain(states.iter().map(|state| state.prepaid.unsure_before)).max().unwrap_or(0);
-        states.iter_mut().for_each(|state| state.prepaid = Prepaid { open: Vec::new(), unsure_before });
+        states.iter_mut().for_each(|state| state.prepaid = Prepaid { open: Few::new(), unsure_before });
         merge_alike(states)
     }
 }

@@ -7,8 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use inseam_ir::{DType, Graph, Name};
-use inseam_ops::{Dialect, working_dtype};
-use inseam_plan::work_of;
+use inseam_ops::{Dialect, Work, working_dtype};
 use inseam_targets::{Measure, Measured};
 use rayon::prelude::*;
 
@@ -116,7 +115,7 @@ struct Row {
 impl Row {
     fn of(dialect: &dyn Dialect, sample: &Sample) -> ((Side, Name, DType), Row) {
         let (graph, (id, node)) = (&sample.graph, sample.graph.nodes().next().expect("one op"));
-        let work = work_of(dialect, graph, id);
+        let work = Work::of_node(dialect, graph, id);
         let measured = Measured::new(dialect, graph, id, work);
         let count = if work.macs > 0.0 { ALL_TERMS.len() } else { TERMS.len() };
         let term = |(_, term): &(_, Measure)| measured.value(term).number().unwrap_or(0.0) / sample.scale;

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use inseam_ir::{Graph, Module, Node};
-use inseam_ops::Dialect;
-use inseam_plan::{PlacedOp, work_of};
+use inseam_ops::{Dialect, Work};
+use inseam_plan::PlacedOp;
 use inseam_targets::Target;
 use serde::Deserialize;
 
@@ -175,7 +175,7 @@ impl Calibration {
             let (names, op) = (names(graph, node), node.op.rsplit('.').next().unwrap_or_default());
             let entry = names.into_iter().find_map(|name| left.get_mut(&(op.to_owned(), name))?.pop());
             let is_on_device = entry.map_or(placed.device.is_some() && has(Side::Device), |it| it.side == Side::Device);
-            let cost = target.op_cost(dialect, graph, placed.node, work_of(dialect, graph, placed.node));
+            let cost = target.op_cost(dialect, graph, placed.node, Work::of_node(dialect, graph, placed.node));
             let (side, price) = match is_on_device {
                 true if placed.device.is_some() => (Side::Device, placed.microseconds),
                 true => (Side::Device, cost.device),

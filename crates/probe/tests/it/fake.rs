@@ -1,8 +1,7 @@
 //! A runtime that does what a target file says, and models of one op that no probe has made.
 
 use inseam_ir::{Attrs, Element, Graph, Node, Tensor, TensorType};
-use inseam_ops::{Dialect, add_inferred};
-use inseam_plan::work_of;
+use inseam_ops::{Dialect, Work, add_inferred};
 use inseam_probe::{Result, Runtime, Side};
 use inseam_targets::{OpCost, Target};
 
@@ -58,7 +57,7 @@ impl Runtime for Fake<'_> {
 }
 
 pub fn cost(dialect: &dyn Dialect, target: &Target, graph: &Graph) -> OpCost {
-    let each = graph.nodes().map(|(id, _)| target.op_cost(dialect, graph, id, work_of(dialect, graph, id)));
+    let each = graph.nodes().map(|(id, _)| target.op_cost(dialect, graph, id, Work::of_node(dialect, graph, id)));
     each.fold(OpCost { host: 0.0, device: 0.0 }, |a, b| OpCost { host: a.host + b.host, device: a.device + b.device })
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use inseam_ir::{DType, Element, Tensor, TensorType};
 use inseam_ops::{Instr, Op, Program, Result, Unary, Val};
 
-use super::{prune, rebuild};
+use super::{Folds, prune, rebuild};
 
 /// A fold may make constants this many times larger, which covers widening int8 to float32.
 const MAX_GROWTH_FACTOR: usize = 4;
@@ -36,6 +36,11 @@ pub(crate) fn tidy(program: &Program) -> Result<Program> {
     tidy_with(Tidier::default(), program)
 }
 
+/// Like [`tidy`], for one of many programs with the same weights.
+pub(crate) fn tidy_sharing(program: &Program, folds: &Folds) -> Result<Program> {
+    tidy_with(Tidier { folds: Some(folds.clone()), ..Tidier::default() }, program)
+}
+
 /// Like [`tidy`], but weights stay as narrow as they are stored, for a runtime that widens them while it loads.
 pub(crate) fn tidy_keeping_weights(program: &Program) -> Result<Program> {
     tidy_with(Tidier::keeping_weights(), program)
@@ -53,6 +58,7 @@ pub(crate) struct Tidier {
     /// What has been computed from each list of operands.
     computed: HashMap<Vec<Val>, Vec<(Op, Val)>>,
     keeps_weights: bool,
+    folds: Option<Folds>,
 }
 
 impl Tidier {
@@ -65,7 +71,7 @@ impl Tidier {
         if let Some(simpler) = self.simplify(out, &op, operands, ty)? {
             return Ok(simpler);
         }
-        if let Some(constant) = fold(out, &op, operands, ty, if self.keeps_weights { 1 } else { MAX_GROWTH_FACTOR }) {
+        if let Some(constant) = self.fold(out, &op, operands, ty) {
             return Ok(out.constant(constant));
         }
         let earlier = self.computed.entry(operands.to_vec()).or_default();
@@ -75,6 +81,18 @@ impl Tidier {
         let result = out.emit_as(op.clone(), operands, ty.element.clone())?;
         earlier.push((op, result));
         Ok(result)
+    }
+
+    fn fold(&self, out: &Program, op: &Op, operands: &[Val], ty: &TensorType) -> Option<Tensor> {
+        let tensors: Vec<Tensor> = operands.iter().map(|&val| out.tensor(val).cloned()).collect::<Option<_>>()?;
+        let size: usize = tensors.iter().map(|tensor| tensor.bytes().len()).sum();
+        let growth = if self.keeps_weights { 1 } else { MAX_GROWTH_FACTOR };
+        if ty.byte_size()? > growth * size + FREE_BYTES {
+            return None;
+        }
+        let is_plain = !ty.element.is_quantized() && tensors.iter().all(|tensor| !tensor.element().is_quantized());
+        let op = if *op == Op::Convert && is_plain { &Op::Cast } else { op };
+        self.folds.clone().unwrap_or_default().result(op, tensors, ty)
     }
 
     fn simplify(&mut self, out: &mut Program, op: &Op, operands: &[Val], ty: &TensorType) -> Result<Option<Val>> {
@@ -164,17 +182,6 @@ fn is_identity(out: &Program, op: &Op, operands: &[Val]) -> bool {
         Op::Unary(Unary::Clamp { low, high }) => *low == f32::NEG_INFINITY && *high == f32::INFINITY,
         _ => false,
     }
-}
-
-fn fold(out: &Program, op: &Op, operands: &[Val], ty: &TensorType, growth: usize) -> Option<Tensor> {
-    let tensors: Vec<Tensor> = operands.iter().map(|&val| out.tensor(val).cloned()).collect::<Option<_>>()?;
-    let size: usize = tensors.iter().map(|tensor| tensor.bytes().len()).sum();
-    if ty.byte_size()? > growth * size + FREE_BYTES {
-        return None;
-    }
-    let is_plain = !ty.element.is_quantized() && tensors.iter().all(|tensor| !tensor.element().is_quantized());
-    let op = if *op == Op::Convert && is_plain { &Op::Cast } else { op };
-    inseam_eval::evaluate_op(op, &tensors, std::slice::from_ref(ty)).ok()?.pop()
 }
 
 #[cfg(test)]

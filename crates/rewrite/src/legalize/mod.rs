@@ -37,8 +37,11 @@ const MAX_DEPTH: usize = 2;
 
 /// Patches that may lower the cost of a graph on the target. They may overlap, and some will not pay.
 pub fn alternatives(rewriter: &Rewriter<'_>, module: &Module, id: GraphId, target: &Target) -> Vec<Patch> {
-    let ranges = Ranges::of_graph(module, id, &rewriter.settings);
-    let decisive = Decisive::of_module(rewriter.settings.dialect, module).remove(&id).unwrap_or_default();
+    let settings = &rewriter.settings;
+    let (ranges, decisive) = rayon::join(
+        || Ranges::of_graph(module, id, settings),
+        || Decisive::of_module(settings.dialect, module).remove(&id).unwrap_or_default(),
+    );
     Legalizer::new(rewriter, target).alternatives(&module[id], &ranges, &decisive, MAX_DEPTH)
 }
 

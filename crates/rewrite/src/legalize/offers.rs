@@ -2,16 +2,15 @@
 
 use inseam_ir::{Exactness, Graph, GraphId, IdSet, Module, NodeId, Patch, Region, RegionKey, ValueId};
 use inseam_ops::{Dialect, Program};
-use inseam_rules::{Anchor, Role};
 use inseam_targets::{Precision, Target, Verdict};
 
 use super::search::{Carriers, Search};
 use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version};
-use crate::core::{Selector, folding_exactness, lift, tidy_keeping_weights};
+use crate::core::{Folds, Selector, folding_exactness, lift, tidy_keeping_weights};
 use crate::decisive::Decisive;
 use crate::memo::MAX_REMEMBERED_BYTES;
 use crate::ranges::Ranges;
-use crate::{Findings, Interval, Rewriter, Settings, kernels, repair, simplify, trace};
+use crate::{Findings, Interval, Rewriter, Settings, Survey, kernels, repair, simplify, trace};
 
 pub(super) struct Legalizer<'a> {
     rewriter: &'a Rewriter<'a>,
@@ -29,6 +28,7 @@ struct Searches<'a> {
 /// A graph, with what is known of its values.
 struct Analysed<'a> {
     graph: &'a Graph,
+    survey: &'a Survey<'a>,
     ranges: &'a Ranges,
     decisive: &'a Decisive,
     dialect: &'a dyn Dialect,
@@ -46,11 +46,12 @@ impl Analysed<'_> {
 
 impl<'a> Legalizer<'a> {
     pub fn new(rewriter: &'a Rewriter<'a>, target: &'a Target) -> Legalizer<'a> {
+        let folds = Folds::default();
         let searches = |exactness| {
             let selector = Selector::new(Settings { exactness, ..rewriter.settings }, Some(target));
             Searches {
-                in_integers: Search::new(selector, Carriers::Integers),
-                in_floats: Search::new(selector, Carriers::Floats),
+                in_integers: Search::new(selector, Carriers::Integers).sharing(&folds),
+                in_floats: Search::new(selector, Carriers::Floats).sharing(&folds),
             }
         };
         Legalizer {
@@ -64,7 +65,8 @@ impl<'a> Legalizer<'a> {
 
     pub fn alternatives(&self, graph: &Graph, ranges: &Ranges, decisive: &Decisive, depth: usize) -> Vec<Patch> {
         let settings = &self.rewriter.settings;
-        let analysed = Analysed { graph, ranges, decisive, dialect: settings.dialect };
+        let survey = &self.survey(graph);
+        let analysed = Analysed { graph, survey, ranges, decisive, dialect: settings.dialect };
         let mut refused = self.refused(graph);
         // Left out of the regions, so that they do not hold up their neighbours.
         let must_keep_kernel =
@@ -79,10 +81,9 @@ impl<'a> Legalizer<'a> {
         patches.extend(self.by_search(&analysed, &refused));
         patches.extend(refused.iter().filter_map(|&node| self.widened_on_loading(&analysed, node)));
         patches.extend(self.in_floats_throughout(&analysed, &refused));
-        let breaks_group = |patch: &Patch| self.target.breaks_group(settings.dialect, graph, &patch.region.nodes);
         // No other body would save one that cuts a group.
-        let deepened = |patch: Patch| if breaks_group(&patch) { patch } else { self.deepen(patch, depth) };
-        patches.extend(self.by_rules(graph).into_iter().map(deepened));
+        let deepened = |patch: Patch| if survey.is_group_cut_by(&patch) { patch } else { self.deepen(patch, depth) };
+        patches.extend(survey.offers().into_iter().map(deepened));
         let may_flip_a_choice = |patch: &Patch| {
             matches!(patch.exactness, Exactness::Rounding | Exactness::Accumulating)
                 && analysed.is_decisive(&patch.region)
@@ -90,7 +91,7 @@ impl<'a> Legalizer<'a> {
         patches.retain(|patch| {
             let objection = match () {
                 _ if may_flip_a_choice(patch) => Some(crate::FEEDS_A_CHOICE),
-                _ if breaks_group(patch) => Some("it would cut a group of ops that the target runs as one"),
+                _ if survey.is_group_cut_by(patch) => Some("it would cut a group of ops that the target runs as one"),
                 _ => None,
             };
             objection.inspect(|reason| trace::outcome(graph, patch, reason)).is_none()
@@ -101,17 +102,20 @@ impl<'a> Legalizer<'a> {
 
     /// What the rules offer for the members of groups that the target refuses.
     pub fn for_refused_groups(&self, graph: &Graph) -> Vec<Patch> {
-        let dialect = self.rewriter.settings.dialect;
-        let is_member =
-            |&node: &NodeId| self.target.groups(dialect, graph, node).iter().any(|group| !group.verdict.is_good());
+        let survey = self.survey(graph);
+        let is_member = |&node: &NodeId| survey.groups(node).iter().any(|group| !group.verdict.is_good());
         let members = IdSet::from_iter(self.refused(graph).into_iter().filter(is_member));
-        let mut patches = if members.is_empty() { Vec::new() } else { self.by_rules(graph) };
+        let mut patches = if members.is_empty() { Vec::new() } else { survey.offers() };
         patches.retain(|patch| {
             patch.region.nodes.iter().any(|node| members.contains(node))
-                && !self.target.breaks_group(dialect, graph, &patch.region.nodes)
+                && !survey.is_group_cut_by(patch)
                 && self.rewriter.admits(graph, patch)
         });
         patches
+    }
+
+    fn survey<'s>(&'s self, graph: &'s Graph) -> Survey<'s> {
+        Survey::new(&self.rewriter.settings, self.target, graph)
     }
 
     fn accepts(&self, graph: &Graph, node: NodeId) -> bool {
@@ -120,8 +124,8 @@ impl<'a> Legalizer<'a> {
     }
 
     fn refused(&self, graph: &Graph) -> Vec<NodeId> {
-        let settings = &self.rewriter.settings;
-        let verdicts = settings.verdicts(self.target, graph);
+        let (settings, survey) = (&self.rewriter.settings, self.survey(graph));
+        let verdicts = survey.verdicts();
         let is_refused = |&node: &NodeId| !verdicts[node].is_good() || !settings.runtime_has(graph, &graph[node]);
         graph.order().into_iter().filter(is_refused).collect()
     }
@@ -163,8 +167,7 @@ impl<'a> Legalizer<'a> {
         };
         let legalize_region = |(region, carriers): (Region, Carriers)| {
             let _about = trace::about(graph, &region.nodes);
-            let is_grouped =
-                region.nodes.iter().any(|&node| !self.target.groups(settings.dialect, graph, node).is_empty());
+            let is_grouped = region.nodes.iter().any(|&node| !analysed.survey.groups(node).is_empty());
             let key = self.region_key(analysed, &region).map(|region_key| region_key.with((carriers, is_grouped)));
             let patch =
                 self.findings.patches.recall(key, || self.legalize_region(analysed, &region, carriers, is_grouped))?;
@@ -254,19 +257,6 @@ impl<'a> Legalizer<'a> {
             patches.extend(
                 regions::connected(graph, &nodes, |_| false).iter().filter_map(|stretch| in_floats(dtype, stretch)),
             );
-        }
-        patches
-    }
-
-    fn by_rules(&self, graph: &Graph) -> Vec<Patch> {
-        let (settings, mut patches) = (&self.rewriter.settings, Vec::new());
-        for (id, _) in graph.nodes() {
-            let anchor = Anchor::new(settings.dialect, graph, id);
-            let offered = settings.rules.candidates(&anchor, &[Role::Alternative]).into_iter();
-            let allowed = offered.filter(|rule| settings.allows(rule.name(), rule.exactness()));
-            patches.extend(allowed.filter_map(|rule| {
-                rule.patch(&anchor).inspect_err(|why| trace::no_match(graph, id, rule.name(), why)).ok()
-            }));
         }
         patches
     }

@@ -11,7 +11,7 @@ use inseam_targets::{Precision, Target};
 
 use super::RESPELL;
 use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions_under};
-use crate::core::{Price, Selector, Unit, tidy, units};
+use crate::core::{Folds, Price, Selector, Unit, tidy, units};
 use crate::ranges::{self, Interval};
 use crate::trace::{ATTEMPTS, is_watched};
 
@@ -84,6 +84,7 @@ impl Attempts {
 pub(crate) struct Search<'a> {
     pub selector: Selector<'a>,
     pub limits: Limits,
+    folds: Folds,
     expansions: Vec<Expansion<'a>>,
     /// The best way for each signature met so far. It only saves time: a way is always applied afresh.
     best: RefCell<HashMap<String, (Option<Way<'a>>, Attempts)>>,
@@ -106,11 +107,16 @@ impl<'a> Search<'a> {
         Search {
             selector,
             limits,
+            folds: Folds::default(),
             expansions,
             best: RefCell::default(),
             open: RefCell::default(),
             attempts_left: 0.into(),
         }
+    }
+
+    pub fn sharing(self, folds: &Folds) -> Search<'a> {
+        Search { folds: folds.clone(), ..self }
     }
 
     /// Copies a program, with what `replace` gives for each unit.
@@ -125,7 +131,7 @@ impl<'a> Search<'a> {
             program.inputs().iter().map(|&val| (val, out.input(program.ty(val).clone()))).collect();
         copies.extend(program.vals().filter_map(|val| Some((val, out.constant(program.tensor(val)?.clone())))));
         for unit in units(program) {
-            let mut isolated = IsolatedOp::of(program, &unit, &known, self.limits);
+            let mut isolated = IsolatedOp::of(program, &unit, &known, self.limits, self.folds.clone());
             let replacement = replace(&mut isolated, &unit).or_else(|| isolated.unchanged().ok())?;
             let results =
                 out.inline(&replacement, &isolated.sources.iter().map(|val| copies[val]).collect::<Vec<_>>()).ok()?;

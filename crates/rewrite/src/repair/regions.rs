@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use inseam_ir::{Graph, IdTable, NodeId, Region, ValueId};
 use inseam_ops::{Binary, Instr, Op, Program, Unary};
+use rayon::prelude::*;
 
 use super::is_weight;
 use super::stretch::{ended_operand, leaf_kind, may_carry};
@@ -20,8 +21,9 @@ pub(super) fn find(settings: &Settings<'_>, graph: &Graph) -> Vec<Region> {
     let order = graph.order();
     let finder = Finder { settings, graph, positions: order.iter().copied().zip(0..).collect() };
     let mut taken = BTreeSet::new();
-    let regions = order.iter().filter_map(|&end| {
-        let nodes = (!taken.contains(&end)).then(|| finder.around(end))??;
+    let stretches = Vec::from_par_iter(order.par_iter().filter_map(|&end| Some((end, finder.around(end)?))));
+    let regions = stretches.into_iter().filter_map(|(end, nodes)| {
+        (!taken.contains(&end)).then_some(())?;
         taken.extend(nodes.iter().copied());
         // Values inside that have other readers are left to the nodes that compute them now.
         let mut region = region_around(settings, graph, &Vec::from_iter(nodes));

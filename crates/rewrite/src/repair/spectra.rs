@@ -28,6 +28,7 @@ pub(super) fn normalized(
         let is_free = !graph[node].has_effects && !(settings.keep)(&graph[node]);
         is_free.then(|| lift(settings.dialect, graph, &Region::of(graph, vec![node])))?
     };
+    graph[end].reads().nth(1).is_none().then_some(())?;
     meaning(end).filter(|program| matches!(program.instrs(), [only] if only.op == Op::Unary(Unary::Log)))?;
     let is_member =
         |node: NodeId| meaning(node).is_some_and(|program| program.instrs().iter().all(|it| follows(&it.op)));

@@ -1,4 +1,4 @@
-use inseam_ir::{DType, Exactness, Graph, NodeId, Patch, Region};
+use inseam_ir::{DType, Exactness, Graph, NodeId, Patch, Region, ValueId};
 use inseam_ops::{Binary, Op, Reduction};
 
 use super::{SUM_AS_MEAN, selector};
@@ -12,6 +12,9 @@ pub(super) fn as_mean(rewriter: &Rewriter<'_>, graph: &Graph, node: NodeId) -> O
         [value] if graph.use_count(value) == 1 && graph[value].ty.dtype() == DType::F32 => graph.users(value).next(),
         _ => None,
     };
+    let count = |value: ValueId| graph[value].ty.element_count();
+    let (before, after) = (count(graph[node].input(0)?), count(*graph[node].outputs.first()?));
+    (before.is_none() || before > after).then_some(())?;
     // A reshape may lie between the two.
     let chain = Vec::from_iter(std::iter::successors(Some(node), |&node| only_reader(node)).take(3));
     (2..=chain.len()).find_map(|length| {

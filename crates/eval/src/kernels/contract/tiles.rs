@@ -108,6 +108,9 @@ fn pack_panel<T: Factor>(layout: &Layout, weights: &[T], rows: Range<usize>, col
         if T::PER_WORD == 1 && column_stride == 1 && columns.is_multiple_of(LANES) {
             let pieces = out.as_chunks_mut::<LANES>().0.iter_mut().zip(row[..columns].as_chunks().0);
             pieces.for_each(|(out, piece)| *out = *piece);
+        } else if column_stride == 1 {
+            let words = out[..columns * T::PER_WORD].chunks_exact_mut(T::PER_WORD).zip(&row[..columns]);
+            words.for_each(|(word, &weight)| word[i % T::PER_WORD] = weight);
         } else {
             (0..columns).for_each(|lane| out[lane * T::PER_WORD + i % T::PER_WORD] = row[lane * column_stride]);
         }

@@ -9,7 +9,7 @@ use super::declined::{Built, OrDecline, needs};
 use super::expander::{Expander, Limits};
 use super::{Expansion, Shapes};
 use crate::Interval;
-use crate::core::{Unit, fidelity, tidy};
+use crate::core::{Folds, Unit, fidelity, tidy_sharing};
 
 pub(crate) struct IsolatedOp {
     /// Holds the op's operands, as inputs and constants, and no instruction.
@@ -28,10 +28,17 @@ pub(crate) struct IsolatedOp {
     /// Where the program's inputs come from in the enclosing program, and their bounds.
     pub sources: Vec<Val>,
     pub input_bounds: Vec<Interval>,
+    folds: Folds,
 }
 
 impl IsolatedOp {
-    pub fn of(outer: &Program, unit: &Unit, known: &HashMap<Val, Interval>, limits: Limits) -> IsolatedOp {
+    pub fn of(
+        outer: &Program,
+        unit: &Unit,
+        known: &HashMap<Val, Interval>,
+        limits: Limits,
+        folds: Folds,
+    ) -> IsolatedOp {
         let (mut program, mut sources, mut copies) = (Program::new(), Vec::new(), HashMap::new());
         let copy = |&val: &Val| {
             *copies.entry(val).or_insert_with(|| match outer.tensor(val) {
@@ -58,6 +65,7 @@ impl IsolatedOp {
             limits,
             input_bounds: sources.iter().map(|val| known[val]).collect(),
             sources,
+            folds,
         }
     }
 
@@ -76,7 +84,7 @@ impl IsolatedOp {
         let mut cx = self.expander(variant);
         let result = expansion.build.run(&mut cx)?;
         let declared = cx.exactness;
-        let program = tidy(&cx.finish(result)?)?;
+        let program = tidy_sharing(&cx.finish(result)?, &self.folds)?;
         // A function of bytes has few enough inputs to measure its class on all of them.
         let is_measurable = declared == Exactness::Rounding && self.is_static();
         let measured = if is_measurable { fidelity(&self.unchanged()?, &program) } else { None };

@@ -116,7 +116,13 @@ impl Sample {
             exact_in_float: Some(2048.0),
             split: inseam_targets::Split { above: Some(2048), max_part: None },
         };
-        Ok(IsolatedOp::of(&program, &units(&program)[0], &ranges::of_program(&program, &bounds), limits))
+        Ok(IsolatedOp::of(
+            &program,
+            &units(&program)[0],
+            &ranges::of_program(&program, &bounds),
+            limits,
+            Default::default(),
+        ))
     }
 
     fn fires(&self, name: &str) -> bool {
