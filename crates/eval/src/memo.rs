@@ -2,18 +2,16 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use inseam_ir::Module;
 use inseam_ops::Op;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::error::Result;
 use crate::kernels::{self, Arg, Bounds, Kernel, KernelSpec};
 
-/// Results are kept up to the size of the model's weights, within these bounds.
-const BYTES: RangeInclusive<usize> = 1 << 26..=1 << 28;
+/// Fresh memory for more would cost about as much time as the results save.
+const MAX_BYTES: usize = 1 << 26;
 /// With fewer multiply-adds for each byte that is hashed or copied, computing again is about as fast.
 const MIN_WORK_PER_BYTE: usize = 32;
 const MIN_WORK: usize = 1 << 16;
@@ -32,8 +30,8 @@ pub(crate) struct Recall {
 }
 
 impl Recall {
-    pub fn new(memo: &Memo, keeps: bool, module: &Module) -> Recall {
-        let room = if keeps { module.constant_bytes().clamp(*BYTES.start(), *BYTES.end()) } else { 0 };
+    pub fn new(memo: &Memo, keeps: bool) -> Recall {
+        let room = if keeps { MAX_BYTES } else { 0 };
         Recall { memo: memo.clone(), room }
     }
 }

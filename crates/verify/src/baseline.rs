@@ -13,6 +13,8 @@ use crate::interface::Entry;
 
 /// Past this, a copy of the weights in the form that kernels take costs more than making it again in each call.
 const MAX_HELD_WEIGHT_BYTES: usize = 32 << 20;
+/// Ops that write more keep the threads busy by themselves.
+const MAX_PAIRED_BYTES_PER_OP: u64 = 1 << 18;
 
 /// Why the original could not be run.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -80,6 +82,11 @@ pub(crate) fn lean_interpreter<'a>(module: &'a Module, dialect: &'a dyn Dialect)
 /// Whether a second such interpreter takes little memory for its own copy of the weights.
 pub(crate) fn holds_little(module: &Module) -> bool {
     !(MAX_HELD_WEIGHT_BYTES / 2..=MAX_HELD_WEIGHT_BYTES).contains(&module.constant_bytes())
+}
+
+/// Whether two calls at once would only take more memory.
+pub(crate) fn has_large_ops<'a>(calls: impl IntoIterator<Item = &'a Call>, module: &Module) -> bool {
+    calls.into_iter().any(|call| call.work / module.node_count().max(1) as u64 > MAX_PAIRED_BYTES_PER_OP)
 }
 
 /// A series of calls of the original model, with their results.

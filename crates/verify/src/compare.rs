@@ -7,7 +7,7 @@ use inseam_eval::{ArithmeticMap, Cut, Interpreter, Peaks, peak, side_by_side};
 use inseam_ir::{GraphId, Location, Module, Name, Tensor, TensorType};
 use inseam_ops::Dialect;
 
-use crate::baseline::{Call, carries_state, holds_little};
+use crate::baseline::{Call, carries_state, has_large_ops, holds_little};
 use crate::deviation::{Yardstick, deviation};
 use crate::difference::Tolerance;
 use crate::interface::Binding;
@@ -61,11 +61,12 @@ impl fmt::Display for Mismatch {
 }
 
 impl Baseline {
-    /// Makes the recorded calls of `candidate`, two at a time unless it has state.
+    /// Makes the recorded calls of `candidate`, two at a time unless it has state or large ops.
     pub fn compare(&self, candidate: &Module, dialect: &dyn Dialect) -> Comparison {
         let replay = || Replay::new(self, candidate, dialect, None);
         let calls = &self.calls[..self.calls.len().min(self.call_limit)];
-        let is_paired = calls.len() > 1 && !carries_state(candidate) && holds_little(candidate);
+        let is_paired =
+            calls.len() > 1 && !carries_state(candidate) && holds_little(candidate) && !has_large_ops(calls, candidate);
         let (first, second) = match (replay(), is_paired.then(replay)) {
             (Ok(first), Some(Ok(second))) => (first, second),
             (alone, _) => return self.judge(alone),

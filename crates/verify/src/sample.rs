@@ -20,6 +20,8 @@ const SMALL_SHARE: f64 = 1.0 / 16.0;
 /// The rest of a larger tensor is made of runs of these, from random places. No axis is likely to fit their length.
 const MAX_DRAWN: usize = 1 << 18;
 const COPIED_RUN: usize = 251;
+/// Fewer floats are drawn one by one.
+const MIN_BULK: usize = 1 << 12;
 
 /// Where in an input's domain the values lie.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -155,13 +157,27 @@ impl Domain {
         };
         let reaches_ends = spread == Spread::Extreme || (is_float && matches!(spread, Spread::Between(..)));
         let ends = (reaches_ends && narrowing == Narrowing::None).then_some([window.0, window.1]);
-        let (element, shape) = (self.element.clone(), shape.to_vec());
+        let (element, shape, drawn) = (self.element.clone(), shape.to_vec(), MAX_DRAWN.min(count));
         match element.dtype {
-            DType::F32 => Tensor::from_vec(element, shape, fill(rng, count, draw, ends, |value| value as f32)),
-            DType::I8 | DType::U8 => {
-                Tensor::from_vec(element, shape, fill(rng, count, draw, ends, |value| value as i32 as u8))
+            DType::F32 => {
+                let values = match self.role {
+                    Role::Data if drawn >= MIN_BULK => floats_in_bulk(rng, drawn, window, &marks),
+                    _ => (0..drawn).map(|_| draw(rng) as f32).collect(),
+                };
+                Tensor::from_vec(element, shape, fill(rng, values, count, ends.map(|ends| ends.map(|end| end as f32))))
             }
-            _ => Tensor::from_floats(element, shape, &fill(rng, count, draw, ends, |value| value)),
+            DType::I8 | DType::U8 => {
+                let values = (0..drawn).map(|_| draw(rng) as i32 as u8).collect();
+                Tensor::from_vec(
+                    element,
+                    shape,
+                    fill(rng, values, count, ends.map(|ends| ends.map(|end| end as i32 as u8))),
+                )
+            }
+            _ => {
+                let values = (0..drawn).map(|_| draw(rng)).collect();
+                Tensor::from_floats(element, shape, &fill(rng, values, count, ends))
+            }
         }
     }
 
@@ -248,22 +264,35 @@ impl Domain {
     }
 }
 
-/// Drawn values, with `ends` side by side somewhere if there is room.
-fn fill<T: Copy>(
-    rng: &mut Rng,
-    count: usize,
-    draw: impl Fn(&mut Rng) -> f64,
-    ends: Option<[f64; 2]>,
-    store: impl Fn(f64) -> T,
-) -> Vec<T> {
-    let mut values = Vec::with_capacity(count);
-    values.extend((0..count.min(MAX_DRAWN)).map(|_| store(draw(rng))));
+/// Floats in a window, a quarter of which are marks if there are any. Nothing here branches on chance, which is slow.
+fn floats_in_bulk(rng: &mut Rng, count: usize, (low, high): (f64, f64), marks: &[f64]) -> Vec<f32> {
+    let step = (high - low) / 2f64.powi(32);
+    let mut values = vec![0.0; count.next_multiple_of(2)];
+    for pair in values.as_chunks_mut().0 {
+        let bits = rng.u64(..);
+        *pair = [bits as u32, (bits >> 32) as u32].map(|bits| (low + f64::from(bits) * step) as f32);
+    }
+    values.truncate(count);
+    if !marks.is_empty() {
+        // Some places are hit twice.
+        for _ in 0..count * 2 / 7 {
+            let bits = rng.u64(..);
+            let below = |bits: u32, end: usize| ((u64::from(bits) * end as u64) >> 32) as usize;
+            values[below(bits as u32, count)] = marks[below((bits >> 32) as u32, marks.len())] as f32;
+        }
+    }
+    values
+}
+
+/// Brings drawn values up to their `count`, with `ends` side by side somewhere if there is room.
+fn fill<T: Copy>(rng: &mut Rng, mut values: Vec<T>, count: usize, ends: Option<[T; 2]>) -> Vec<T> {
+    values.reserve_exact(count - values.len());
     while values.len() < count {
         let start = rng.usize(..MAX_DRAWN - COPIED_RUN);
         values.extend_from_within(start..start + COPIED_RUN.min(count - values.len()));
     }
     if let Some(ends) = ends.filter(|_| count >= 4) {
-        values[rng.usize(..count - 1)..][..2].copy_from_slice(&ends.map(store));
+        values[rng.usize(..count - 1)..][..2].copy_from_slice(&ends);
     }
     values
 }
@@ -313,6 +342,19 @@ mod tests {
             }
             assert_eq!(seen, range, "{dtype}");
         }
+    }
+
+    #[test]
+    fn many_floats_are_distinct_but_for_a_quarter_of_marks() {
+        let domain = Domain::new(&DType::F32.into(), None, &Hints::default()).unwrap();
+        let draw =
+            |spread| domain.sample(&mut Rng::with_seed(1), &[9999], spread, Narrowing::None).to_floats().unwrap();
+        let (marks, others): (Vec<f64>, Vec<f64>) = draw(Spread::Wide).iter().partition(|&&x| (2.0 * x).fract() == 0.0);
+        let distinct = |values: &[f64]| std::collections::BTreeSet::from_iter(values.iter().map(|x| x.to_bits())).len();
+        assert!((2300..2700).contains(&marks.len()) && distinct(&marks) == 13, "{}", marks.len());
+        assert!(distinct(&others) + 9 > others.len() && others.iter().all(|x| x.abs() <= 4.0));
+        assert!([-3.99, 3.99].iter().all(|end| others.iter().any(|x| x / end > 1.0)));
+        assert!(draw(Spread::NotANumber).iter().any(|x| x.is_nan()));
     }
 
     #[test]

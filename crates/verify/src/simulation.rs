@@ -7,7 +7,7 @@ use inseam_eval::{Arithmetic, ArithmeticMap, Interpreter, Step, evaluate, peak, 
 use inseam_ir::{GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
 use inseam_ops::{Dialect, Fact, lower};
 
-use crate::baseline::non_finite_count;
+use crate::baseline::{has_large_ops, non_finite_count};
 use crate::compare::Replay;
 use crate::deviation::{Yardstick, worst};
 use crate::{Baseline, Rung, rankings};
@@ -17,8 +17,6 @@ const SUSPECT: f64 = 4e-3;
 
 /// Up to so many bytes of weights, two rungs run at once. Each has copies of its own, in both arithmetics.
 const MAX_PAIRED_WEIGHT_BYTES: usize = 8 << 20;
-/// Ops that write more keep the threads busy by themselves.
-const MAX_PAIRED_BYTES_PER_OP: u64 = 1 << 18;
 
 /// A node of a module.
 pub type Place = (GraphId, NodeId);
@@ -199,9 +197,8 @@ impl<'a> Simulation<'a> {
 
     /// Whether two runs are made at once.
     fn is_paired(&self) -> bool {
-        let written = self.rungs.iter().flat_map(|rung| &rung.calls).map(|call| call.work).max().unwrap_or(0);
         self.module.constant_bytes() <= MAX_PAIRED_WEIGHT_BYTES
-            && written / self.module.node_count().max(1) as u64 <= MAX_PAIRED_BYTES_PER_OP
+            && !has_large_ops(self.rungs.iter().flat_map(|rung| &rung.calls), self.module)
     }
 
     fn on_each<T: Send>(&self, rungs: &[usize], work: impl Fn(usize) -> T + Sync) -> Vec<T> {

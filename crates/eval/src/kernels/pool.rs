@@ -11,6 +11,10 @@ use super::{Kernel, KernelSpec, kernel, through};
 use crate::buffer::{Scratch, view, view_mut, zeroed};
 use crate::error::Result;
 
+/// The input is staged for so much of the result at a time, and at least so many positions, to stay in the cache.
+const BAND_BYTES: usize = 1 << 17;
+const MIN_BAND: usize = 256;
+
 struct Pool {
     windows: Windows,
     channels: usize,
@@ -53,9 +57,12 @@ fn fast<S: Pod, T: Pod + Send + Sync>(
     finish: impl Fn(T, u32) -> S + Copy + Send + Sync + 'static,
 ) -> Result<Kernel> {
     let (unit, cost) = (pool.channels * size_of::<S>(), pool.channels * pool.windows.taps.len() * ELEMENT_COST / 2);
+    let band = (BAND_BYTES / unit.max(1)).max(MIN_BAND);
     kernel(move |inputs, out| {
         split(out, unit, cost, &|first, out| {
-            vectorized!(pool.run(view(inputs[0]), (first, view_mut(out)), identity, load, combine, finish))
+            (first..).step_by(band).zip(out.chunks_mut(band * unit)).try_for_each(|(first, out)| {
+                vectorized!(pool.run(view(inputs[0]), (first, view_mut(out)), identity, load, combine, finish))
+            })
         })
     })
 }
