@@ -1,7 +1,7 @@
-use std::fmt;
+use std::{fmt, ptr};
 
 use cranelift_entity::{PrimaryMap, entity_impl};
-use inseam_ir::{Dim, Element, Tensor, TensorType};
+use inseam_ir::{Dim, Element, Few, Tensor, TensorType};
 
 use crate::{Binary, Op, Result, SliceAxis, Unary, Undefined, infer, require, symbolic};
 
@@ -165,8 +165,11 @@ impl Program {
     /// Appends the op of an instruction of `source`, on other operands. Results keep their element types.
     pub fn emit_copy(&mut self, source: &Program, instr: &Instr, operands: &[Val]) -> Result<Vec<Val>> {
         let op = instr.op.clone();
+        // The same op on the same types needs no inference.
+        let is_own = instr.results.first().and_then(|&val| source.producer(val)).is_some_and(|own| ptr::eq(own, instr));
+        let is_alike = is_own && operands.iter().map(|&val| self.ty(val)).eq(source.types(&instr.operands));
         match instr.results[..] {
-            _ if op.needs_module() => {
+            _ if is_alike || op.needs_module() => {
                 Ok(self.push(op, operands, instr.results.iter().map(|&val| source.ty(val).clone()).collect()))
             }
             [result] => Ok(vec![self.emit_as(op, operands, source.element(result))?]),
@@ -245,7 +248,7 @@ impl Program {
         self.slots.push(Slot { ty, source, contents, is_constant_operand: false })
     }
 
-    fn types(&self, vals: &[Val]) -> Vec<&TensorType> {
+    fn types(&self, vals: &[Val]) -> Few<&TensorType> {
         vals.iter().map(|&val| self.ty(val)).collect()
     }
 

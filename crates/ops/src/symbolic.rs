@@ -106,8 +106,10 @@ fn element(op: &Op, operands: &[List], mut index: Vec<usize>, dtype: DType) -> O
 
 /// Whether `a ≤ b`, if that is provable either way.
 fn is_at_most(a: &Dim, b: &Dim) -> Option<bool> {
-    if let (Some(a), Some(b)) = (a.fixed(), b.fixed()) {
-        return Some(a <= b);
+    match (a, b) {
+        (Dim::Fixed(a), Dim::Fixed(b)) => return Some(a <= b),
+        (Dim::Unknown, _) | (_, Dim::Unknown) => return None,
+        _ => {}
     }
     let gap = b.clone() - a.clone();
     if gap.is_never_negative() { Some(true) } else { (gap * -1 - 1).is_never_negative().then_some(false) }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use rayon::prelude::*;
+
 use crate::cost_graph::CostGraph;
 use crate::simulate::Score;
 use crate::{Objective, Placer, Planner, problem};
@@ -9,6 +11,8 @@ use crate::{Objective, Placer, Planner, problem};
 /// Bounds the ops that are simulated in all, so that huge graphs take near-linear time.
 const SIMULATION_BUDGET: usize = 5_000_000;
 const MAX_PASSES: usize = 4;
+/// A smaller graph is scored before another thread would wake.
+const MIN_PARALLEL_OPS: usize = 512;
 
 impl Planner<'_> {
     /// Alternatives that do not overlap and that together beat the graph as it is. Empty if there are none.
@@ -55,31 +59,34 @@ fn improve(
     cost_graph: &CostGraph,
     objective: Objective,
     (mut best, chosen): (Score, Vec<usize>),
-    score: impl Fn(&[usize]) -> Score,
+    score: impl Fn(&[usize]) -> Score + Sync,
 ) -> (Score, Vec<usize>) {
     let (mut selection, mut trials) =
         (Selection::of(cost_graph, chosen), SIMULATION_BUDGET / cost_graph.ops.len().max(1));
+    // Most trials gain nothing, so the next few are scored at the same time.
+    let at_once = if cost_graph.ops.len() < MIN_PARALLEL_OPS { 1 } else { 2 * rayon::current_num_threads() };
     for _ in 0..MAX_PASSES {
-        let mut changed = false;
-        for index in 0..cost_graph.alternatives.len() {
-            let displaced = selection.in_the_way_of(index);
-            let added = (!displaced.contains(&index)).then_some(index);
-            let legalized = |&index: &usize| cost_graph.alternatives[index].legalized;
-            let lost = displaced.iter().map(legalized).sum::<isize>() - added.iter().map(legalized).sum::<isize>();
-            // The ops that no device takes are a floor to those on the CPU.
-            let is_hopeless = objective == Objective::Placement
-                && best.faults == 0
-                && lost > 0
-                && selection.refused + lost > best.cpu_ops as isize;
-            if is_hopeless || trials == 0 {
-                continue;
+        let (mut changed, mut next) = (false, 0);
+        loop {
+            let is_hopeless = |switch: &Switch| {
+                // The ops that no device takes are a floor to those on the CPU.
+                objective == Objective::Placement
+                    && best.faults == 0
+                    && switch.lost > 0
+                    && selection.refused + switch.lost > best.cpu_ops as isize
+            };
+            let switches = (next..cost_graph.alternatives.len()).map(|index| selection.switch(index));
+            let switches = Vec::from_iter(switches.filter(|switch| !is_hopeless(switch)).take(at_once.min(trials)));
+            if switches.is_empty() {
+                break;
             }
-            trials -= 1;
-            let kept = selection.chosen.iter().copied().filter(|other| displaced.binary_search(other).is_err());
-            let trial = Vec::from_iter(kept.chain(added));
-            let found = score(&trial);
-            if found.beats(best) || (added.is_none() && !best.beats(found)) {
-                (best, selection, changed) = (found, Selection::of(cost_graph, trial), true);
+            let scores = Vec::from_par_iter(switches.par_iter().map(|switch| score(&selection.after(switch))));
+            for (switch, found) in switches.iter().zip(scores) {
+                (next, trials) = (switch.index + 1, trials - 1);
+                if found.beats(best) || (!switch.is_on && !best.beats(found)) {
+                    (best, selection, changed) = (found, Selection::of(cost_graph, selection.after(switch)), true);
+                    break;
+                }
             }
         }
         if !changed {
@@ -110,9 +117,27 @@ impl<'a> Selection<'a> {
         Selection { cost_graph, chosen, owners, refused }
     }
 
-    /// The chosen ones that overlap an alternative, sorted.
-    fn in_the_way_of(&self, index: usize) -> Vec<usize> {
+    fn switch(&self, index: usize) -> Switch {
         let replaces = self.cost_graph.alternatives[index].replaces.iter();
-        replaces.filter_map(|&position| self.owners[position]).collect::<BTreeSet<_>>().into_iter().collect()
+        let displaced = BTreeSet::from_iter(replaces.filter_map(|&position| self.owners[position]));
+        let (is_on, legalized) =
+            (!displaced.contains(&index), |&index: &usize| self.cost_graph.alternatives[index].legalized);
+        let lost = displaced.iter().map(legalized).sum::<isize>() - if is_on { legalized(&index) } else { 0 };
+        Switch { index, is_on, displaced, lost }
     }
+
+    fn after(&self, switch: &Switch) -> Vec<usize> {
+        let kept = self.chosen.iter().copied().filter(|other| !switch.displaced.contains(other));
+        kept.chain(switch.is_on.then_some(switch.index)).collect()
+    }
+}
+
+/// Turns one alternative on or off.
+struct Switch {
+    index: usize,
+    is_on: bool,
+    /// The chosen ones that overlap it.
+    displaced: BTreeSet<usize>,
+    /// How many more ops it leaves that no device takes.
+    lost: isize,
 }

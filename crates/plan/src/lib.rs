@@ -35,7 +35,7 @@ pub enum Placer<'a> {
     /// Each target's runtime in turn takes what it can of what the earlier ones left.
     Runtime,
     /// The planner does, except for the ops to which this gives a device.
-    Planner(&'a dyn Fn(&Node) -> Option<Device>),
+    Planner(&'a (dyn Fn(&Node) -> Option<Device> + Sync)),
 }
 
 #[derive(Clone, Copy)]

@@ -1,8 +1,7 @@
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use inseam_ir::{Patch, RegionKey};
+use inseam_ir::{IdMap, Patch, RegionKey};
 
 use crate::core::Price;
 use crate::survey::Surveys;
@@ -14,7 +13,7 @@ pub(crate) const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 
 /// What was worked out for regions, to serve for those like them. Clones share it.
 #[derive(Clone, Default)]
-pub(crate) struct Memo<T>(Arc<Mutex<HashMap<RegionKey, T>>>);
+pub(crate) struct Memo<T>(Arc<Mutex<IdMap<RegionKey, T>>>);
 
 impl<T: Clone> Memo<T> {
     /// What `work_out` gives must depend on nothing that the key leaves out.
@@ -31,7 +30,7 @@ impl<T: Clone> Memo<T> {
         found
     }
 
-    fn entries(&self) -> MutexGuard<'_, HashMap<RegionKey, T>> {
+    fn entries(&self) -> MutexGuard<'_, IdMap<RegionKey, T>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

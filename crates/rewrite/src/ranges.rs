@@ -1,8 +1,6 @@
 //! Bounds on the values that tensors can hold: proven from the graph or declared, never sampled.
 
-use std::collections::HashMap;
-
-use inseam_ir::{DType, Element, Graph, GraphId, IdTable, Module, Tensor, ValueId};
+use inseam_ir::{DType, Element, Graph, GraphId, IdMap, IdTable, Module, Tensor, ValueId};
 use inseam_ops::{Binary, Instr, Op, Program, Reduction, Unary, Val, lower_node};
 
 use crate::Settings;
@@ -78,8 +76,8 @@ impl Interval {
 }
 
 /// The bounds of each value of a program.
-pub(crate) fn of_program(program: &Program, inputs: &[Interval]) -> HashMap<Val, Interval> {
-    let mut known: HashMap<Val, Interval> = program.inputs().iter().copied().zip(inputs.iter().copied()).collect();
+pub(crate) fn of_program(program: &Program, inputs: &[Interval]) -> IdMap<Val, Interval> {
+    let mut known: IdMap<Val, Interval> = program.inputs().iter().copied().zip(inputs.iter().copied()).collect();
     known.extend(program.vals().filter_map(|val| Some((val, Interval::of_tensor(program.tensor(val)?)))));
     for instr in program.instrs() {
         let operands: Vec<Interval> = instr.operands.iter().map(|val| known[val]).collect();

@@ -27,6 +27,8 @@ pub fn prepare(op: Binary, spec: &KernelSpec<'_>) -> Result<Kernel> {
         _ if op.is_comparison() => broadcasting(spec, comparison(op, dtype)?),
         _ if dtype == DType::F32 => float32(op, spec),
         Binary::Add if dtype == DType::I32 => strided(spec, i32::wrapping_add),
+        Binary::Sub if dtype == DType::I32 => broadcasting(spec, flat(i32::wrapping_sub)?),
+        Binary::Mul if dtype == DType::I32 => broadcasting(spec, flat(i32::wrapping_mul)?),
         _ if dtype.is_float() => broadcasting(spec, plain(dtype, dtype, move |a, b| real(op, a, b))?),
         _ => broadcasting(spec, plain(dtype, dtype, move |a, b| integer(op, dtype, a, b))?),
     }
@@ -34,20 +36,20 @@ pub fn prepare(op: Binary, spec: &KernelSpec<'_>) -> Result<Kernel> {
 
 /// `(condition, if true, if false)`.
 pub fn select(spec: &KernelSpec<'_>) -> Result<Kernel> {
-    fn sized<const SIZE: usize>() -> Result<Kernel> {
+    fn sized<T: Pod>() -> Result<Kernel> {
         kernel(|inputs, out| {
-            let choices = inputs[1].as_chunks::<SIZE>().0.iter().zip(inputs[2].as_chunks::<SIZE>().0);
-            for ((out, condition), (yes, no)) in out.as_chunks_mut().0.iter_mut().zip(inputs[0]).zip(choices) {
-                *out = if *condition != 0 { *yes } else { *no };
-            }
+            let choices = view::<T>(inputs[1]).iter().zip(view::<T>(inputs[2]));
+            vectorized!(for ((out, &condition), (&yes, &no)) in view_mut(out).iter_mut().zip(inputs[0]).zip(choices) {
+                *out = std::hint::select_unpredictable(condition != 0, yes, no);
+            });
             Ok(())
         })
     }
     let inner = match spec.result.dtype().size() {
-        1 => sized::<1>(),
-        2 => sized::<2>(),
-        4 => sized::<4>(),
-        _ => sized::<8>(),
+        1 => sized::<u8>(),
+        2 => sized::<u16>(),
+        4 => sized::<u32>(),
+        _ => sized::<u64>(),
     };
     broadcasting(spec, inner?)
 }

@@ -1,8 +1,6 @@
 //! Selects native ops for a program, and expands the core ops for which there are none.
 
-use std::collections::HashMap;
-
-use inseam_ir::{Graph, Location, Node, Tensor, TensorType, ValueId};
+use inseam_ir::{Graph, IdMap, Location, Node, Tensor, TensorType, ValueId};
 use inseam_ops::{Op, Operand, Program, SliceAxis, Source, Unary, Val};
 
 use super::arrange::needed_reads;
@@ -20,7 +18,7 @@ pub(super) fn search<'a>(settings: &Settings<'a>) -> Search<'a> {
 pub(super) struct Emitter<'a, 's> {
     pub search: &'a Search<'s>,
     pub graph: Graph,
-    values: HashMap<Val, ValueId>,
+    values: IdMap<Val, ValueId>,
 }
 
 /// With an `interface`, the graph's inputs and outputs get the names of that one's.
@@ -30,7 +28,7 @@ pub(super) fn graph(
     interface: Option<&Graph>,
     obstacles: &mut Vec<Obstacle>,
 ) -> Graph {
-    let mut emitter = Emitter { search, graph: Graph::new(interface.map_or("", |_| "main")), values: HashMap::new() };
+    let mut emitter = Emitter { search, graph: Graph::new(interface.map_or("", |_| "main")), values: IdMap::default() };
     for &input in program.inputs() {
         emitter.values.insert(input, emitter.graph.add_input("", program.ty(input).clone()));
     }
@@ -112,7 +110,7 @@ impl Emitter<'_, '_> {
         self.program(&program, &[value])?.pop()
     }
 
-    fn unit(&mut self, program: &Program, unit: &Unit, bounds: &HashMap<Val, Interval>) -> Option<Vec<ValueId>> {
+    fn unit(&mut self, program: &Program, unit: &Unit, bounds: &IdMap<Val, Interval>) -> Option<Vec<ValueId>> {
         let types = Vec::from_iter(unit.results.iter().map(|&val| program.ty(val).clone()));
         let regions = match unit.op {
             Op::If { then_branch, else_branch } => vec![then_branch, else_branch],
@@ -124,7 +122,7 @@ impl Emitter<'_, '_> {
             return self.control(&unit.op, &operands, regions, types);
         }
         let (mut alone, mut inputs, mut known) = (Program::new(), Vec::new(), Vec::new());
-        let mut copies = HashMap::new();
+        let mut copies = IdMap::default();
         // A constant that is widened stays as it is stored.
         let widens = unit.op == Op::Convert;
         for &val in &unit.operands {
@@ -160,7 +158,7 @@ impl Emitter<'_, '_> {
             return selector.emit_on(program, &mut self.graph, inputs);
         }
         units.iter().all(|unit| is_plain(unit) || lengths::selection(self, program, unit).is_some()).then_some(())?;
-        let mut values: HashMap<Val, ValueId> = program.inputs().iter().copied().zip(inputs.iter().copied()).collect();
+        let mut values: IdMap<Val, ValueId> = program.inputs().iter().copied().zip(inputs.iter().copied()).collect();
         values.extend(program.vals().filter_map(|val| Some((val, self.graph.add_constant(program.tensor(val)?)))));
         for unit in &units {
             let results = match is_plain(unit) {

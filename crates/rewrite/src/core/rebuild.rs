@@ -1,6 +1,4 @@
-use std::collections::{HashMap, HashSet};
-
-use inseam_ir::{Exactness, Tensor};
+use inseam_ir::{EntitySet, Exactness, IdMap, Tensor};
 use inseam_ops::{Binary, Instr, Op, Program, Result, Unary, Undefined, Val};
 
 use super::is_lossless;
@@ -11,9 +9,9 @@ pub(crate) fn rebuild(
     mut replace: impl FnMut(&mut Program, &Instr, &[Val]) -> Result<Vec<Val>>,
 ) -> Result<Program> {
     let mut out = Program::new();
-    let mut copies: HashMap<Val, Val> =
+    let mut copies: IdMap<Val, Val> =
         program.inputs().iter().map(|&val| (val, out.input(program.ty(val).clone()))).collect();
-    let translate = |out: &mut Program, copies: &mut HashMap<Val, Val>, vals: &[Val]| -> Result<Vec<Val>> {
+    let translate = |out: &mut Program, copies: &mut IdMap<Val, Val>, vals: &[Val]| -> Result<Vec<Val>> {
         let copy = |&val: &Val| match (copies.get(&val), program.tensor(val)) {
             (Some(&copy), _) => Ok(copy),
             (None, Some(tensor)) => Ok(*copies.entry(val).or_insert(out.constant(tensor.clone()))),
@@ -31,17 +29,33 @@ pub(crate) fn rebuild(
 
 /// Drops the instructions that no output needs.
 pub(crate) fn prune(program: &Program) -> Result<Program> {
-    let mut needed: HashSet<Val> = program.outputs.iter().copied().collect();
-    let is_needed = |needed: &HashSet<Val>, instr: &Instr| instr.results.iter().any(|result| needed.contains(result));
-    for instr in program.instrs().iter().rev() {
-        if is_needed(&needed, instr) {
-            needed.extend(&instr.operands);
-        }
-    }
+    let needed = needed_vals(program);
     rebuild(program, |out, instr, operands| match (is_needed(&needed, instr), operands.first()) {
         (false, Some(&placeholder)) => Ok(vec![placeholder; instr.results.len()]),
         _ => out.emit_copy(program, instr, operands),
     })
+}
+
+/// Whether [`prune`] would drop nothing.
+pub(crate) fn is_pruned(program: &Program) -> bool {
+    let needed = needed_vals(program);
+    program.instrs().iter().all(|instr| is_needed(&needed, instr))
+        && program.vals().all(|val| program.tensor(val).is_none() || needed.contains(val))
+}
+
+fn needed_vals(program: &Program) -> EntitySet<Val> {
+    let mut needed = EntitySet::new();
+    needed.extend(program.outputs.iter().copied());
+    for instr in program.instrs().iter().rev() {
+        if is_needed(&needed, instr) {
+            needed.extend(instr.operands.iter().copied());
+        }
+    }
+    needed
+}
+
+fn is_needed(needed: &EntitySet<Val>, instr: &Instr) -> bool {
+    instr.results.iter().any(|&result| needed.contains(result))
 }
 
 /// Runs a program of the legalizers, in which a lossless `Convert` marks a `Cast` that can be undone.

@@ -1,10 +1,9 @@
 //! Chooses the native op for each core op.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Add;
 
-use inseam_ir::{Graph, Node, NodeId, Region, RegionKey, TensorType, ValueId};
-use inseam_ops::{Binary, Dialect, Op, Operand, Program, Selection, Unary, Val, Work, lower_node};
+use inseam_ir::{Graph, IdMap, IdSet, Node, NodeId, Region, RegionKey, TensorType, ValueId};
+use inseam_ops::{Binary, Dialect, Op, Operand, Program, Result, Selection, Unary, Val, Work, lower_node};
 use inseam_targets::{RefusalKind, Split, Target, Verdict};
 
 use super::{inverse, is_lossless};
@@ -23,6 +22,17 @@ pub(crate) struct Unit {
 }
 
 impl Unit {
+    /// Appends this unit of `source` to another program, and returns its results.
+    pub fn emit_copy(&self, source: &Program, out: &mut Program, operands: &[Val]) -> Result<Vec<Val>> {
+        let producer = |val: Val| source.producer(val).expect("instructions compute the results of a unit");
+        let last = producer(self.results[0]);
+        if self.clamp.is_none() {
+            return out.emit_copy(source, last, operands);
+        }
+        let unclamped = out.emit_copy(source, producer(last.operands[0]), operands)?;
+        out.emit_copy(source, last, &unclamped)
+    }
+
     /// The op's name without its attributes, and the type of its first operand.
     pub fn describe(&self, program: &Program) -> String {
         let op = match &self.op {
@@ -73,11 +83,11 @@ impl Add for Price {
 }
 
 pub(crate) fn units(program: &Program) -> Vec<Unit> {
-    let mut reads: HashMap<Val, usize> = HashMap::new();
+    let mut reads: IdMap<Val, usize> = IdMap::default();
     for &val in program.instrs().iter().flat_map(|instr| &instr.operands).chain(&program.outputs) {
         *reads.entry(val).or_default() += 1;
     }
-    let (mut units, mut open): (Vec<Unit>, HashMap<Val, usize>) = Default::default();
+    let (mut units, mut open): (Vec<Unit>, IdMap<Val, usize>) = Default::default();
     for instr in program.instrs() {
         if let Op::Unary(Unary::Clamp { low, high }) = instr.op
             && program.ty(instr.operands[0]) == program.ty(instr.results[0])
@@ -177,9 +187,9 @@ impl<'a> Selector<'a> {
 
     /// Appends the program to a graph, with these values for its inputs, and returns its outputs.
     pub fn emit_on(&self, program: &Program, body: &mut Graph, inputs: &[ValueId]) -> Option<Vec<ValueId>> {
-        let mut values: HashMap<Val, ValueId> = program.inputs().iter().copied().zip(inputs.iter().copied()).collect();
+        let mut values: IdMap<Val, ValueId> = program.inputs().iter().copied().zip(inputs.iter().copied()).collect();
         // The steps of an unrolled op each bring their own view of the same weights.
-        let mut weights = HashMap::new();
+        let mut weights = IdMap::default();
         for (val, tensor) in program.vals().filter_map(|val| Some((val, program.tensor(val)?))) {
             let place = (tensor.bytes().as_ptr(), tensor.shape());
             let (first, value) = *weights.entry(place).or_insert_with(|| (val, body.add_constant(tensor)));
@@ -198,7 +208,7 @@ impl<'a> Selector<'a> {
         program: &Program,
         unit: &Unit,
         body: &mut Graph,
-        values: &mut HashMap<Val, ValueId>,
+        values: &mut IdMap<Val, ValueId>,
     ) -> Option<Vec<ValueId>> {
         self.add_unit(program, unit, &self.choose(program, unit)?.1, body, values)
     }
@@ -244,7 +254,7 @@ impl<'a> Selector<'a> {
 
     fn on_its_own(&self, program: &Program, unit: &Unit, selections: &[Selection]) -> Option<Graph> {
         let mut graph = Graph::default();
-        self.add_unit(program, unit, selections, &mut graph, &mut HashMap::new())?;
+        self.add_unit(program, unit, selections, &mut graph, &mut IdMap::default())?;
         graph.set_inputs(Vec::new());
         Some(graph)
     }
@@ -275,7 +285,7 @@ impl<'a> Selector<'a> {
         unit: &Unit,
         selections: &[Selection],
         graph: &mut Graph,
-        values: &mut HashMap<Val, ValueId>,
+        values: &mut IdMap<Val, ValueId>,
     ) -> Option<Vec<ValueId>> {
         let dialect = self.settings.dialect;
         let mut types: Vec<TensorType> = unit.results.iter().map(|&val| program.ty(val).clone()).collect();
@@ -331,7 +341,7 @@ fn add_transpose(dialect: &dyn Dialect, graph: &mut Graph, x: ValueId, permutati
 }
 
 /// A value that the graph does not have yet is a constant, or else becomes an input.
-fn value_for(program: &Program, val: Val, graph: &mut Graph, values: &mut HashMap<Val, ValueId>) -> ValueId {
+fn value_for(program: &Program, val: Val, graph: &mut Graph, values: &mut IdMap<Val, ValueId>) -> ValueId {
     *values.entry(val).or_insert_with(|| match program.tensor(val) {
         Some(tensor) => graph.add_constant(tensor),
         None => graph.add_input("", program.ty(val).clone()),
@@ -357,7 +367,7 @@ pub(crate) fn finish_body(
     host: &Graph,
     region: &Region,
 ) -> Option<Graph> {
-    let mut claimed = HashSet::new();
+    let mut claimed = IdSet::default();
     for (new, _) in outputs.iter_mut().zip(&region.outputs).filter(|(_, old)| host.is_output(**old)) {
         let source = body.inputs().iter().position(|input| input == new).map(|position| region.inputs[position]);
         let has_producer = source

@@ -1,10 +1,9 @@
 //! Cancels the reshapes and casts that expansions wrap around ops. It never undoes an expansion.
 
-use std::collections::HashMap;
-
-use inseam_ir::{DType, Element, Tensor, TensorType};
+use inseam_ir::{DType, Element, IdMap, Tensor, TensorType};
 use inseam_ops::{Instr, Op, Program, Result, Unary, Val};
 
+use super::rebuild::is_pruned;
 use super::{Folds, prune, rebuild};
 
 /// A fold may make constants this many times larger, which covers widening int8 to float32.
@@ -47,16 +46,17 @@ pub(crate) fn tidy_keeping_weights(program: &Program) -> Result<Program> {
 }
 
 fn tidy_with(mut tidier: Tidier, program: &Program) -> Result<Program> {
-    prune(&rebuild(program, |out, instr, operands| match instr.results[..] {
+    let tidied = rebuild(program, |out, instr, operands| match instr.results[..] {
         [result] => Ok(vec![tidier.emit(out, instr.op.clone(), operands, program.ty(result))?]),
         _ => out.emit_copy(program, instr, operands),
-    })?)
+    })?;
+    if is_pruned(&tidied) { Ok(tidied) } else { prune(&tidied) }
 }
 
 #[derive(Default)]
 pub(crate) struct Tidier {
     /// What has been computed from each list of operands.
-    computed: HashMap<Vec<Val>, Vec<(Op, Val)>>,
+    computed: IdMap<Vec<Val>, Vec<(Op, Val)>>,
     keeps_weights: bool,
     folds: Option<Folds>,
 }

@@ -1,11 +1,10 @@
 //! Instruction selection by search: each op that the target refuses is expanded in every known way, several levels
 //! deep, and the cheapest result that the target accepts is kept.
 
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::cell::{LazyCell, RefCell};
 use std::fmt::{Display, Write};
 
-use inseam_ir::{DType, Exactness};
+use inseam_ir::{DType, Exactness, IdMap, IdSet};
 use inseam_ops::{Instr, Op, Program, Unary, Val};
 use inseam_targets::{Precision, Target};
 
@@ -87,9 +86,9 @@ pub(crate) struct Search<'a> {
     folds: Folds,
     expansions: Vec<Expansion<'a>>,
     /// The best way for each signature met so far. It only saves time: a way is always applied afresh.
-    best: RefCell<HashMap<String, (Option<Way<'a>>, Attempts)>>,
+    best: RefCell<IdMap<String, (Option<Way<'a>>, Attempts)>>,
     /// The signatures of the ops that are being expanded. Meeting one again would be a cycle.
-    open: RefCell<HashSet<String>>,
+    open: RefCell<IdSet<String>>,
     attempts_left: std::cell::Cell<usize>,
 }
 
@@ -124,18 +123,34 @@ impl<'a> Search<'a> {
         &self,
         program: &Program,
         bounds: &[Interval],
-        mut replace: impl FnMut(&mut IsolatedOp, &Unit) -> Option<Program>,
+        mut replace: impl FnMut(&mut IsolatedOp) -> Option<Program>,
     ) -> Option<Program> {
-        let (known, mut out) = (ranges::of_program(program, bounds), Program::new());
-        let mut copies: HashMap<Val, Val> =
+        self.replace_picked(program, bounds, |_| Some(()), |isolated, _, ()| replace(isolated))
+    }
+
+    /// The same for the units of which `pick` has something to say. The others are not even isolated.
+    fn replace_picked<T>(
+        &self,
+        program: &Program,
+        bounds: &[Interval],
+        pick: impl Fn(&Unit) -> Option<T>,
+        mut replace: impl FnMut(&mut IsolatedOp, &Unit, T) -> Option<Program>,
+    ) -> Option<Program> {
+        let (known, mut out) = (LazyCell::new(|| ranges::of_program(program, bounds)), Program::new());
+        let mut copies: IdMap<Val, Val> =
             program.inputs().iter().map(|&val| (val, out.input(program.ty(val).clone()))).collect();
         copies.extend(program.vals().filter_map(|val| Some((val, out.constant(program.tensor(val)?.clone())))));
         for unit in units(program) {
-            let mut isolated = IsolatedOp::of(program, &unit, &known, self.limits, self.folds.clone());
-            let replacement = replace(&mut isolated, &unit).or_else(|| isolated.unchanged().ok())?;
-            let results =
-                out.inline(&replacement, &isolated.sources.iter().map(|val| copies[val]).collect::<Vec<_>>()).ok()?;
-            copies.extend(unit.results.iter().copied().zip(results));
+            let copied = |vals: &[Val]| Vec::from_iter(vals.iter().map(|val| copies[val]));
+            let replacement = pick(&unit).and_then(|picked| {
+                let mut isolated = IsolatedOp::of(program, &unit, &known, self.limits, self.folds.clone());
+                Some((replace(&mut isolated, &unit, picked)?, isolated.sources))
+            });
+            let results = match replacement {
+                Some((replacement, sources)) => out.inline(&replacement, &copied(&sources)),
+                None => unit.emit_copy(program, &mut out, &copied(&unit.operands)),
+            };
+            copies.extend(unit.results.iter().copied().zip(results.ok()?));
         }
         out.outputs = program.outputs.iter().map(|val| copies[val]).collect();
         Some(out)
@@ -144,11 +159,16 @@ impl<'a> Search<'a> {
     /// Expands each unit that needs it, and cancels the glue between them.
     pub fn expand_all(&self, program: &Program, bounds: &[Interval], depth: usize) -> Option<Outcome> {
         let (mut exactness, mut mechanism) = (Exactness::Exact, RESPELL);
-        let out = self.replace_units(program, bounds, |isolated, unit| {
+        let refusal = |unit: &Unit| {
+            (!unit.is_glue && depth > 0)
+                .then(|| self.selector.price(program, unit))
+                .filter(|price| !price.is_accepted())
+        };
+        let out = self.replace_picked(program, bounds, refusal, |isolated, unit, own| {
             if self.open.borrow().is_empty() {
                 self.attempts_left.set(MAX_ATTEMPTS_PER_OP);
             }
-            let outcome = self.expand_unit(isolated, program, unit, depth)?;
+            let outcome = self.expand_unit(isolated, program, (unit, own), depth)?;
             if mechanism == RESPELL || outcome.exactness > exactness {
                 (exactness, mechanism) = (outcome.exactness, outcome.mechanism);
             }
@@ -158,11 +178,14 @@ impl<'a> Search<'a> {
         Some(Outcome { price: self.price(&program, true), program, exactness, mechanism })
     }
 
-    /// Something better than the unit, if the target does not take it as it is.
-    fn expand_unit(&self, isolated: &mut IsolatedOp, program: &Program, unit: &Unit, depth: usize) -> Option<Outcome> {
-        let own = (!unit.is_glue && depth > 0)
-            .then(|| self.selector.price(program, unit))
-            .filter(|price| !price.is_accepted())?;
+    /// Something better than a unit that the target does not take, at its own price.
+    fn expand_unit(
+        &self,
+        isolated: &mut IsolatedOp,
+        program: &Program,
+        (unit, own): (&Unit, Price),
+        depth: usize,
+    ) -> Option<Outcome> {
         let level = self.open.borrow().len();
         // A split's own slices and joins stay plain, so that they can cancel.
         if level > 0 && own.is_too_long && matches!(unit.op, Op::Slice(_) | Op::Concat { .. }) {
@@ -267,6 +290,9 @@ impl<'a> Search<'a> {
     }
 
     fn complete(&self, draft: &Outcome, isolated: &IsolatedOp, depth: usize) -> Option<Outcome> {
+        if depth == 0 {
+            return Some(Outcome { program: draft.program.clone(), price: self.price(&draft.program, true), ..*draft });
+        }
         let outcome = self.expand_all(&draft.program, &isolated.input_bounds, depth)?;
         Some(Outcome { exactness: outcome.exactness.max(draft.exactness), mechanism: draft.mechanism, ..outcome })
     }
@@ -283,7 +309,7 @@ impl<'a> Search<'a> {
 
     fn priced_units(&self, program: &Program, open_ends: bool) -> Vec<(Unit, Price)> {
         let units = units(program);
-        let (mut near_inputs, mut near_outputs): (HashSet<Val>, HashSet<Val>) =
+        let (mut near_inputs, mut near_outputs): (IdSet<Val>, IdSet<Val>) =
             (program.inputs().iter().copied().collect(), program.outputs.iter().copied().collect());
         let can_cancel = |unit: &&Unit| {
             let is_wide = |val: &Val| matches!(program.ty(*val).dtype(), DType::I64 | DType::U64 | DType::F64);

@@ -58,7 +58,7 @@ impl Search<'_> {
         regroupings.flat_map(|expansion| (0..expansion.variants).map(move |variant| (expansion, variant))).find_map(
             |(expansion, variant)| {
                 let mut class = None;
-                let program = self.replace_units(program, bounds, |op, _| {
+                let program = self.replace_units(program, bounds, |op| {
                     let (program, exactness) = op.expanded(expansion, variant).ok()?;
                     class = class.max(Some(exactness));
                     Some(program)
@@ -72,7 +72,7 @@ impl Search<'_> {
     /// Coordinates are usually joined just before a gather takes them apart, and only the whole region shows that.
     fn with_flat_gathers(&self, program: &Program, bounds: &[Interval]) -> Option<Program> {
         program.instrs().iter().find(|instr| instr.op == Op::GatherNd)?;
-        let flat = self.replace_units(&indices::without_idle_choices(program, bounds)?, bounds, |op, _| {
+        let flat = self.replace_units(&indices::without_idle_choices(program, bounds)?, bounds, |op| {
             op.expanded(&FLATTEN_GATHER, 0).ok().map(|(program, _)| program)
         })?;
         canonicalize(&tidy(&flat).ok()?).ok()

@@ -1,8 +1,6 @@
 //! One op, taken out of its program so that expansions can be tried on it.
 
-use std::collections::HashMap;
-
-use inseam_ir::{Exactness, TensorType};
+use inseam_ir::{Exactness, IdMap, TensorType};
 use inseam_ops::{Op, Program, Val};
 
 use super::declined::{Built, OrDecline, needs};
@@ -32,14 +30,8 @@ pub(crate) struct IsolatedOp {
 }
 
 impl IsolatedOp {
-    pub fn of(
-        outer: &Program,
-        unit: &Unit,
-        known: &HashMap<Val, Interval>,
-        limits: Limits,
-        folds: Folds,
-    ) -> IsolatedOp {
-        let (mut program, mut sources, mut copies) = (Program::new(), Vec::new(), HashMap::new());
+    pub fn of(outer: &Program, unit: &Unit, known: &IdMap<Val, Interval>, limits: Limits, folds: Folds) -> IsolatedOp {
+        let (mut program, mut sources, mut copies) = (Program::new(), Vec::new(), IdMap::default());
         let copy = |&val: &Val| {
             *copies.entry(val).or_insert_with(|| match outer.tensor(val) {
                 Some(tensor) => program.constant(tensor.clone()),
