@@ -77,7 +77,7 @@ impl Memo {
     /// Once it has had to compute and cannot keep the result, it looks no more: later calls would fare no better.
     pub(crate) fn kernel(&self, op: &Op, spec: &KernelSpec<'_>, room: usize) -> Option<Kernel> {
         let (memo, operands) = (pays(op, spec).then(|| self.clone())?, spec.operands.to_vec());
-        let types = operands.iter().map(|arg| Arg::new(arg.element.clone(), arg.shape.clone())).collect();
+        let types = operands.iter().map(|arg| Arg { constant: None, ..arg.clone() }).collect();
         let (is_variable, result) = (operands.iter().map(|arg| arg.constant.is_none()).collect(), spec.result.clone());
         let form = Arc::new(ResultKey { op: op.clone(), operands: types, is_variable, result, bounds: spec.bounds });
         // The weights are dropped as soon as they are packed.

@@ -106,6 +106,9 @@ impl<'a> Rewriter<'a> {
         let old = patch.region.nodes.iter().map(|&node| &graph[node]);
         let origins = positions(old.chain(patch.body.nodes().map(|(_, node)| node)).map(|node| &node.location));
         trace::outcome(graph, patch, "applied");
+        if check == Check::Passed && shows_rounding {
+            (self.settings.on_rounding)();
+        }
 
         let is_current = || !self.needs_checkpoint && self.journal.last_result() == Some(Census::of(module));
         let checkpoint = (self.settings.records_edits && !is_current()).then(|| module.clone());

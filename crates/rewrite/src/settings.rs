@@ -38,6 +38,8 @@ pub struct Settings<'a> {
     pub max_growth: f64,
     /// Where searches are remembered beyond one pass.
     pub findings: Option<&'a Findings>,
+    /// Called for each rewrite that is applied although its two sides were seen to round differently.
+    pub on_rounding: &'a (dyn Fn() + Sync),
     /// Run both sides of each patch before applying it.
     pub check_each: bool,
     /// Keep each edit, for [`crate::Journal::replay`], and the module after each stage.
@@ -66,6 +68,7 @@ impl<'a> Settings<'a> {
             max_constant_bytes: None,
             max_growth: Settings::DEFAULT_GROWTH,
             findings: None,
+            on_rounding: &|| (),
             check_each: true,
             records_edits: false,
         }

@@ -276,7 +276,7 @@ impl<'a> Job<'a> {
             rewrite(rewriter, module);
             None
         };
-        let module = self.attempt(&unmeasured, known.unwrap_or(&self.constraints), is_compared).0;
+        let module = self.attempt(&unmeasured, known.unwrap_or(&self.constraints), is_compared, &|| ()).0;
         self.require_runtime_has(&module).map(|()| module)
     }
 
@@ -292,8 +292,12 @@ impl<'a> Job<'a> {
         let (mut constraints, mut first_to_load) = (self.constraints.clone(), None);
         loop {
             Stage::Rewriting.begin();
-            let (module, journal, measurement) =
-                self.attempt(rewrite, &constraints, self.reference.is_some() || self.is_measured_later);
+            let (module, journal, measurement) = match &self.reference {
+                Some(reference) => {
+                    reference.while_rewriting(|on_rounding| self.attempt(rewrite, &constraints, true, on_rounding))
+                }
+                None => self.attempt(rewrite, &constraints, self.is_measured_later, &|| ()),
+            };
             module.validate().map_err(|invalid| {
                 Error::unsupported(format!("the rewritten model is malformed, so nothing was written: {invalid}"))
             })?;
@@ -369,6 +373,7 @@ impl<'a> Job<'a> {
         rewrite: &impl Rewrite,
         constraints: &Constraints,
         is_compared: bool,
+        on_rounding: &(dyn Fn() + Sync),
     ) -> (Module, Journal, Option<Measurement>) {
         self.with_constraints(constraints, |settings| {
             let exactness = match settings.exactness {
@@ -376,7 +381,7 @@ impl<'a> Job<'a> {
                 exactness => exactness,
             };
             let records_edits = self.reference.is_some() || self.watching.needs_edits();
-            let mut rewriter = Rewriter::new(Settings { exactness, records_edits, ..settings });
+            let mut rewriter = Rewriter::new(Settings { exactness, records_edits, on_rounding, ..settings });
             let mut module = self.start.clone();
             rewriter.end_stage("prepare", &module);
             let mut measurement = rewrite(&mut rewriter, &mut module);

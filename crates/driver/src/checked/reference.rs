@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::sync::{Once, OnceLock};
 
 use inseam_ir::{Module, Name, Tensor};
 use inseam_ops::{Dialect, quantizes_floats};
@@ -31,7 +32,7 @@ pub(super) struct Reference {
     pub first: Baseline,
     deferred: Option<Deferred>,
     /// These two are recorded when they are first needed.
-    completed: OnceCell<Option<Baseline>>,
+    completed: OnceLock<Option<Baseline>>,
     thorough: OnceCell<Option<Baseline>>,
 }
 
@@ -56,15 +57,32 @@ impl Reference {
             blind_spot,
             first,
             deferred,
-            completed: OnceCell::new(),
+            completed: OnceLock::new(),
             thorough: OnceCell::new(),
         })
     }
 
     pub fn usual(&self) -> &Baseline {
-        let (module, dialect) = (&self.original.module, self.original.dialect());
-        let complete = || self.deferred.as_ref()?.record(&self.first, module, dialect, &self.settings).ok();
-        self.completed.get_or_init(complete).as_ref().unwrap_or(&self.first)
+        // Not within `get_or_init`: a thread that waits for its kernels may take up another job, which sets this.
+        if self.completed.get().is_none() {
+            _ = self.completed.set(self.completion()());
+        }
+        self.completed.get().and_then(Option::as_ref).unwrap_or(&self.first)
+    }
+
+    /// Gives `rewrite` a function to call once no proof can hold. The deferred calls are then made beside it.
+    pub fn while_rewriting<T>(&self, rewrite: impl FnOnce(&(dyn Fn() + Sync)) -> T) -> T {
+        if self.deferred.is_none() || self.completed.get().is_some() {
+            return rewrite(&|| ());
+        }
+        let (completed, complete, begun) = (&self.completed, &self.completion(), Once::new());
+        rayon::in_place_scope(|scope| rewrite(&|| begun.call_once(|| scope.spawn(|_| _ = completed.set(complete())))))
+    }
+
+    fn completion(&self) -> impl Fn() -> Option<Baseline> + Sync {
+        let Reference { original, deferred, first, settings, .. } = self;
+        let (module, dialect) = (&original.module, original.dialect());
+        move || deferred.as_ref()?.record(first, module, dialect, settings).ok()
     }
 
     /// Holds the result of these rewrites to the original: by proof where that pays, and else by the calls that it returns.

@@ -23,6 +23,7 @@ mod window;
 use inseam_ir::{DType, Element, Tensor};
 use inseam_ops::Op;
 
+pub use self::contract::packs_any_weights;
 pub use self::reduce::finite_peak;
 use crate::buffer::{Buffer, Scratch};
 use crate::error::{Result, fail};
@@ -40,6 +41,8 @@ pub struct Arg {
     pub element: Element,
     pub shape: Vec<usize>,
     pub constant: Option<Tensor>,
+    /// It is a filter whose bytes have the input channels before the taps. See [`packs_any_weights`].
+    pub has_taps_last: bool,
 }
 
 /// A clamp, in real numbers.
@@ -62,7 +65,7 @@ pub struct KernelSpec<'a> {
 
 impl Arg {
     pub fn new(element: impl Into<Element>, shape: Vec<usize>) -> Arg {
-        Arg { element: element.into(), shape, constant: None }
+        Arg { element: element.into(), shape, constant: None, has_taps_last: false }
     }
 
     pub fn byte_size(&self) -> usize {
@@ -100,7 +103,7 @@ impl KernelSpec<'_> {
 
 impl From<&Tensor> for Arg {
     fn from(tensor: &Tensor) -> Arg {
-        Arg { element: tensor.element().clone(), shape: tensor.shape().to_vec(), constant: Some(tensor.clone()) }
+        Arg { constant: Some(tensor.clone()), ..Arg::new(tensor.element().clone(), tensor.shape().to_vec()) }
     }
 }
 
@@ -108,7 +111,9 @@ impl PartialEq for Arg {
     fn eq(&self, other: &Arg) -> bool {
         match (&self.constant, &other.constant) {
             (Some(a), Some(b)) => same_tensor(a, b),
-            (None, None) => self.shape == other.shape && self.element == other.element,
+            (None, None) => {
+                (&self.shape, &self.element, self.has_taps_last) == (&other.shape, &other.element, other.has_taps_last)
+            }
             _ => false,
         }
     }

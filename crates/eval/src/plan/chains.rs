@@ -79,6 +79,8 @@ impl Builder {
         let most_axes = match &task.op {
             // How a quantized number is rounded may depend on its position.
             _ if args().any(|arg| arg.element.is_quantized() || arg.count() == 0) => 0,
+            // Such as the positions for a mask, which would take a call of their own in each tile.
+            _ if args().all(|arg| !arg.element.dtype.is_float() && arg.count() < MIN_ELEMENTS) => 0,
             op if op.is_elementwise() => result.shape.len(),
             Op::Reduce { axes, .. } => axes.first().copied().unwrap_or(0),
             Op::Softmax { axis, .. } | Op::LogSoftmax { axis } => *axis,

@@ -10,20 +10,25 @@ use inseam_ops::inverse;
 use super::build::{Builder, Slot, Task, TaskKind};
 use crate::error::Result;
 use crate::evaluate::apply;
-use crate::kernels::{Arg, Bounds};
+use crate::kernels::{Arg, Bounds, packs_any_weights};
 
 /// Axes as they lie in memory, the outermost first. Those of length 1 may be anywhere.
 pub type Order = Vec<usize>;
 
 impl Builder {
     /// Appends a task whose types are all known.
-    pub(super) fn append_static(&mut self, task: Task) -> Result<()> {
+    pub(super) fn append_static(&mut self, mut task: Task) -> Result<()> {
         match &task.op {
             Op::Transpose(permutation) if has_one_scale(self.arg(task.operands[0])) => {
                 let order = permuted(&inverse(permutation), &self.order(task.operands[0]));
                 self.share(task.results[0], task.operands[0], &order);
             }
             Op::Reshape(_) => self.append_reshape(&task)?,
+            Op::Conv { .. } if self.has_taps_last(&task) => {
+                let filter = Arg { has_taps_last: true, ..self.arg(task.operands[1]).clone() };
+                task.operands[1] = self.alias(task.operands[1], filter);
+                self.append_plainly(task)?;
+            }
             _ => match self.best_order(&task).and_then(|order| Some((self.reordered(&task, &order)?, order))) {
                 Some((op, order)) => self.append_in_order(task, op, &order)?,
                 None => self.append_plainly(task)?,
@@ -46,6 +51,14 @@ impl Builder {
             Some(order) => self.transposed(node, slot, &Vec::from_iter(0..order.len())),
             None => Ok(slot),
         }
+    }
+
+    /// Whether a convolution can pack its filter as that lies, which saves a transpose in each run.
+    fn has_taps_last(&self, task: &Task) -> bool {
+        let (filter, rank) = (task.operands[1], self.arg(task.operands[1]).shape.len());
+        self.slots[filter.0].order.is_some()
+            && self.lies_in(filter, &Vec::from_iter([0, rank - 1].into_iter().chain(1..rank - 1)))
+            && packs_any_weights(&task.op, task.operands.iter().chain(&task.results).map(|&slot| self.arg(slot)))
     }
 
     fn append_reshape(&mut self, task: &Task) -> Result<()> {

@@ -148,13 +148,14 @@ impl<'a> Scheduler<'a> {
 
     fn kernel_step(&mut self, task: &Task, which: usize, destination: Slot, bounds: Bounds) -> Result<Step> {
         let ty = |slot: &Slot| self.slots[slot.0].ty.clone().expect("static tasks have known types");
-        let recipe = (task.op.clone(), task.operands.iter().map(ty).collect(), ty(&task.results[which]), bounds);
+        let recipe: Recipe =
+            (task.op.clone(), task.operands.iter().map(ty).collect(), ty(&task.results[which]), bounds);
         // A result that is too large must be refused before its kernel makes tables for it.
         let (start, len) = self.allocate(destination)?;
-        let mut kernel = self.prepare(recipe, which)?;
-        if !kernels::only_copies(&task.op) {
-            kernel = self.aligning(kernel, &task.operands);
-        }
+        let packs = kernels::packs_any_weights(&task.op, recipe.1.iter().chain([&recipe.2]));
+        let needs_alignment = |position| !(kernels::only_copies(&task.op) || (packs && position == 1));
+        let kernel = self.prepare(recipe, which)?;
+        let kernel = self.aligning(kernel, &task.operands, needs_alignment);
         let place = |(position, &slot): (usize, &Slot)| match self.slots[slot.0].ty.as_ref() {
             Some(Arg { constant: Some(weights), .. }) if position == 1 && kernels::takes_bounds(&task.op) => {
                 self.held.insert(weights.bytes().as_ptr().addr(), weights.bytes().len());
@@ -167,16 +168,17 @@ impl<'a> Scheduler<'a> {
 
     fn chain_step(&mut self, kernel: Kernel, operands: &[Slot], destination: Slot) -> Result<Step> {
         let (start, len) = self.allocate(destination)?;
-        let kernel = self.aligning(Arc::new(kernel), operands);
+        let kernel = self.aligning(Arc::new(kernel), operands, |_| true);
         let step = Step::Kernel { kernel, operands: self.places(operands), start, len };
         operands.iter().for_each(|&slot| self.release(slot));
         Ok(step)
     }
 
     /// Streamed weights lie where their file has them, so they may need an aligned copy for the time of one run.
-    fn aligning(&self, kernel: Arc<Kernel>, operands: &[Slot]) -> Arc<Kernel> {
+    fn aligning(&self, kernel: Arc<Kernel>, operands: &[Slot], is_needed: impl Fn(usize) -> bool) -> Arc<Kernel> {
         let weights = operands.iter().map(|slot| self.slots[self.slots[slot.0].owner.0].streamed.as_ref());
-        let needs_copy = Vec::from_iter(weights.map(|weights| weights.is_some_and(|weights| !is_aligned(weights))));
+        let needs_copy =
+            Vec::from_iter(weights.enumerate().map(|(at, own)| is_needed(at) && own.is_some_and(|it| !is_aligned(it))));
         if !needs_copy.contains(&true) {
             return kernel;
         }

@@ -6,6 +6,7 @@ mod movement;
 mod plans;
 mod reductions;
 mod rounding;
+mod weights;
 
 use fastrand::Rng;
 use inseam_ir::{DType, Element, Tensor};

@@ -82,6 +82,15 @@ fn pools_leave_out_padding() {
 }
 
 #[test]
+fn a_long_pool_is_right_in_every_band() {
+    let (length, channels) = (3000, 40);
+    let x = noise(&mut Rng::with_seed(8), &[1, length, channels]);
+    let window = vec![WindowAxis { size: 2, stride: 1, dilation: 1, before: 0, after: 0 }];
+    let (found, x) = (numbers(&run(Op::Pool { kind: Pooling::Max, window }, &[&x])), numbers(&x));
+    assert!(found.into_iter().eq(x.iter().zip(&x[channels..]).map(|(a, b)| a.max(*b))));
+}
+
+#[test]
 fn softmax_follows_the_plain_one() {
     let x = floats(&[1, 2], &[1000.0, 1000.0 + 3f64.ln()]);
     assert_close(&numbers(&run(Op::LogSoftmax { axis: 1 }, &[&x])), &[0.25f64.ln(), 0.75f64.ln()], 1e-4);

@@ -26,6 +26,8 @@ pub struct Layout {
     /// How far apart neighbouring weights are.
     pub column_stride: usize,
     pub depth_stride: usize,
+    /// How many taps of one input channel lie side by side in the weights.
+    pub adjacent_taps: usize,
     /// The axis of the weights that becomes the columns.
     pub column_axis: usize,
     /// How many columns are summed in one vector.
@@ -93,6 +95,7 @@ impl Layout {
             matrices,
             column_stride,
             depth_stride,
+            adjacent_taps: 1,
             column_axis,
             lanes: LANES,
         })
@@ -109,7 +112,8 @@ impl Layout {
         // With a copy of its channel for each column, a depth multiplier needs no kernel of its own.
         let copies = if groups > 1 && run == 1 { columns / groups } else { 1 };
         let Windows { staging, origins, mut taps } = windows(input, &spec.result.shape, window, copies)?;
-        let column_stride = taps.len() * run;
+        let (column_stride, adjacent_taps) =
+            (taps.len() * run, if spec.operands[1].has_taps_last { taps.len() } else { 1 });
         if groups == 1 {
             let adjacent = (1..taps.len()).take_while(|&tap| taps[tap] == taps[0] + tap * run).count() + 1;
             taps = taps.into_iter().step_by(adjacent).collect();
@@ -128,6 +132,7 @@ impl Layout {
             matrices,
             column_stride,
             depth_stride: 1,
+            adjacent_taps,
             column_axis: 0,
             lanes: LANES,
         })

@@ -15,7 +15,7 @@ use inseam_ops::Op;
 
 use self::layout::Layout;
 use self::rounding::Scaling;
-use super::{Bounds, Kernel, KernelSpec, kernel, through};
+use super::{Arg, Bounds, Kernel, KernelSpec, kernel, through};
 use crate::error::Result;
 
 /// The kernel holds constant weights itself, in whatever form it needs, and ignores what it is given in their place.
@@ -48,6 +48,12 @@ pub fn prepare(op: &Op, spec: &KernelSpec<'_>) -> Result<Kernel> {
         DType::F32 | DType::F64 => holding_weights(spec, plain::prepare::<f64>(layout, spec)?),
         _ => holding_weights(spec, plain::prepare::<i128>(layout, spec)?),
     }
+}
+
+/// Whether the kernel takes its weights as a file has them: unaligned, and a filter with its taps last.
+pub fn packs_any_weights<'a>(op: &Op, mut args: impl Iterator<Item = &'a Arg>) -> bool {
+    matches!(op, Op::MatMul { .. } | Op::Conv { .. })
+        && args.all(|arg| arg.element == DType::F32.into() && arg.count() > 0)
 }
 
 /// For a kernel that may read its weights in each run.

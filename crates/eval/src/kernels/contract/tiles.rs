@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::layout::Layout;
-use crate::buffer::{Buffer, view, view_mut};
+use crate::buffer::{Buffer, Scratch, view, view_mut};
 use crate::error::Result;
 use crate::kernels::movement::transpose_words;
 use crate::kernels::parallel::{ELEMENT_COST, split};
@@ -71,6 +71,16 @@ impl Panels {
 
 /// Zeros fill the panels and the words that the weights do not.
 pub fn pack<T: Factor>(layout: &Layout, weights: &[T]) -> Result<Buffer> {
+    pack_as::<T, T>(layout, weights)
+}
+
+/// The same for factors of a word each, which need not be aligned.
+pub fn pack_words<T: Factor>(layout: &Layout, weights: &[u8]) -> Result<Buffer> {
+    pack_as::<T, [u8; WORD]>(layout, weights.as_chunks().0)
+}
+
+fn pack_as<T: Factor, S: Pod + Sync>(layout: &Layout, weights: &[S]) -> Result<Buffer> {
+    assert_eq!(size_of::<S>(), size_of::<T>());
     let (panels, matrix) = (Panels::new::<T>(layout), layout.columns * layout.depth());
     let len = weights.len() / matrix * panels.matrix_size();
     let mut packed = if len == size_of_val(weights) { Buffer::recycled(len) } else { Buffer::zeroed(len) }?;
@@ -85,7 +95,10 @@ pub fn pack<T: Factor>(layout: &Layout, weights: &[T]) -> Result<Buffer> {
         let sources = Vec::from_iter((start..start + packed.len() / panels.size).map(source));
         for rows in (0..layout.depth()).step_by(band).map(|row| row..layout.depth().min(row + band)) {
             for (&(weights, columns), panel) in sources.iter().zip(packed.chunks_exact_mut(panels.size)) {
-                pack_panel(layout, weights, rows.clone(), columns, view_mut(panel));
+                match layout.adjacent_taps {
+                    1 => pack_panel::<T, S>(layout, weights, rows.clone(), columns, view_mut(panel)),
+                    _ => pack_panel_by_tap::<T, S>(layout, weights, columns, view_mut(panel))?,
+                }
             }
         }
         Ok(())
@@ -93,21 +106,42 @@ pub fn pack<T: Factor>(layout: &Layout, weights: &[T]) -> Result<Buffer> {
     Ok(packed)
 }
 
+/// Packs the rows as they lie, and sorts them while they are in the cache.
+fn pack_panel_by_tap<T: Factor, S: Pod>(layout: &Layout, weights: &[S], columns: usize, panel: &mut [S]) -> Result<()> {
+    let (mut unsorted, taps, lanes) = (Scratch::of::<S>(panel.len())?, layout.adjacent_taps, layout.lanes);
+    pack_panel::<T, S>(layout, weights, 0..layout.depth(), columns, view_mut(&mut unsorted));
+    for (tap, rows) in panel.chunks_exact_mut(panel.len() / taps).enumerate() {
+        let sources = view::<S>(&unsorted)[tap * lanes..].chunks(taps * lanes);
+        vectorized!(for (row, source) in rows.chunks_exact_mut(lanes).zip(sources) {
+            copy_inline(&source[..columns], row);
+        });
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn copy_inline<S: Pod>(source: &[S], out: &mut [S]) {
+    let (pieces, rest) = source.as_chunks::<LANES>();
+    out.as_chunks_mut::<LANES>().0.iter_mut().zip(pieces).for_each(|(out, piece)| *out = *piece);
+    if !rest.is_empty() {
+        out[source.len() - rest.len()..source.len()].copy_from_slice(rest);
+    }
+}
+
 /// `rows` are all of them if they lie side by side.
-fn pack_panel<T: Factor>(layout: &Layout, weights: &[T], rows: Range<usize>, columns: usize, panel: &mut [T]) {
+fn pack_panel<T: Factor, S: Pod>(layout: &Layout, weights: &[S], rows: Range<usize>, columns: usize, panel: &mut [S]) {
     let Layout { run, lanes, column_stride, depth_stride, .. } = *layout;
     if depth_stride == 1 && run.is_multiple_of(T::PER_WORD) && column_stride.is_multiple_of(T::PER_WORD) {
-        let source = bytemuck::cast_slice::<T, u8>(weights).as_chunks().0;
-        let destination = bytemuck::cast_slice_mut::<T, u8>(panel).as_chunks_mut().0;
+        let source = bytemuck::cast_slice::<S, u8>(weights).as_chunks().0;
+        let destination = bytemuck::cast_slice_mut::<S, u8>(panel).as_chunks_mut().0;
         let (size, stride) = ([columns, layout.depth() / T::PER_WORD], column_stride / T::PER_WORD);
         return transpose_words(size, (source, stride), (destination, lanes));
     }
     let (vector, run_words) = (lanes * T::PER_WORD, run.div_ceil(T::PER_WORD));
     for (row, tap, i) in rows.map(|row| (&weights[row * depth_stride..], row / run, row % run)) {
         let out = &mut panel[(tap * run_words + i / T::PER_WORD) * vector..];
-        if T::PER_WORD == 1 && column_stride == 1 && columns.is_multiple_of(LANES) {
-            let pieces = out.as_chunks_mut::<LANES>().0.iter_mut().zip(row[..columns].as_chunks().0);
-            pieces.for_each(|(out, piece)| *out = *piece);
+        if T::PER_WORD == 1 && column_stride == 1 {
+            copy_inline(&row[..columns], out);
         } else if column_stride == 1 {
             let words = out[..columns * T::PER_WORD].chunks_exact_mut(T::PER_WORD).zip(&row[..columns]);
             words.for_each(|(word, &weight)| word[i % T::PER_WORD] = weight);

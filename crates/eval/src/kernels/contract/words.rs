@@ -3,7 +3,7 @@
 use super::Derived;
 use super::blocks::{self, Input, repeated};
 use super::layout::Layout;
-use super::tiles::{Factor, pack};
+use super::tiles::{Factor, pack_words};
 use crate::buffer::{view, view_mut};
 use crate::error::Result;
 use crate::kernels::simd::{update_inline, vectorized};
@@ -16,7 +16,7 @@ pub fn prepare<T: Factor>(
     finish: impl Fn(T, T) -> T + Copy + Send + Sync + 'static,
 ) -> Result<Kernel> {
     let has_finish = spec.operands.len() > 2 || spec.bounds != Bounds::NONE;
-    let weights = Derived::new(spec, 1, &layout, Box::new(|layout, bytes| pack(layout, view::<T>(bytes))))?;
+    let weights = Derived::new(spec, 1, &layout, Box::new(pack_words::<T>))?;
     let biases =
         |_: &Layout, bytes: &[u8]| Ok(if bytes.is_empty() { repeated(&[T::zeroed()]) } else { repeated(view(bytes)) });
     let bias = Derived::new(spec, 2, &layout, Box::new(biases))?;

@@ -1,0 +1,110 @@
+//! Weights that a plan takes in another form than the ops say, against the ops one by one.
+
+use inseam_ir::{Bytes, Graph, GraphId, Module, Node, ValueId};
+use inseam_ops::{Activations, Binary, WindowAxis};
+
+use super::interpreter::Toy;
+use super::*;
+use crate::Interpreter;
+
+/// A graph of one input, and the value that each of its ops has on that.
+struct Net {
+    graph: Graph,
+    ops: Vec<Op>,
+    input: Tensor,
+}
+
+type Known = (ValueId, Tensor);
+
+impl Net {
+    fn new(input: Tensor) -> (Net, Known) {
+        let mut graph = Graph::new("");
+        let id = graph.add_input("x", input.ty());
+        (Net { graph, ops: Vec::new(), input: input.clone() }, (id, input))
+    }
+
+    fn constant(&mut self, tensor: Tensor) -> Known {
+        (self.graph.add_constant(&tensor), tensor)
+    }
+
+    fn op(&mut self, op: Op, operands: &[&Known]) -> Known {
+        let result = run(op.clone(), &Vec::from_iter(operands.iter().map(|(_, tensor)| tensor)));
+        let node = Node::new(self.ops.len().to_string(), operands.iter().map(|(id, _)| *id));
+        self.ops.push(op);
+        (self.graph.add_op(node, [result.ty()])[0], result)
+    }
+
+    /// Returns the bytes that the kernels wrote.
+    fn check(mut self, outputs: &[&Known]) -> u64 {
+        self.graph.set_outputs(outputs.iter().map(|(id, _)| *id).collect());
+        let (module, dialect) = (Module::new(self.graph), Toy(self.ops));
+        let mut interpreter = Interpreter::new(&module, &dialect).with_streamed_weights();
+        let found = interpreter.run(GraphId::MAIN, &[self.input]).unwrap();
+        assert!(found.iter().eq(outputs.iter().map(|(_, tensor)| tensor)), "{:?}", dialect.0);
+        interpreter.work()
+    }
+}
+
+fn gather(axis: usize) -> Op {
+    Op::Gather { axis, batch_dims: 0 }
+}
+
+#[test]
+fn only_the_rows_that_are_looked_up_are_scaled() {
+    let rng = &mut Rng::with_seed(0);
+    for (axis, row) in [(0, 40), (1, 500)] {
+        let (mut net, indices) = Net::new(ints(&[1, 3], &[7, 0, 39]));
+        let [table, scale] = [&[500, 40][..], &[]].map(|shape| net.constant(noise(rng, shape)));
+        let scaled = net.op(Op::Binary(Binary::Div), &[&scale, &table]);
+        let rows = net.op(gather(axis), &[&scaled, &indices]);
+        assert_eq!(net.check(&[&rows]), 2 * 3 * row * 4);
+    }
+}
+
+#[test]
+fn a_gather_moves_above_no_op_that_others_read_or_that_goes_by_position() {
+    let rng = &mut Rng::with_seed(1);
+    let (whole, picked) = (6 * 5 * 4, 2 * 5 * 4);
+    for (term, is_read, work) in
+        [(&[][..], false, 3 * picked), (&[], true, 2 * whole + picked), (&[6, 1], false, whole + 2 * picked)]
+    {
+        let (mut net, x) = Net::new(noise(rng, &[6, 5]));
+        let [term, factor, indices] =
+            [noise(rng, term), noise(rng, &[1]), ints(&[2], &[4, 1])].map(|it| net.constant(it));
+        let sum = net.op(Op::Binary(Binary::Sub), &[&x, &term]);
+        let product = net.op(Op::Binary(Binary::Mul), &[&factor, &sum]);
+        let rows = net.op(gather(0), &[&product, &indices]);
+        assert_eq!(net.check(&[&rows, &product][..1 + usize::from(is_read)]), work);
+    }
+}
+
+#[test]
+fn a_filter_with_its_taps_last_is_packed_without_a_transpose() {
+    let rng = &mut Rng::with_seed(2);
+    for (columns, groups, sizes) in [(64, 1, &[7][..]), (37, 1, &[3, 3]), (90, 2, &[2, 5]), (3, 1, &[200])] {
+        let (channels, rank) = (50, sizes.len() + 2);
+        let lengths = Vec::from_iter(sizes.iter().map(|size| size + 1));
+        // The filter is the input, and so a variable to the plan, as a streamed one is.
+        let (mut net, stored) = Net::new(noise(rng, &[&[columns, channels / groups], sizes].concat()));
+        let x = net.constant(noise(rng, &[&[1], &lengths[..], &[channels]].concat()));
+        let order = Vec::from_iter([0].into_iter().chain(2..rank).chain([1]));
+        let window =
+            sizes.iter().map(|&size| WindowAxis { size: size as i64, stride: 1, dilation: 1, before: 1, after: 0 });
+        let conv = Op::Conv { window: window.collect(), groups, activations: Activations::AsGiven };
+        let filter = net.op(Op::Transpose(order), &[&stored]);
+        let y = net.op(conv, &[&x, &filter]);
+        assert_eq!(net.check(&[&y]), y.1.bytes().len() as u64);
+    }
+}
+
+#[test]
+fn streamed_weights_may_lie_at_any_address() {
+    let rng = &mut Rng::with_seed(3);
+    for is_transposed in [false, true] {
+        let (mut net, x) = Net::new(noise(rng, &[3, 131]));
+        let shifted = Bytes::from([&[0], &noise(rng, &[131, 131]).bytes()[..]].concat()).slice(1..);
+        let weights = net.constant(Tensor::from_bytes(DType::F32, vec![131, 131], shifted).unwrap());
+        let y = net.op(super::contractions::matmul(false, is_transposed, Activations::AsGiven), &[&x, &weights]);
+        assert_eq!(net.check(&[&y]), 3 * 131 * 4);
+    }
+}
