@@ -1,8 +1,8 @@
 //! Each piece of advice is given where it is true, and only there.
 
 use inseam::{Advice, FitOptions, Inputs, Model, Objective, RewriteClass, RewriteOptions, Rules, State, Step};
-use inseam_ir::DType::{F32, I8, I32, I64};
-use inseam_ir::{Attrs, Def, Dim, Element, Node, TensorType, Value};
+use inseam_ir::DType::{F32, I8, I32, I64, U8};
+use inseam_ir::{Attrs, Def, Dim, Element, GraphId, Node, Tensor, TensorType, Value};
 
 use crate::example::patch_attention;
 use crate::fitting::{GPU, looping, on, recurrent};
@@ -206,4 +206,30 @@ fn many_reasons_that_end_in_one_demand_share_a_line() {
     };
     assert_eq!(lines(3).len(), 3);
     assert_eq!(lines(6), ["6 × Tanh  operand 0 is float32[n, 2], or the like; the device takes static shapes"]);
+}
+
+#[test]
+fn a_skipped_rule_is_named_although_the_trial_fit_meets_the_same_long_graph() {
+    let mut s = Sketch::default();
+    let (x, update, start) = (s.input("x", F32, &[1, 8, 4]), s.input("row", F32, &[1, 1, 4]), s.input("at", I32, &[3]));
+    let y = s.op("DYNAMIC_UPDATE_SLICE", &[x, update, start]);
+    let y = (0..40).fold(y, |y, _| s.op("TANH", &[y]));
+    let skipping = on("litert-qualcomm").rewrite(RewriteOptions::new().skip_rule("update-as-select"));
+    assert_cure(&s.into_model(&[y]), skipping, "`inseam fit` without --skip-rule cures", on("litert-qualcomm"));
+}
+
+#[test]
+fn a_large_table_is_widened_only_with_the_growth_that_is_advised() {
+    let mut module = listing::module(
+        17,
+        "table : uint8 6000,1000\nids : int32 4\nrows = Gather table ids\ny = Cast rows to=1\nreturn y",
+    );
+    let graph = &mut module[GraphId::MAIN];
+    let (table, ids) = (graph.inputs()[0], graph.inputs()[1]);
+    let bytes = Vec::from_iter((0..6_000_000).map(|at: u32| (at % 251) as u8));
+    graph.set_inputs(vec![ids]);
+    graph.value_mut(table).def = Def::Constant((&Tensor::from_vec(U8, vec![6000, 1000], bytes)).into());
+    let (model, target) = (listing::model_of(17, module), "ort-qnn");
+    let roomy = on(target).rewrite(RewriteOptions::new().max_growth(5.0));
+    assert_cure(&model, on(target), "`inseam fit --max-growth ", roomy);
 }

@@ -22,7 +22,11 @@ pub fn module(opset: i64, text: &str) -> Module {
 }
 
 pub fn model(opset: i64, text: &str) -> Model {
-    let (mut module, mut bytes) = (module(opset, text), Vec::new());
+    model_of(opset, module(opset, text))
+}
+
+pub fn model_of(opset: i64, mut module: Module) -> Model {
+    let mut bytes = Vec::new();
     inseam_rewrite::infer_shapes(Onnx::at(opset), &mut module[GraphId::MAIN], false).unwrap();
     inseam_onnx::encode(&module, None).unwrap().model.write_to(&mut bytes).unwrap();
     Model::from_bytes(bytes).unwrap()

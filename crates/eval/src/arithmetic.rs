@@ -123,7 +123,8 @@ impl Arithmetic {
 
 /// Whether each float of the results is one of the operands'.
 fn only_picks(program: &Program) -> bool {
-    let picks = |op: &Op| op.is_movement() || matches!(op, Op::Gather { .. } | Op::GatherNd | Op::UpdateSlice);
+    let picks =
+        |op: &Op| op.is_movement() || matches!(op, Op::Gather { .. } | Op::GatherNd | Op::UpdateSlice | Op::Select);
     program.instrs().iter().all(|instr| picks(&instr.op))
         && program.vals().all(|val| !program.element(val).is_quantized())
 }

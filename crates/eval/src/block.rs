@@ -204,7 +204,8 @@ impl<'a> Compiler<'a> {
         for (&value, slot) in node.outputs.iter().zip(results) {
             self.slots.insert(value, slot);
             let dtype = self.graph[value].ty.dtype();
-            if self.extras.peaks.is_some() && dtype.is_float() {
+            let is_weight = || !node.has_effects && node.reads().all(|read| self.graph.is_constant(read));
+            if self.extras.peaks.is_some() && dtype.is_float() && !is_weight() {
                 self.builder.measure(id, (value, dtype), slot);
             }
         }

@@ -157,7 +157,7 @@ impl<'a> Interpreter<'a> {
         self
     }
 
-    /// Measures the floats that graphs are given and that nodes compute. Set it before the first call.
+    /// Measures the floats that graphs are given and that nodes compute, short of weights. Set it before the first call.
     pub fn with_peaks(mut self) -> Interpreter<'a> {
         self.extras.peaks = Some(Peaks::new());
         self

@@ -139,7 +139,9 @@ impl Planner<'_> {
 
     /// The limits on growth that would let in each alternative that the present one keeps out, in rising order.
     pub fn growths_held_back(&self, rewriter: &Rewriter<'_>, module: &Module) -> Vec<f64> {
-        let needs = |id| waste::growths(&self.unguarded_cost_graph(rewriter, module, id), &module[id]);
+        let mut unlimited = rewriter.clone();
+        unlimited.settings.max_growth = f64::INFINITY;
+        let needs = |id| waste::growths(&self.unguarded_cost_graph(&unlimited, module, id), &module[id]);
         let mut growths = Vec::from_iter(module.graph_ids().flat_map(needs).map(|growth| growth.factor));
         growths.retain(|&factor| factor > rewriter.settings.max_growth);
         growths.sort_by(f64::total_cmp);

@@ -79,7 +79,8 @@ pub(crate) fn domains(
 ) -> Result<Vec<Domain>, String> {
     let hints = input_hints(&original.module, original.graph(), dialect);
     let domain = |(position, input): (usize, &&Value)| {
-        Domain::new(&input.ty.element, ranges.get(position).copied().flatten(), &hints[position])
+        let domain = Domain::new(&input.ty.element, ranges.get(position).copied().flatten(), &hints[position])?;
+        Ok(Domain { is_for_patch: true, ..domain })
     };
     inputs.iter().enumerate().map(domain).collect()
 }

@@ -93,6 +93,8 @@ pub(crate) struct Domain {
     pub is_size: bool,
     /// Thresholds, each with a value above and one below.
     pub landmarks: Vec<f64>,
+    /// Many floats are drawn in a quicker way. A model has few inputs, but thousands of patches.
+    pub is_for_patch: bool,
 }
 
 impl Domain {
@@ -125,7 +127,15 @@ impl Domain {
             _ if hints.is_mask => Role::Mask,
             _ => Role::Data,
         };
-        Ok(Domain { element: element.clone(), low: bounds.0, high: bounds.1, role, is_size: hints.is_size, landmarks })
+        Ok(Domain {
+            element: element.clone(),
+            low: bounds.0,
+            high: bounds.1,
+            role,
+            is_size: hints.is_size,
+            landmarks,
+            is_for_patch: false,
+        })
     }
 
     pub fn sample(&self, rng: &mut Rng, shape: &[usize], spread: Spread, narrowing: Narrowing) -> Tensor {
@@ -161,7 +171,7 @@ impl Domain {
         match element.dtype {
             DType::F32 => {
                 let values = match self.role {
-                    Role::Data if drawn >= MIN_BULK => floats_in_bulk(rng, drawn, window, &marks),
+                    Role::Data if self.is_for_patch && drawn >= MIN_BULK => floats_in_bulk(rng, drawn, window, &marks),
                     _ => (0..drawn).map(|_| draw(rng) as f32).collect(),
                 };
                 Tensor::from_vec(element, shape, fill(rng, values, count, ends.map(|ends| ends.map(|end| end as f32))))
@@ -346,7 +356,7 @@ mod tests {
 
     #[test]
     fn many_floats_are_distinct_but_for_a_quarter_of_marks() {
-        let domain = Domain::new(&DType::F32.into(), None, &Hints::default()).unwrap();
+        let domain = Domain { is_for_patch: true, ..Domain::new(&DType::F32.into(), None, &Hints::default()).unwrap() };
         let draw =
             |spread| domain.sample(&mut Rng::with_seed(1), &[9999], spread, Narrowing::None).to_floats().unwrap();
         let (marks, others): (Vec<f64>, Vec<f64>) = draw(Spread::Wide).iter().partition(|&&x| (2.0 * x).fract() == 0.0);

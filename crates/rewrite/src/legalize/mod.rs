@@ -8,6 +8,7 @@ mod offers;
 mod regions;
 mod search;
 mod stateful;
+mod tables;
 mod whole;
 
 use inseam_ir::{Exactness, Graph, GraphId, Module, Node, NodeId, Patch, Region, TensorType};
@@ -42,12 +43,12 @@ pub fn alternatives(rewriter: &Rewriter<'_>, module: &Module, id: GraphId, targe
         || Ranges::of_graph(module, id, settings),
         || Decisive::of_module(settings.dialect, module).remove(&id).unwrap_or_default(),
     );
-    Legalizer::new(rewriter, target).alternatives(&module[id], &ranges, &decisive, MAX_DEPTH)
+    Legalizer::new(rewriter, target, &module[id]).alternatives(&module[id], &ranges, &decisive, MAX_DEPTH)
 }
 
 /// Patches that pay only together, if at all: a group of ops is legal when all its members have changed.
 pub fn alternatives_for_groups(rewriter: &Rewriter<'_>, graph: &Graph, target: &Target) -> Vec<Patch> {
-    Legalizer::new(rewriter, target).for_refused_groups(graph)
+    Legalizer::new(rewriter, target, graph).for_refused_groups(graph)
 }
 
 /// The region of some nodes, with the ops that only prepare their weights.

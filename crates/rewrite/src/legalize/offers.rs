@@ -5,7 +5,7 @@ use inseam_ops::{Dialect, Program};
 use inseam_targets::{Precision, Target, Verdict};
 
 use super::search::{Carriers, Search};
-use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version};
+use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version, tables};
 use crate::core::{Folds, Selector, folding_exactness, lift, tidy_keeping_weights};
 use crate::decisive::Decisive;
 use crate::memo::MAX_REMEMBERED_BYTES;
@@ -45,13 +45,21 @@ impl Analysed<'_> {
 }
 
 impl<'a> Legalizer<'a> {
-    pub fn new(rewriter: &'a Rewriter<'a>, target: &'a Target) -> Legalizer<'a> {
+    pub fn new(rewriter: &'a Rewriter<'a>, target: &'a Target, graph: &Graph) -> Legalizer<'a> {
+        let settings = &rewriter.settings;
+        let survey = Survey::new(settings, target, graph);
+        // What keeps a model from loading is replaced, whatever that takes.
+        let may_not_load = target.is_alone()
+            || graph.nodes().any(|(id, node)| {
+                matches!(survey.verdicts()[id], Verdict::Fatal(_)) || !settings.runtime_has(graph, node)
+            });
+        let table_room = if may_not_load { usize::MAX } else { tables::room(graph, settings.max_growth) };
         let folds = Folds::default();
         let searches = |exactness| {
             let selector = Selector::new(Settings { exactness, ..rewriter.settings }, Some(target));
             Searches {
-                in_integers: Search::new(selector, Carriers::Integers).sharing(&folds),
-                in_floats: Search::new(selector, Carriers::Floats).sharing(&folds),
+                in_integers: Search::new(selector, Carriers::Integers).sharing(&folds, table_room),
+                in_floats: Search::new(selector, Carriers::Floats).sharing(&folds, table_room),
             }
         };
         Legalizer {
@@ -139,6 +147,11 @@ impl<'a> Legalizer<'a> {
         Some(needs_scaling.then(|| repair::scale_norms(&program)).flatten().unwrap_or(program))
     }
 
+    fn lift_for_search(&self, analysed: &Analysed<'_>, region: &Region) -> Option<Program> {
+        self.lift(analysed, region)
+            .filter(|program| tables::growth(program) <= self.usual.in_integers.limits.table_room)
+    }
+
     /// All that a search for the region goes by. `None` while the run is watched, so that each search is seen.
     fn region_key(&self, analysed: &Analysed<'_>, region: &Region) -> Option<RegionKey> {
         (!trace::is_watched()).then_some(())?;
@@ -161,7 +174,7 @@ impl<'a> Legalizer<'a> {
             let (region, _about) = (regions::around(settings, graph, &[node]), trace::about(graph, &[node]));
             self.findings.legalizable.recall(self.region_key(analysed, &region), || {
                 let search = &self.searches(analysed, &region).in_integers;
-                self.lift(analysed, &region)
+                self.lift_for_search(analysed, &region)
                     .is_some_and(|program| search.can_legalize(&program, &analysed.bounds(&region)))
             })
         };
@@ -202,7 +215,7 @@ impl<'a> Legalizer<'a> {
             Carriers::Integers => &self.searches(analysed, region).in_integers,
             Carriers::Floats => &self.searches(analysed, region).in_floats,
         };
-        let (program, bounds) = (self.lift(analysed, region)?, analysed.bounds(region));
+        let (program, bounds) = (self.lift_for_search(analysed, region)?, analysed.bounds(region));
         let is_fine_alone = self.is_fine_alone(graph, region);
         let outcome = match is_fine_alone && !is_grouped {
             true => search.in_another_shape(&program, &bounds)?,

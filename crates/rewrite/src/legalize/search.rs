@@ -101,6 +101,7 @@ impl<'a> Search<'a> {
             is_single_precision: !is_half,
             exact_in_float: (carriers == Carriers::Floats).then_some(exact_in_float),
             split: Default::default(),
+            table_room: usize::MAX,
         };
         let expansions = expansions_under(&selector.settings);
         Search {
@@ -114,8 +115,9 @@ impl<'a> Search<'a> {
         }
     }
 
-    pub fn sharing(self, folds: &Folds) -> Search<'a> {
-        Search { folds: folds.clone(), ..self }
+    /// For one of several searches in a graph.
+    pub fn sharing(self, folds: &Folds, table_room: usize) -> Search<'a> {
+        Search { folds: folds.clone(), limits: Limits { table_room, ..self.limits }, ..self }
     }
 
     /// Copies a program, with what `replace` gives for each unit.

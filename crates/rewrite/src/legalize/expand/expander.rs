@@ -24,6 +24,8 @@ pub(crate) struct Limits {
     pub exact_in_float: Option<f64>,
     /// When and how finely an axis of this op may be split.
     pub split: inseam_targets::Split,
+    /// How many bytes a table may gain.
+    pub table_room: usize,
 }
 
 /// The op of an [`IsolatedOp`](super::IsolatedOp), with the program to which an expansion appends.

@@ -8,6 +8,7 @@ use super::expander::{Expander, Limits};
 use super::{Expansion, Shapes};
 use crate::Interval;
 use crate::core::{Folds, Unit, fidelity, tidy_sharing};
+use crate::legalize::tables;
 
 pub(crate) struct IsolatedOp {
     /// Holds the op's operands, as inputs and constants, and no instruction.
@@ -76,7 +77,9 @@ impl IsolatedOp {
         let mut cx = self.expander(variant);
         let result = expansion.build.run(&mut cx)?;
         let declared = cx.exactness;
-        let program = tidy_sharing(&cx.finish(result)?, &self.folds)?;
+        let program = cx.finish(result)?;
+        needs(tables::growth(&program) <= self.limits.table_room, "a larger table than --max-growth allows")?;
+        let program = tidy_sharing(&program, &self.folds)?;
         // A function of bytes has few enough inputs to measure its class on all of them.
         let is_measurable = declared == Exactness::Rounding && self.is_static();
         let measured = if is_measurable { fidelity(&self.unchanged()?, &program) } else { None };

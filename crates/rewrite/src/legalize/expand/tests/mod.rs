@@ -115,6 +115,7 @@ impl Sample {
             is_single_precision: true,
             exact_in_float: Some(2048.0),
             split: inseam_targets::Split { above: Some(2048), max_part: None },
+            table_room: usize::MAX,
         };
         Ok(IsolatedOp::of(
             &program,

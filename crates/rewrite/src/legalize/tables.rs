@@ -1,0 +1,48 @@
+//! Keeps the search from widening a table that the planner would refuse for its size, which would only take memory.
+
+use inseam_ir::{Graph, IdMap};
+use inseam_ops::{Op, Program, Val};
+
+/// Any table may grow by so much. The weights of a search that is remembered are too small to reach it.
+const FREE_BYTES: usize = 16 << 20;
+
+/// How many bytes a table of the graph may gain.
+pub(super) fn room(graph: &Graph, max_growth: f64) -> usize {
+    let stored: usize = graph.values().filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum();
+    (((max_growth - 1.0) * stored as f64) as usize).max(FREE_BYTES)
+}
+
+/// The most bytes that folding would add to a constant which the program gathers from, or gives as it is.
+pub(super) fn growth(program: &Program) -> usize {
+    let size = |val: Val| program.ty(val).byte_size().unwrap_or(0);
+    let mut sources = IdMap::from_iter(program.vals().filter_map(|val| program.tensor(val).map(|_| (val, size(val)))));
+    for instr in program.instrs() {
+        if let Some(bytes) = instr.operands.iter().map(|val| sources.get(val).copied()).sum::<Option<usize>>() {
+            sources.extend(instr.results.iter().map(|&val| (val, bytes)));
+        }
+    }
+    let gathers = program.instrs().iter().filter(|instr| matches!(instr.op, Op::Gather { .. }));
+    let tables = gathers.map(|instr| &instr.operands[0]).chain(&program.outputs);
+    tables.filter_map(|val| Some(size(*val).saturating_sub(*sources.get(val)?))).max().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use inseam_ir::{DType, Tensor, TensorType};
+
+    use super::*;
+
+    #[test]
+    fn a_table_grows_if_it_is_widened_before_the_gather_and_not_after() {
+        let growth_with = |widens_first: bool| {
+            let mut program = Program::new();
+            let table = program.constant(Tensor::filled(DType::U8, vec![10, 5], 1.0));
+            let indices = program.input(TensorType::new(DType::I32, [20]));
+            let table = if widens_first { program.cast(table, DType::I32).unwrap() } else { table };
+            let rows = program.emit(Op::Gather { axis: 0, batch_dims: 0 }, &[table, indices]).unwrap();
+            program.outputs = vec![program.cast(rows, DType::F32).unwrap()];
+            growth(&program)
+        };
+        assert_eq!([true, false].map(growth_with), [150, 0]);
+    }
+}
