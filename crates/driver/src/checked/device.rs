@@ -215,7 +215,7 @@ impl<'a> DeviceCheck<'a> {
         let mut ends = vec![first, regressed[regressed.len() - 1]];
         ends.dedup();
         let culprits =
-            if is_stuck { Vec::new() } else { self.culprits_on_each(after, &ends, &changed, Aim::FewOps).concat() };
+            if is_stuck { Vec::new() } else { self.culprits_on_each(after, &ends, &changed, Aim::Cure).concat() };
         let origins =
             BTreeSet::from_iter(culprits.iter().flat_map(|&place| after.node(place).location.origins()).cloned());
         constraints.attempts += 1;

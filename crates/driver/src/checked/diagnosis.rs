@@ -20,7 +20,7 @@ impl DeviceCheck<'_> {
                 measurement.node(place).outputs.iter().map(|&value| &measurement.module[place.0][value].ty);
             results.any(|ty| ty.element.is_quantized())
         };
-        let culprits = self.culprits_on_each(measurement, &expected, &measurement.execution.inexact, Aim::FewSuspects);
+        let culprits = self.culprits_on_each(measurement, &expected, &measurement.execution.inexact, Aim::Report);
         let starts = expected.iter().zip(culprits).flat_map(|(&rung, culprits)| {
             self.starts(measurement, rung, &culprits).into_iter().map(move |start| (rung, start))
         });

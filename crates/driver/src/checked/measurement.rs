@@ -32,12 +32,13 @@ pub(super) struct Measurement {
     culprits: RefCell<BTreeMap<Search, Vec<Place>>>,
 }
 
-/// What a search for culprits keeps small.
+/// What a search for culprits is for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Aim {
-    FewOps,
-    /// Only ops that go wrong by themselves are reported, so the number of the others does not matter.
-    FewSuspects,
+    /// Each of them is then changed, so they must be few.
+    Cure,
+    /// Where numbers are lost, only ops that go wrong by themselves are reported, so the others may be many.
+    Report,
 }
 
 type Search = (usize, Vec<Place>, Aim);
@@ -134,7 +135,8 @@ impl Measurement {
         let (is_suspect, mut spared) = (BTreeSet::from_iter(ranked.iter().copied()), Vec::new());
         // No single op is far off if the model amplifies small errors. The earliest of them grow most.
         if ranked.is_empty() || !is_right(&ranked) {
-            let others = if aim == Aim::FewSuspects && !ranked.is_empty() { &mut spared } else { &mut ranked };
+            let is_explained = aim == Aim::Report && !ranked.is_empty() && self.deviations[rung] == Some(f64::INFINITY);
+            let others = if is_explained { &mut spared } else { &mut ranked };
             others.extend(candidates.iter().filter(|place| !is_suspect.contains(place)));
             if ranked.is_empty() || !is_right(&[&ranked[..], &spared].concat()) {
                 return Vec::new();

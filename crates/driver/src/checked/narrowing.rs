@@ -139,7 +139,7 @@ impl DeviceCheck<'_> {
                 &self.simulation_of(&measurement),
                 rung,
                 &measurement.execution.inexact,
-                Aim::FewOps,
+                Aim::Cure,
             );
             // Inputs that the model may never get are not worth weights of twice the size.
             let has_weights = |&(id, node): &Place| reads_matrix(&module[id], node);
