@@ -100,7 +100,7 @@ impl<'a> Interpreter<'a> {
 
     /// Takes from `memo` what has been computed before. With `keeps`, adds what it computes itself.
     pub fn with_memo(mut self, memo: &Memo, keeps: bool) -> Interpreter<'a> {
-        self.extras.recall = Some(Recall::new(memo, keeps));
+        self.extras.recall = Some(Recall { memo: memo.clone(), keeps });
         self
     }
 

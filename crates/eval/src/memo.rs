@@ -25,15 +25,8 @@ pub struct Memo(Arc<Mutex<Results>>);
 /// How an interpreter uses a memo.
 pub(crate) struct Recall {
     pub memo: Memo,
-    /// It adds its own results until the memo holds so many bytes.
-    pub room: usize,
-}
-
-impl Recall {
-    pub fn new(memo: &Memo, keeps: bool) -> Recall {
-        let room = if keeps { MAX_BYTES } else { 0 };
-        Recall { memo: memo.clone(), room }
-    }
+    /// It adds its own results while there is room.
+    pub keeps: bool,
 }
 
 #[derive(Default)]
@@ -75,7 +68,7 @@ impl Memo {
     /// A kernel that looks here first, and packs its weights only if it has to compute. `None` if that would not pay.
     ///
     /// Once it has had to compute and cannot keep the result, it looks no more: later calls would fare no better.
-    pub(crate) fn kernel(&self, op: &Op, spec: &KernelSpec<'_>, room: usize) -> Option<Kernel> {
+    pub(crate) fn kernel(&self, op: &Op, spec: &KernelSpec<'_>, keeps: bool) -> Option<Kernel> {
         let (memo, operands) = (pays(op, spec).then(|| self.clone())?, spec.operands.to_vec());
         let types = operands.iter().map(|arg| Arg { constant: None, ..arg.clone() }).collect();
         let (is_variable, result) = (operands.iter().map(|arg| arg.constant.is_none()).collect(), spec.result.clone());
@@ -86,7 +79,7 @@ impl Memo {
         Some(Box::new(move |inputs, out| {
             let unpacked = || unpacked.lock().unwrap_or_else(PoisonError::into_inner);
             let hash_constants = || hashes(unpacked().iter().flat_map(|arg| &arg.constant).map(|it| &it.bytes()[..]));
-            let keeps = memo.has_room(out.len(), room);
+            let keeps = keeps && memo.has_room(out.len());
             let variables = inputs.iter().zip(&form.is_variable).filter(|(_, is_variable)| **is_variable);
             let key = (keeps || prepared.get().is_none()).then(|| hashes(variables.map(|(bytes, _)| *bytes)));
             // Weights take long to hash, and matter only if all else is equal.
@@ -116,8 +109,8 @@ impl Memo {
         self.results().by_variables.get(key).into_iter().flatten().filter(|it| it.form == *form).cloned().collect()
     }
 
-    fn has_room(&self, bytes: usize, room: usize) -> bool {
-        room > 0 && self.results().bytes + bytes <= room
+    fn has_room(&self, bytes: usize) -> bool {
+        self.results().bytes + bytes <= MAX_BYTES
     }
 
     fn keep(&self, key: Hashes, entry: Entry) {

@@ -82,6 +82,11 @@ impl Graph {
         self.node_count
     }
 
+    /// The size of its constants as they are stored.
+    pub fn constant_bytes(&self) -> usize {
+        self.values().filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum()
+    }
+
     pub fn has_node(&self, id: NodeId) -> bool {
         self.nodes.get(id).is_some_and(|slot| !slot.removed)
     }

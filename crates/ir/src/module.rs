@@ -89,8 +89,7 @@ impl Module {
 
     /// The size of all constants, as they are stored.
     pub fn constant_bytes(&self) -> usize {
-        let values = self.graphs().flat_map(|(_, graph)| graph.values());
-        values.filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum()
+        self.graphs().map(|(_, graph)| graph.constant_bytes()).sum()
     }
 
     /// The graphs that an application can call: the main one, and those with a signature.

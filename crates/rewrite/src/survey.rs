@@ -112,6 +112,13 @@ impl<'a> Survey<'a> {
         once(&self.answers.loaded, load).clone()
     }
 
+    /// The nodes that the target or the runtime's release does not take, in the order in which they run.
+    pub(crate) fn refused(&self) -> Vec<NodeId> {
+        let (graph, verdicts) = (self.graph, self.verdicts());
+        let is_refused = |&node: &NodeId| !verdicts[node].is_good() || !self.settings.runtime_has(graph, &graph[node]);
+        graph.order().into_iter().filter(is_refused).collect()
+    }
+
     pub(crate) fn groups(&self, node: NodeId) -> Vec<Group> {
         self.target.groups(self.settings.dialect, self.graph, node, &self.answers.units)
     }

@@ -27,8 +27,8 @@ pub fn prepare(op: Binary, spec: &KernelSpec<'_>) -> Result<Kernel> {
         _ if op.is_comparison() => broadcasting(spec, comparison(op, dtype)?),
         _ if dtype == DType::F32 => float32(op, spec),
         Binary::Add if dtype == DType::I32 => strided(spec, i32::wrapping_add),
-        Binary::Sub if dtype == DType::I32 => broadcasting(spec, flat(i32::wrapping_sub)?),
-        Binary::Mul if dtype == DType::I32 => broadcasting(spec, flat(i32::wrapping_mul)?),
+        Binary::Sub if dtype == DType::I32 => strided(spec, i32::wrapping_sub),
+        Binary::Mul if dtype == DType::I32 => strided(spec, i32::wrapping_mul),
         _ if dtype.is_float() => broadcasting(spec, plain(dtype, dtype, move |a, b| real(op, a, b))?),
         _ => broadcasting(spec, plain(dtype, dtype, move |a, b| integer(op, dtype, a, b))?),
     }

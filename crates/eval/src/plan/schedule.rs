@@ -200,7 +200,7 @@ impl<'a> Scheduler<'a> {
             return Ok(kernel.clone());
         }
         let spec = KernelSpec { operands, result, which, bounds: *bounds };
-        let recalling = self.memo.and_then(|recall| recall.memo.kernel(op, &spec, recall.room));
+        let recalling = self.memo.and_then(|recall| recall.memo.kernel(op, &spec, recall.keeps));
         let kernel = Arc::new(recalling.map_or_else(|| kernels::prepare(op, &spec), Ok)?);
         self.kernels.extend(address.map(|address| (address, (recipe, kernel.clone()))));
         Ok(kernel)

@@ -37,7 +37,7 @@ pub(crate) fn tidy(program: &Program) -> Result<Program> {
 
 /// Like [`tidy`], for one of many programs with the same weights.
 pub(crate) fn tidy_sharing(program: &Program, folds: &Folds) -> Result<Program> {
-    tidy_with(Tidier { folds: Some(folds.clone()), ..Tidier::default() }, program)
+    tidy_with(Tidier { folds: folds.clone(), ..Tidier::default() }, program)
 }
 
 /// Like [`tidy`], but weights stay as narrow as they are stored, for a runtime that widens them while it loads.
@@ -58,7 +58,7 @@ pub(crate) struct Tidier {
     /// What has been computed from each list of operands.
     computed: IdMap<Vec<Val>, Vec<(Op, Val)>>,
     keeps_weights: bool,
-    folds: Option<Folds>,
+    folds: Folds,
 }
 
 impl Tidier {
@@ -92,7 +92,7 @@ impl Tidier {
         }
         let is_plain = !ty.element.is_quantized() && tensors.iter().all(|tensor| !tensor.element().is_quantized());
         let op = if *op == Op::Convert && is_plain { &Op::Cast } else { op };
-        self.folds.clone().unwrap_or_default().result(op, tensors, ty)
+        self.folds.result(op, tensors, ty)
     }
 
     fn simplify(&mut self, out: &mut Program, op: &Op, operands: &[Val], ty: &TensorType) -> Result<Option<Val>> {

@@ -75,7 +75,7 @@ impl<'a> Legalizer<'a> {
         let settings = &self.rewriter.settings;
         let survey = &self.survey(graph);
         let analysed = Analysed { graph, survey, ranges, decisive, dialect: settings.dialect };
-        let mut refused = self.refused(graph);
+        let mut refused = survey.refused();
         // Left out of the regions, so that they do not hold up their neighbours.
         let must_keep_kernel =
             |node| (settings.fragile)(node) && kernels::depends_on_kernel(settings.dialect, graph, node);
@@ -112,7 +112,7 @@ impl<'a> Legalizer<'a> {
     pub fn for_refused_groups(&self, graph: &Graph) -> Vec<Patch> {
         let survey = self.survey(graph);
         let is_member = |&node: &NodeId| survey.groups(node).iter().any(|group| !group.verdict.is_good());
-        let members = IdSet::from_iter(self.refused(graph).into_iter().filter(is_member));
+        let members = IdSet::from_iter(survey.refused().into_iter().filter(is_member));
         let mut patches = if members.is_empty() { Vec::new() } else { survey.offers() };
         patches.retain(|patch| {
             patch.region.nodes.iter().any(|node| members.contains(node))
@@ -129,13 +129,6 @@ impl<'a> Legalizer<'a> {
     fn accepts(&self, graph: &Graph, node: NodeId) -> bool {
         let settings = &self.rewriter.settings;
         settings.runtime_has(graph, &graph[node]) && self.target.check(settings.dialect, graph, node).is_good()
-    }
-
-    fn refused(&self, graph: &Graph) -> Vec<NodeId> {
-        let (settings, survey) = (&self.rewriter.settings, self.survey(graph));
-        let verdicts = survey.verdicts();
-        let is_refused = |&node: &NodeId| !verdicts[node].is_good() || !settings.runtime_has(graph, &graph[node]);
-        graph.order().into_iter().filter(is_refused).collect()
     }
 
     fn lift(&self, analysed: &Analysed<'_>, region: &Region) -> Option<Program> {
@@ -277,7 +270,7 @@ impl<'a> Legalizer<'a> {
     /// Rewrites what the target refuses of a patch's own body.
     fn deepen(&self, mut patch: Patch, depth: usize) -> Patch {
         if depth == 0
-            || self.refused(&patch.body).is_empty()
+            || self.survey(&patch.body).refused().is_empty()
             || patch.body.nodes().any(|(_, node)| !node.regions.is_empty())
         {
             return patch;
@@ -291,7 +284,7 @@ impl<'a> Legalizer<'a> {
                 .nodes
                 .iter()
                 .filter(|&&node| draft.main().has_node(node) && !self.accepts(draft.main(), node));
-            if self.refused(&inner.body).len() < before.count() {
+            if self.survey(&inner.body).refused().len() < before.count() {
                 drafter.commit(&mut draft, GraphId::MAIN, &inner);
             }
         }

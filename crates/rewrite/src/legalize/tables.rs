@@ -8,8 +8,7 @@ const FREE_BYTES: usize = 16 << 20;
 
 /// How many bytes a table of the graph may gain.
 pub(super) fn room(graph: &Graph, max_growth: f64) -> usize {
-    let stored: usize = graph.values().filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum();
-    (((max_growth - 1.0) * stored as f64) as usize).max(FREE_BYTES)
+    (((max_growth - 1.0) * graph.constant_bytes() as f64) as usize).max(FREE_BYTES)
 }
 
 /// The most bytes that folding would add to a constant which the program gathers from, or gives as it is.
