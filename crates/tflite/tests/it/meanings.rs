@@ -24,6 +24,15 @@ fn a_fused_activation_clamps_the_result() {
 }
 
 #[test]
+fn atan2_does_not_broadcast() {
+    let angles = |x| op("ATAN2").input(floats(&[2, 1], &[0, 1])).input(x);
+    angles(floats(&[2, 1], &[1, 0])).gives(floats(&[2, 1], &[0.0, std::f32::consts::FRAC_PI_2]));
+    for x in [floats(&[1, 1], &[1]), floats(&[2, 2], &[1, 2, 3, 4]), floats(&[], &[1])] {
+        assert!(matches!(angles(x).inferred(), Err(Undefined::Unsupported(_))));
+    }
+}
+
+#[test]
 fn kernels_that_ignore_scales_work_on_stored_numbers() {
     let (x, y) = (tensor(int8(0.5, 3), &[2], &[10, -10]), tensor(int8(2.0, 0), &[2], &[5, 5]));
     op("MAXIMUM").input(x.clone()).input(y).gives(tensor(int8(0.5, 3), &[2], &[10, 5]));

@@ -17,7 +17,7 @@ const EQUALS: &[(&str, &str)] = equals! {
     Abs => ABS, Ceil => CEIL, Cos => COS, Elu => ELU, Exp => EXP, Floor => FLOOR, LeakyRelu => LEAKY_RELU, Log => LOG,
     LogicalNot => LOGICAL_NOT, Neg => NEG, Relu => RELU, Relu6 => RELU6, Round => ROUND, Rsqrt => RSQRT,
     Sigmoid => LOGISTIC, Sign => SIGN, Sin => SIN, Sqrt => SQRT, Square => SQUARE, Tanh => TANH, Cast => CAST,
-    Add | AddV2 | BiasAdd => ADD, AddN => ADD_N, Atan2 => ATAN2, Div | RealDiv => DIV, FloorDiv => FLOOR_DIV,
+    Add | AddV2 | BiasAdd => ADD, AddN => ADD_N, Div | RealDiv => DIV, FloorDiv => FLOOR_DIV,
     FloorMod => FLOOR_MOD, Maximum => MAXIMUM, Minimum => MINIMUM, Mul => MUL, Pow => POW, Sub => SUB,
     SquaredDifference => SQUARED_DIFFERENCE, BitwiseXor => BITWISE_XOR, LogicalAnd => LOGICAL_AND,
     LogicalOr => LOGICAL_OR, Equal => EQUAL, NotEqual => NOT_EQUAL, Greater => GREATER, GreaterEqual => GREATER_EQUAL,

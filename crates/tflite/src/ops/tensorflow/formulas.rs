@@ -32,6 +32,7 @@ pub fn ops() -> Vec<OpDef> {
         }),
         one(flex_name!(DivNoNan), |cx, _| unless_by_zero(cx, Binary::Div)),
         one(flex_name!(MulNoNan), |cx, _| unless_by_zero(cx, Binary::Mul)),
+        binary(flex_name!(Atan2), Binary::Atan2),
         binary(flex_name!(BitwiseAnd), Binary::And),
         binary(flex_name!(BitwiseOr), Binary::Or),
         scatter(flex_name!(TensorScatterUpdate), None),
