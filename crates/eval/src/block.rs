@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_ir::{Def, Graph, GraphId, IdMap, IdTable, Node, NodeId, Tensor, TensorType, ValueId};
-use inseam_ops::{Dialect, Fact, Instr, Known, Lowered, Op, Program, Undefined, lower, lower_node};
+use inseam_ops::{Dialect, Fact, Instr, Known, Lowered, Op, Program, Undefined, lower, lower_for_ops};
 
 use crate::arithmetic::{Arithmetic, ArithmeticMap};
 use crate::error::{Result, fail};
@@ -262,7 +262,7 @@ impl<'a> Compiler<'a> {
     fn makes_a_table(&self, node: &Node, program: &Program) -> bool {
         let &[table] = &node.outputs[..] else { return false };
         let gathers = |(reader, position): (NodeId, usize)| {
-            lower_node(self.dialect, self.graph, &self.graph[reader]).is_ok_and(|Lowered { program, operands }| {
+            lower_for_ops(self.dialect, self.graph, &self.graph[reader]).is_some_and(|Lowered { program, operands }| {
                 let own = operands.iter().position(|&at| at == position).map(|at| program.inputs()[at]);
                 let mut readers =
                     program.instrs().iter().filter(|instr| own.is_some_and(|own| instr.operands.contains(&own)));

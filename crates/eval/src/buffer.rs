@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
 use inseam_ir::{Bytes, Element, Tensor};
@@ -28,12 +29,15 @@ pub fn zeroed<T: Pod>(count: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(count).or_else(|()| too_large(bytes))
 }
 
-/// How many bytes of dropped buffers a thread keeps, and in how many buffers. Smaller ones are quickly zeroed.
+/// How many bytes of dropped buffers are kept, and in how many buffers. Smaller ones are quickly zeroed.
 const MAX_SPARE_BYTES: usize = 1 << 25;
-const MAX_SPARES: usize = 32;
+const MAX_SPARES: usize = 48;
 const MIN_SPARE_BYTES: usize = 1 << 12;
 
-thread_local!(static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
+fn spares() -> MutexGuard<'static, Vec<Vec<u8>>> {
+    static SPARES: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+    SPARES.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Bytes that start on a cache line.
 #[derive(Default)]
@@ -60,7 +64,10 @@ impl Buffer {
     pub fn recycled(len: usize) -> Result<Buffer> {
         let needed = len.saturating_add(CACHE_LINE);
         let fits = |spare: &Vec<u8>| (needed..=needed.saturating_add(needed / 4)).contains(&spare.len());
-        let spare = SPARES.with_borrow_mut(|spares| Some(spares.remove(spares.iter().rposition(fits)?)));
+        let spare = (needed >= MIN_SPARE_BYTES).then(spares).and_then(|mut spares| {
+            let position = spares.iter().rposition(fits)?;
+            Some(spares.remove(position))
+        });
         spare.map_or_else(|| Buffer::zeroed(len), |storage| Ok(Buffer::within(storage, len)))
     }
 
@@ -102,14 +109,11 @@ impl AsRef<[u8]> for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if (MIN_SPARE_BYTES..=MAX_SPARE_BYTES).contains(&self.storage.len()) {
-            // A thread that is ending has no spares any more.
-            _ = SPARES.try_with(|spares| {
-                let mut spares = spares.borrow_mut();
-                spares.push(std::mem::take(&mut self.storage));
-                while spares.len() > MAX_SPARES || spares.iter().map(Vec::len).sum::<usize>() > MAX_SPARE_BYTES {
-                    spares.remove(0);
-                }
-            });
+            let mut spares = spares();
+            spares.push(std::mem::take(&mut self.storage));
+            while spares.len() > MAX_SPARES || spares.iter().map(Vec::len).sum::<usize>() > MAX_SPARE_BYTES {
+                spares.remove(0);
+            }
         }
     }
 }

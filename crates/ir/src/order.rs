@@ -32,15 +32,19 @@ impl Graph {
 pub fn stable_topological_order(successors: &[impl AsRef<[usize]>]) -> Vec<usize> {
     let mut waiting = vec![0usize; successors.len()];
     successors.iter().flat_map(AsRef::as_ref).for_each(|&later| waiting[later] += 1);
-    let mut ready: BinaryHeap<_> = (0..waiting.len()).filter(|&index| waiting[index] == 0).map(Reverse).collect();
-    let mut order = Vec::with_capacity(waiting.len());
-    while let Some(Reverse(index)) = ready.pop() {
-        order.push(index);
-        for &later in successors[index].as_ref() {
-            waiting[later] -= 1;
-            if waiting[later] == 0 {
-                ready.push(Reverse(later));
+    // Most indices are ready when their turn comes. Only those that it has passed go through the heap.
+    let (mut order, mut overdue) = (Vec::with_capacity(waiting.len()), BinaryHeap::new());
+    for turn in 0..waiting.len() {
+        let mut next = (waiting[turn] == 0).then_some(turn);
+        while let Some(index) = next {
+            order.push(index);
+            for &later in successors[index].as_ref() {
+                waiting[later] -= 1;
+                if waiting[later] == 0 && later <= turn {
+                    overdue.push(Reverse(later));
+                }
             }
+            next = overdue.pop().map(|Reverse(index)| index);
         }
     }
     order

@@ -189,26 +189,25 @@ impl Tensor {
     pub fn transposed(&self, permutation: &[usize]) -> Tensor {
         let (size, strides) = (self.dtype().size(), row_major_strides(&self.shape));
         let shape: Vec<usize> = permutation.iter().map(|&axis| self.shape[axis]).collect();
-        let (length, step) = permutation.last().map_or((1, 0), |&axis| (self.shape[axis], strides[axis]));
+        let targets = row_major_strides(&shape);
+        let stride = |(at, &axis): (usize, &usize)| Stride { length: shape[at], from: strides[axis], to: targets[at] };
+        let mut axes = Vec::from_iter(permutation.iter().enumerate().map(stride).filter(|axis| axis.length != 1));
+        // A kernel's few taps would make short inner loops.
+        if let [.., outer, inner] = &mut axes[..]
+            && inner.length < outer.length.min(SHORT_AXIS)
+        {
+            std::mem::swap(outer, inner);
+        }
         let mut bytes = vec![0; self.bytes.len()];
-        let (mut index, mut offset) = (vec![0; shape.len().saturating_sub(1)], 0);
-        for row in bytes.chunks_mut((length * size).max(1)) {
-            let source = &self.bytes[offset * size..];
-            match size {
-                1 => copy_strided::<1>(source, step, row),
-                4 => copy_strided::<4>(source, step, row),
-                _ => row
-                    .chunks_mut(size)
-                    .zip(0..)
-                    .for_each(|(to, at)| to.copy_from_slice(&source[at * step * size..][..size])),
-            }
-            for axis in (0..index.len()).rev() {
-                index[axis] += 1;
-                offset += strides[permutation[axis]];
-                if index[axis] < shape[axis] {
-                    break;
-                }
-                offset -= strides[permutation[axis]] * std::mem::take(&mut index[axis]);
+        match size {
+            _ if bytes.is_empty() => {}
+            1 => copy_strided(&self.bytes, &axes, &mut bytes),
+            2 => copy_strided::<[u8; 2]>(self.bytes.as_chunks().0, &axes, bytes.as_chunks_mut().0),
+            4 => copy_strided::<[u8; 4]>(self.bytes.as_chunks().0, &axes, bytes.as_chunks_mut().0),
+            _ => {
+                let in_bytes = |axis: &Stride| Stride { from: axis.from * size, to: axis.to * size, ..*axis };
+                let axes = axes.iter().map(in_bytes).chain([Stride { length: size, from: 1, to: 1 }]);
+                copy_strided(&self.bytes, &Vec::from_iter(axes), &mut bytes);
             }
         }
         let element = self.element.with_axis_moved(|axis| permutation.iter().position(|&source| source == axis));
@@ -216,9 +215,24 @@ impl Tensor {
     }
 }
 
-fn copy_strided<const SIZE: usize>(source: &[u8], step: usize, row: &mut [u8]) {
-    let source = source.as_chunks::<SIZE>().0;
-    row.as_chunks_mut().0.iter_mut().zip(0..).for_each(|(to, at)| *to = source[at * step]);
+const SHORT_AXIS: usize = 16;
+
+/// One axis of a copy, with the distance between its neighbours on each side.
+#[derive(Clone, Copy)]
+struct Stride {
+    length: usize,
+    from: usize,
+    to: usize,
+}
+
+fn copy_strided<T: Copy>(source: &[T], axes: &[Stride], out: &mut [T]) {
+    match *axes {
+        [] => out[0] = source[0],
+        [Stride { length, from, to }] => (0..length).for_each(|at| out[at * to] = source[at * from]),
+        [Stride { length, from, to }, ref inner @ ..] => {
+            (0..length).for_each(|at| copy_strided(&source[at * from..], inner, &mut out[at * to..]));
+        }
+    }
 }
 
 /// How many elements apart neighbours are along each axis.

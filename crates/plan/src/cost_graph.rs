@@ -287,43 +287,42 @@ impl CostGraph {
 
         let mut pending: Vec<usize> = (0..listed.len()).filter(|&position| listed[position].1).collect();
         pending.extend(outputs.iter().filter_map(|&tensor| producer[tensor]));
-        let (mut is_live, mut successors) = (vec![false; listed.len()], vec![Few::new(); listed.len()]);
+        let (mut is_live, mut is_in_order) = (vec![false; listed.len()], true);
         while let Some(position) = pending.pop() {
             if !std::mem::replace(&mut is_live[position], true) {
-                sources(position).for_each(|source| successors[source].push(position));
-                pending.extend(sources(position));
+                pending.extend(sources(position).inspect(|&source| is_in_order &= source < position));
             }
         }
-        let effects: Vec<usize> =
-            (0..listed.len()).filter(|&position| is_live[position] && listed[position].0.has_effects).collect();
-        effects.windows(2).for_each(|pair| successors[pair[0]].push(pair[1]));
-        let order = stable_topological_order(&successors).into_iter().filter(|&position| is_live[position]);
-        let ops: Vec<&Op> = order.map(|position| listed[position].0).collect();
-
-        let mut flows: Vec<Flow<'_>> = self
-            .tensors
-            .iter()
-            .map(|tensor| Flow {
-                tensor,
-                producer: None,
-                readers: Few::new(),
-                host_readers: Few::new(),
-                is_output: false,
-            })
-            .collect();
-        outputs.into_iter().for_each(|tensor| flows[tensor].is_output = true);
-        for (position, op) in ops.iter().enumerate() {
-            op.reads
-                .iter()
-                .filter_map(|&tensor| resolve(tensor))
-                .for_each(|tensor| flows[tensor].readers.push(position));
-            op.host_reads
-                .iter()
-                .filter_map(|&(tensor, target)| Some((resolve(tensor)?, target)))
-                .for_each(|(tensor, target)| flows[tensor].host_readers.push((position, target)));
-            op.writes.iter().for_each(|&tensor| flows[tensor].producer = Some(position));
+        let mut order = Vec::from_iter((0..listed.len()).filter(|&position| is_live[position]));
+        if !is_in_order {
+            let mut successors = vec![Few::new(); listed.len()];
+            order.iter().for_each(|&position| sources(position).for_each(|source| successors[source].push(position)));
+            order.retain(|&position| listed[position].0.has_effects);
+            order.windows(2).for_each(|pair| successors[pair[0]].push(pair[1]));
+            order = stable_topological_order(&successors);
+            order.retain(|&position| is_live[position]);
         }
-        flows.retain(|flow| flow.is_output || !flow.readers.is_empty());
+        let ops: Vec<&Op> = order.into_iter().map(|position| listed[position].0).collect();
+
+        // Most tensors belong to alternatives that are not chosen.
+        let mut numbers = vec![None; self.tensors.len()];
+        let read = ops.iter().flat_map(|op| &op.reads).filter_map(|&tensor| resolve(tensor));
+        read.chain(outputs.iter().copied()).for_each(|tensor| numbers[tensor] = Some(0));
+        let mut flows = Vec::with_capacity(2 * ops.len());
+        for (number, tensor) in numbers.iter_mut().zip(&self.tensors).filter(|(number, _)| number.is_some()) {
+            *number = Some(flows.len() as u32);
+            let (readers, host_readers) = Default::default();
+            flows.push(Flow { tensor, producer: None, readers, host_readers, is_output: false });
+        }
+        let flow = |tensor: usize| Some(numbers[resolve(tensor)?]? as usize);
+        outputs.into_iter().filter_map(flow).for_each(|at| flows[at].is_output = true);
+        for (position, op) in ops.iter().enumerate() {
+            op.reads.iter().filter_map(|&tensor| flow(tensor)).for_each(|at| flows[at].readers.push(position));
+            let on_host = op.host_reads.iter().filter_map(|&(tensor, target)| Some((flow(tensor)?, target)));
+            on_host.for_each(|(at, target)| flows[at].host_readers.push((position, target)));
+            let written = op.writes.iter().filter_map(|&tensor| numbers[tensor]);
+            written.for_each(|at| flows[at as usize].producer = Some(position));
+        }
         Variant { ops, flows }
     }
 }

@@ -1,7 +1,9 @@
 //! Shapes and constants as a runtime works them out: op by op, with no arithmetic on lengths.
 
+use std::sync::{Mutex, PoisonError};
+
 use inseam_eval::{FoldPolicy, NotFolded};
-use inseam_ir::{Constant, Def, Dim, Graph, GraphId, NodeId, TensorType, Value, ValueId};
+use inseam_ir::{Bytes, Constant, Def, Dim, Graph, GraphId, NodeId, TensorType, Value, ValueId};
 use inseam_ops::{Fact, Op, Program, Undefined, estimate, lower_node};
 use inseam_rewrite::{inline_in_place, replace_value};
 
@@ -118,7 +120,13 @@ fn fold(graph: &mut Graph, id: NodeId, program: &Program) -> Option<()> {
     Some(())
 }
 
+/// All share one buffer.
 fn zeros(ty: &TensorType) -> Option<Value> {
-    let bytes = vec![0; ty.byte_size().filter(|&size| size <= MAX_FOLDED_BYTES)?].into();
-    Some(Value::new("", ty.clone(), Def::Constant(Constant { bytes, decoder: None })))
+    static ZEROS: Mutex<Bytes> = Mutex::new(Bytes::new());
+    let size = ty.byte_size().filter(|&size| size <= MAX_FOLDED_BYTES)?;
+    let mut zeros = ZEROS.lock().unwrap_or_else(PoisonError::into_inner);
+    if zeros.len() < size {
+        *zeros = vec![0; size].into();
+    }
+    Some(Value::new("", ty.clone(), Def::Constant(Constant { bytes: zeros.slice(..size), decoder: None })))
 }

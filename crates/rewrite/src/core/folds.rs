@@ -1,43 +1,46 @@
 //! Computes the ops of a program that have only constant operands.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use inseam_eval::{evaluate_op, same_tensor};
-use inseam_ir::{Tensor, TensorType};
+use inseam_eval::evaluate_op;
+use inseam_ir::{Bytes, Tensor, TensorType};
 use inseam_ops::Op;
+use xxhash_rust::xxh3::xxh3_128;
 
-const MIN_KEPT_BYTES: usize = 1 << 20;
-const MAX_KEPT: usize = 3;
+/// A smaller result is computed sooner than it is looked up.
+const MIN_SHARED_BYTES: usize = 1 << 16;
 
-/// The latest large results. A search widens the same weights in most of the ways that it tries. Clones share them.
-#[derive(Clone, Default)]
-pub(crate) struct Folds(Rc<RefCell<VecDeque<Fold>>>);
+/// The op with its types, and a hash of each operand.
+type Recipe = (String, Vec<u128>);
 
-struct Fold {
-    op: Op,
-    operands: Vec<Tensor>,
-    result: Tensor,
+struct Shared(Arc<Bytes>);
+
+impl AsRef<[u8]> for Shared {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
-impl Folds {
-    pub fn result(&self, op: &Op, operands: Vec<Tensor>, ty: &TensorType) -> Option<Tensor> {
-        let is_same = |fold: &&Fold| {
-            (&fold.op, &fold.result.ty(), fold.operands.len()) == (op, ty, operands.len())
-                && fold.operands.iter().zip(&operands).all(|(a, b)| same_tensor(a, b))
-        };
-        if let Some(fold) = self.0.borrow().iter().find(is_same) {
-            return Some(fold.result.clone());
-        }
-        let result = evaluate_op(op, &operands, std::slice::from_ref(ty)).ok()?.pop()?;
-        if result.bytes().len() >= MIN_KEPT_BYTES {
-            let mut kept = self.0.borrow_mut();
-            kept.truncate(MAX_KEPT - 1);
-            kept.push_front(Fold { op: op.clone(), operands, result: result.clone() });
-        }
-        Some(result)
+/// A large result is computed and stored once for as long as anything holds it: every search, attempt and trial fit
+/// widens the same weights.
+pub(super) fn result(op: &Op, operands: &[Tensor], ty: &TensorType) -> Option<Tensor> {
+    static IN_USE: Mutex<BTreeMap<Recipe, Weak<Bytes>>> = Mutex::new(BTreeMap::new());
+    let compute = || evaluate_op(op, operands, std::slice::from_ref(ty)).ok()?.pop();
+    if ty.byte_size()? < MIN_SHARED_BYTES {
+        return compute();
     }
+    let types = Vec::from_iter(operands.iter().map(Tensor::ty));
+    let recipe = (format!("{op:?} {types:?} {ty:?}"), operands.iter().map(|it| xxh3_128(it.bytes())).collect());
+    let in_use = || IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+    let known = in_use().get(&recipe).and_then(Weak::upgrade);
+    let bytes = known.or_else(|| {
+        let (bytes, mut in_use) = (Arc::new(compute()?.bytes().clone()), in_use());
+        in_use.retain(|_, other| other.strong_count() > 0);
+        // Another thread may have been quicker.
+        Some(in_use.entry(recipe).or_insert_with(|| Arc::downgrade(&bytes)).upgrade().unwrap_or(bytes))
+    })?;
+    Tensor::from_bytes(ty.element.clone(), ty.shape()?, Bytes::from_owner(Shared(bytes)))
 }
 
 #[cfg(test)]
@@ -48,8 +51,8 @@ mod tests {
 
     #[test]
     fn only_the_same_op_on_the_same_numbers_shares_a_result() {
-        let (folds, table) = (Folds::default(), |value| Tensor::filled(DType::U8, vec![1 << 18], value));
-        let cast = |value, dtype| folds.result(&Op::Cast, vec![table(value)], &table(0.0).ty().with_element(dtype));
+        let table = |value| Tensor::filled(DType::U8, vec![1 << 18], value);
+        let cast = |value, dtype| result(&Op::Cast, &[table(value)], &table(0.0).ty().with_element(dtype));
         let all = [(3.0, DType::I32), (3.0, DType::F32), (4.0, DType::I32), (3.0, DType::I32)];
         let all = all.map(|(value, dtype)| cast(value, dtype).unwrap());
         assert_eq!(all.each_ref().map(Tensor::uniform_value), [3.0, 3.0, 4.0, 3.0].map(Some));

@@ -2,13 +2,15 @@
 
 use std::ops::Add;
 
-use inseam_ir::{Graph, IdMap, IdSet, Node, NodeId, Region, RegionKey, TensorType, ValueId};
+use inseam_ir::{Contents, Def, Graph, IdMap, IdSet, Node, NodeId, Region, RegionKey, TensorType, Value, ValueId};
 use inseam_ops::{Binary, Dialect, Op, Operand, Program, Result, Selection, Unary, Val, Work, lower_node};
 use inseam_targets::{RefusalKind, Split, Target, Verdict};
 
 use super::{inverse, is_lossless};
 use crate::Settings;
 use crate::memo::MAX_REMEMBERED_BYTES;
+
+const MIN_WEIGHT_BYTES: usize = 1 << 12;
 
 /// What becomes one native op: a core op, with the clamp after it if the format may fuse that.
 #[derive(Clone, Debug)]
@@ -176,6 +178,7 @@ impl<'a> Selector<'a> {
     pub fn emit(&self, program: &Program, host: &Graph, region: &Region) -> Option<Graph> {
         let mut body = region.empty_body(host);
         let outputs = self.emit_into(program, &mut body)?;
+        share_weights(&mut body, host, region);
         finish_body(self.settings.dialect, body, outputs, host, region)
     }
 
@@ -312,6 +315,19 @@ impl<'a> Selector<'a> {
             results[0] = add_transpose(dialect, graph, results[0], &inverse(layout))?;
         }
         Some(results)
+    }
+}
+
+/// Weights that went to the core ops' layout and back need no copy.
+fn share_weights(body: &mut Graph, host: &Graph, region: &Region) {
+    let large = |value: &Value| Some(value.constant()?.bytes.clone()).filter(|bytes| bytes.len() >= MIN_WEIGHT_BYTES);
+    let old = region.nodes.iter().flat_map(|&node| host[node].reads()).filter_map(|value| large(&host[value]));
+    let old = Vec::from_iter(old);
+    let old = IdMap::from_iter(old.iter().map(|bytes| (Contents(bytes), bytes)));
+    for (id, bytes) in Vec::from_iter(body.values().filter_map(|(id, value)| Some((id, large(value)?)))) {
+        if let (Some(&same), Def::Constant(constant)) = (old.get(&Contents(&bytes)), &mut body.value_mut(id).def) {
+            constant.bytes = same.clone();
+        }
     }
 }
 

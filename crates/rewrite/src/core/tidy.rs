@@ -4,7 +4,7 @@ use inseam_ir::{DType, Element, IdMap, Tensor, TensorType};
 use inseam_ops::{Instr, Op, Program, Result, Unary, Val};
 
 use super::rebuild::is_pruned;
-use super::{Folds, prune, rebuild};
+use super::{folds, prune, rebuild};
 
 /// A fold may make constants this many times larger, which covers widening int8 to float32.
 const MAX_GROWTH_FACTOR: usize = 4;
@@ -35,11 +35,6 @@ pub(crate) fn tidy(program: &Program) -> Result<Program> {
     tidy_with(Tidier::default(), program)
 }
 
-/// Like [`tidy`], for one of many programs with the same weights.
-pub(crate) fn tidy_sharing(program: &Program, folds: &Folds) -> Result<Program> {
-    tidy_with(Tidier { folds: folds.clone(), ..Tidier::default() }, program)
-}
-
 /// Like [`tidy`], but weights stay as narrow as they are stored, for a runtime that widens them while it loads.
 pub(crate) fn tidy_keeping_weights(program: &Program) -> Result<Program> {
     tidy_with(Tidier::keeping_weights(), program)
@@ -58,7 +53,6 @@ pub(crate) struct Tidier {
     /// What has been computed from each list of operands.
     computed: IdMap<Vec<Val>, Vec<(Op, Val)>>,
     keeps_weights: bool,
-    folds: Folds,
 }
 
 impl Tidier {
@@ -92,7 +86,7 @@ impl Tidier {
         }
         let is_plain = !ty.element.is_quantized() && tensors.iter().all(|tensor| !tensor.element().is_quantized());
         let op = if *op == Op::Convert && is_plain { &Op::Cast } else { op };
-        self.folds.result(op, tensors, ty)
+        folds::result(op, &tensors, ty)
     }
 
     fn simplify(&mut self, out: &mut Program, op: &Op, operands: &[Val], ty: &TensorType) -> Result<Option<Val>> {

@@ -6,7 +6,7 @@ use inseam_targets::{Precision, Target, Verdict};
 
 use super::search::{Carriers, Search};
 use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version, tables};
-use crate::core::{Folds, Selector, folding_exactness, lift, tidy_keeping_weights};
+use crate::core::{Selector, folding_exactness, lift, tidy_keeping_weights};
 use crate::decisive::Decisive;
 use crate::memo::MAX_REMEMBERED_BYTES;
 use crate::ranges::Ranges;
@@ -54,12 +54,11 @@ impl<'a> Legalizer<'a> {
                 matches!(survey.verdicts()[id], Verdict::Fatal(_)) || !settings.runtime_has(graph, node)
             });
         let table_room = if may_not_load { usize::MAX } else { tables::room(graph, settings.max_growth) };
-        let folds = Folds::default();
         let searches = |exactness| {
             let selector = Selector::new(Settings { exactness, ..rewriter.settings }, Some(target));
             Searches {
-                in_integers: Search::new(selector, Carriers::Integers).sharing(&folds, table_room),
-                in_floats: Search::new(selector, Carriers::Floats).sharing(&folds, table_room),
+                in_integers: Search::new(selector, Carriers::Integers).with_table_room(table_room),
+                in_floats: Search::new(selector, Carriers::Floats).with_table_room(table_room),
             }
         };
         Legalizer {

@@ -10,7 +10,7 @@ use inseam_targets::{Precision, Target};
 
 use super::RESPELL;
 use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions_under};
-use crate::core::{Folds, Price, Selector, Unit, tidy, units};
+use crate::core::{Price, Selector, Unit, tidy, units};
 use crate::ranges::{self, Interval};
 use crate::trace::{ATTEMPTS, is_watched};
 
@@ -83,7 +83,6 @@ impl Attempts {
 pub(crate) struct Search<'a> {
     pub selector: Selector<'a>,
     pub limits: Limits,
-    folds: Folds,
     expansions: Vec<Expansion<'a>>,
     /// The best way for each signature met so far. It only saves time: a way is always applied afresh.
     best: RefCell<IdMap<String, (Option<Way<'a>>, Attempts)>>,
@@ -107,7 +106,6 @@ impl<'a> Search<'a> {
         Search {
             selector,
             limits,
-            folds: Folds::default(),
             expansions,
             best: RefCell::default(),
             open: RefCell::default(),
@@ -115,9 +113,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// For one of several searches in a graph.
-    pub fn sharing(self, folds: &Folds, table_room: usize) -> Search<'a> {
-        Search { folds: folds.clone(), limits: Limits { table_room, ..self.limits }, ..self }
+    pub fn with_table_room(self, table_room: usize) -> Search<'a> {
+        Search { limits: Limits { table_room, ..self.limits }, ..self }
     }
 
     /// Copies a program, with what `replace` gives for each unit.
@@ -145,7 +142,7 @@ impl<'a> Search<'a> {
         for unit in units(program) {
             let copied = |vals: &[Val]| Vec::from_iter(vals.iter().map(|val| copies[val]));
             let replacement = pick(&unit).and_then(|picked| {
-                let mut isolated = IsolatedOp::of(program, &unit, &known, self.limits, self.folds.clone());
+                let mut isolated = IsolatedOp::of(program, &unit, &known, self.limits);
                 Some((replace(&mut isolated, &unit, picked)?, isolated.sources))
             });
             let results = match replacement {

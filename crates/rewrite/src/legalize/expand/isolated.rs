@@ -7,7 +7,7 @@ use super::declined::{Built, OrDecline, needs};
 use super::expander::{Expander, Limits};
 use super::{Expansion, Shapes};
 use crate::Interval;
-use crate::core::{Folds, Unit, fidelity, tidy_sharing};
+use crate::core::{Unit, fidelity, tidy};
 use crate::legalize::tables;
 
 pub(crate) struct IsolatedOp {
@@ -27,11 +27,10 @@ pub(crate) struct IsolatedOp {
     /// Where the program's inputs come from in the enclosing program, and their bounds.
     pub sources: Vec<Val>,
     pub input_bounds: Vec<Interval>,
-    folds: Folds,
 }
 
 impl IsolatedOp {
-    pub fn of(outer: &Program, unit: &Unit, known: &IdMap<Val, Interval>, limits: Limits, folds: Folds) -> IsolatedOp {
+    pub fn of(outer: &Program, unit: &Unit, known: &IdMap<Val, Interval>, limits: Limits) -> IsolatedOp {
         let (mut program, mut sources, mut copies) = (Program::new(), Vec::new(), IdMap::default());
         let copy = |&val: &Val| {
             *copies.entry(val).or_insert_with(|| match outer.tensor(val) {
@@ -58,7 +57,6 @@ impl IsolatedOp {
             limits,
             input_bounds: sources.iter().map(|val| known[val]).collect(),
             sources,
-            folds,
         }
     }
 
@@ -79,7 +77,7 @@ impl IsolatedOp {
         let declared = cx.exactness;
         let program = cx.finish(result)?;
         needs(tables::growth(&program) <= self.limits.table_room, "a larger table than --max-growth allows")?;
-        let program = tidy_sharing(&program, &self.folds)?;
+        let program = tidy(&program)?;
         // A function of bytes has few enough inputs to measure its class on all of them.
         let is_measurable = declared == Exactness::Rounding && self.is_static();
         let measured = if is_measurable { fidelity(&self.unchanged()?, &program) } else { None };
