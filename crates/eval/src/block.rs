@@ -161,6 +161,8 @@ impl<'a> Compiler<'a> {
             if traced || appended != Appended::Yes {
                 break;
             }
+            let live = self.slots.iter().filter(|(value, _)| sequence.is_read_from(**value, end));
+            self.builder.drop_spent_constants(live.map(|(_, &slot)| slot));
         }
         let nodes = || sequence.nodes[start..end].iter().map(|&id| &graph[id]);
         let results = nodes().flat_map(|node| node.outputs.iter().copied());
@@ -260,17 +262,23 @@ impl<'a> Compiler<'a> {
 
     /// Whether the node only maps constants for one gather, which then needs just the rows that it picks.
     fn makes_a_table(&self, node: &Node, program: &Program) -> bool {
-        let &[table] = &node.outputs[..] else { return false };
-        let gathers = |(reader, position): (NodeId, usize)| {
-            lower_for_ops(self.dialect, self.graph, &self.graph[reader]).is_some_and(|Lowered { program, operands }| {
-                let own = operands.iter().position(|&at| at == position).map(|at| program.inputs()[at]);
-                let mut readers =
-                    program.instrs().iter().filter(|instr| own.is_some_and(|own| instr.operands.contains(&own)));
-                let is_lookup = |instr: &Instr| matches!(instr.op, Op::Gather { .. }) && Some(instr.operands[0]) == own;
-                operands.len() > 1 && readers.next().is_some_and(is_lookup) && readers.next().is_none()
-            })
-        };
-        self.graph.use_count(table) == 1 && maps_a_table(program) && self.graph.uses(table).any(gathers)
+        let (mut node, mut maps) = (node, maps_a_table(program));
+        while maps
+            && let &[table] = &node.outputs[..]
+            && self.graph.use_count(table) == 1
+            && let Some((reader, position)) = self.graph.uses(table).next()
+            && let Some(Lowered { program, operands }) = lower_for_ops(self.dialect, self.graph, &self.graph[reader])
+        {
+            let own = operands.iter().position(|&at| at == position).map(|at| program.inputs()[at]);
+            let mut readers =
+                program.instrs().iter().filter(|instr| own.is_some_and(|own| instr.operands.contains(&own)));
+            let is_lookup = |instr: &Instr| matches!(instr.op, Op::Gather { .. }) && Some(instr.operands[0]) == own;
+            if operands.len() > 1 {
+                return readers.next().is_some_and(is_lookup) && readers.next().is_none();
+            }
+            (node, maps) = (&self.graph[reader], own.is_some() && maps_a_table(&program));
+        }
+        false
     }
 
     fn arithmetic(&self, node: NodeId) -> Arithmetic {

@@ -144,8 +144,8 @@ impl Planner<'_> {
     fn group_ops(&self, rewriter: &mut Rewriter<'_>, module: &mut Module) {
         let is_runtime = matches!(self.placer, Placer::Runtime);
         let Some(target) = self.targets.iter().find(|target| is_runtime && target.cuts_in_file_order()) else { return };
-        let (mut grouped, dialect) = (module.clone(), rewriter.settings.dialect);
-        let moved = module.graph_ids().filter(|&id| group_by_side(&mut grouped[id], dialect, target)).count();
+        let (mut grouped, settings) = (module.clone(), &rewriter.settings);
+        let moved = module.graph_ids().filter(|&id| group_by_side(&mut grouped[id], settings, target)).count();
         if moved > 0 && self.score_module(rewriter, &grouped).beats(self.score_module(rewriter, module)) {
             rewriter.restructure(module, (GROUP_OPS, Exactness::Exact), |module| {
                 *module = grouped;

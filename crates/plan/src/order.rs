@@ -1,16 +1,16 @@
 //! The order of ops in the file, for runtimes that cut partitions along it.
 
 use inseam_ir::{Graph, IdTable, NodeId};
-use inseam_ops::Dialect;
+use inseam_rewrite::{Settings, Survey};
 use inseam_targets::{Taken, Target};
 
 /// Brings the ops of each side together as far as their dependencies allow. Returns whether any moved.
 ///
 /// Ops that only prepare constants join the device's last partition before their first reader, where they cannot
 /// be left in one of their own.
-pub(crate) fn group_by_side(graph: &mut Graph, dialect: &dyn Dialect, target: &Target) -> bool {
-    let order = graph.order();
-    let is_taken = |node: NodeId| target.check(dialect, graph, node).taken() != Taken::No;
+pub(crate) fn group_by_side(graph: &mut Graph, settings: &Settings<'_>, target: &Target) -> bool {
+    let (order, survey) = (graph.order(), Survey::new(settings, target, graph));
+    let is_taken = |node: NodeId| survey.verdicts()[node].taken() != Taken::No;
     // The device has the even groups. An op that only prepares a constant has none yet.
     let (mut groups, mut last_effect) = (IdTable::<NodeId, u32>::default(), 0);
     for &id in &order {

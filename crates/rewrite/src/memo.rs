@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use inseam_ir::{IdMap, Patch, RegionKey};
+use inseam_ir::{Graph, IdMap, IdSet, Patch, Region, RegionKey};
 
 use crate::core::Price;
 use crate::survey::Surveys;
@@ -19,15 +19,23 @@ impl<T: Clone> Memo<T> {
     /// What `work_out` gives must depend on nothing that the key leaves out.
     pub fn recall(&self, key: Option<RegionKey>, work_out: impl FnOnce() -> T) -> T {
         let Some(key) = key else { return work_out() };
-        if let Some(known) = self.entries().get(&key) {
-            return known.clone();
-        }
-        let (found, mut entries) = (work_out(), self.entries());
+        self.get(&key).unwrap_or_else(|| {
+            let found = work_out();
+            self.keep(key, found.clone());
+            found
+        })
+    }
+
+    pub fn get(&self, key: &RegionKey) -> Option<T> {
+        self.entries().get(key).cloned()
+    }
+
+    pub fn keep(&self, key: RegionKey, found: T) {
+        let mut entries = self.entries();
         if entries.len() >= MAX_ENTRIES {
             entries.clear();
         }
-        entries.insert(key, found.clone());
-        found
+        entries.insert(key, found);
     }
 
     fn entries(&self) -> MutexGuard<'_, IdMap<RegionKey, T>> {
@@ -39,6 +47,8 @@ impl<T: Clone> Memo<T> {
 #[derive(Clone, Default)]
 pub struct Findings {
     pub(crate) legalizable: Memo<bool>,
+    /// The core ops on which no expansion improves, which take the longest to search.
+    pub(crate) dead_ends: Memo<()>,
     pub(crate) patches: Memo<Option<Patch>>,
     pub(crate) prices: Memo<Price>,
     pub(crate) surveys: Surveys,
@@ -48,4 +58,17 @@ impl fmt::Debug for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Findings").finish_non_exhaustive()
     }
+}
+
+/// The size of the constants that the patch has made, as against those that it takes over.
+pub(crate) fn new_bytes(graph: &Graph, Patch { region, body, .. }: &Patch) -> usize {
+    let old = region.nodes.iter().flat_map(|&node| graph[node].reads()).filter_map(|value| graph[value].constant());
+    let old = IdSet::from_iter(old.map(|constant| constant.bytes.as_ptr().addr()));
+    let new = body.values().filter_map(|(_, value)| Some(&value.constant()?.bytes));
+    new.filter(|bytes| !old.contains(&bytes.as_ptr().addr())).map(|bytes| bytes.len()).sum()
+}
+
+pub(crate) fn has_large_weights(graph: &Graph, region: &Region) -> bool {
+    let read = region.nodes.iter().flat_map(|&node| graph[node].reads());
+    read.filter_map(|value| graph[value].constant()).any(|constant| constant.bytes.len() > MAX_REMEMBERED_BYTES)
 }

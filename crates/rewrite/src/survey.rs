@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use inseam_ir::{Exactness, Graph, IdSet, IdTable, Name, NodeId, Patch};
+use inseam_ir::{Exactness, Graph, IdTable, Name, NodeId, Patch};
 use inseam_ops::Work;
 use inseam_rules::{Anchor, Role};
 use inseam_targets::{Context, Group, KnownUnits, OpCost, Target, Traits, Verdict};
 use rayon::prelude::*;
 
-use crate::memo::MAX_REMEMBERED_BYTES;
+use crate::memo::{MAX_REMEMBERED_BYTES, new_bytes};
 use crate::{Settings, trace};
 
 /// Fewer ops are soon checked, and mostly belong to a draft that does not come again.
@@ -167,12 +167,4 @@ fn on_each_node<T: Send>(graph: &Graph, work: impl Fn(NodeId) -> T + Sync + Send
         ..MIN_OPS => nodes.map(work).collect(),
         _ => Vec::from_iter(nodes).into_par_iter().map(work).collect(),
     }
-}
-
-/// The size of the constants that the patch has made, as against those that it takes over.
-fn new_bytes(graph: &Graph, Patch { region, body, .. }: &Patch) -> usize {
-    let old = region.nodes.iter().flat_map(|&node| graph[node].reads()).filter_map(|value| graph[value].constant());
-    let old = IdSet::from_iter(old.map(|constant| constant.bytes.as_ptr().addr()));
-    let new = body.values().filter_map(|(_, value)| Some(&value.constant()?.bytes));
-    new.filter(|bytes| !old.contains(&bytes.as_ptr().addr())).map(|bytes| bytes.len()).sum()
 }

@@ -26,19 +26,11 @@ const NARROW_RANGE: u32 = 255;
 /// A larger input is data, not a setting.
 const MAX_SETTING_ELEMENTS: usize = 8;
 
-/// `known` is what the checks of the fit have ruled out.
-pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement, known: Option<&Constraints>) -> Vec<Remedy> {
+/// Those that the options, the interface and the refusals suggest.
+pub(super) fn evident(model: &Model, options: &FitOptions, fitted: &Placement) -> Vec<Remedy> {
     let (rewrite, placed_module) = (&options.rewrite, &fitted.placed_module);
     let has_refused_state = inseam_edit::has_state(&placed_module.module)
         && refused(fitted).any(|placed| placed_module.node((placed.graph, placed.node)).has_effects);
-    let (offered, ([least_growth, most_growth], shapes)) = rayon::join(
-        || as_in_the_fit(model, options, known, |settings| unused_rewrites(settings, fitted)).unwrap_or_default(),
-        || {
-            let growths = || as_in_the_fit(model, options, known, |settings| growths(settings, model, options, fitted));
-            rayon::join(|| growths().unwrap_or_default(), || shapes(model, options, fitted))
-        },
-    );
-    let is_timed = options.planner(model).is_ok_and(|planner| planner.objective == Objective::Latency);
     let [wide, narrow] = ranges(options, fitted);
     let is_too_new = |placed: &PlacedOp| {
         placed.verdicts.iter().filter_map(|it| it.refusal()).any(|it| it.kind == RefusalKind::Version)
@@ -51,20 +43,30 @@ pub(super) fn all(model: &Model, options: &FitOptions, fitted: &Placement, known
         (rewrite.class == RewriteClass::Exact).then_some(Remedy::AllowRounding),
     ];
     let at_a_price = [
-        shapes,
+        shapes(model, options, fitted),
         io_types(model, options),
         (has_refused_state && [State::Kept, State::Variables].contains(&rewrite.state))
             .then_some(Remedy::ExplicitState),
         wide,
         narrow,
         values(model, fitted),
+    ];
+    freely.into_iter().flatten().chain(opsets.map(Remedy::Opset)).chain(at_a_price.into_iter().flatten()).collect()
+}
+
+/// Those that would let in a rewrite which the options hold back. `known` is what the checks of the fit have ruled out.
+pub(super) fn lenient(model: &Model, options: &FitOptions, fitted: &Placement, known: Option<&Constraints>) -> Vec<Remedy> {
+    let offer = |settings: Settings<'_>| rayon::join(|| growths(settings, model, options, fitted), || unused_rewrites(settings, fitted));
+    let ([least_growth, most_growth], offered) = as_in_the_fit(model, options, known, offer).unwrap_or_default();
+    let is_timed = options.planner(model).is_ok_and(|planner| planner.objective == Objective::Latency);
+    let all = [
         (is_timed && !offered.is_empty()).then_some(Remedy::PlacementFirst),
         least_growth,
         most_growth,
-        (offered.contains(&Exactness::Approximate) && rewrite.class == RewriteClass::Rounding)
+        (offered.contains(&Exactness::Approximate) && options.rewrite.class == RewriteClass::Rounding)
             .then_some(Remedy::Approximate),
     ];
-    freely.into_iter().flatten().chain(opsets.map(Remedy::Opset)).chain(at_a_price.into_iter().flatten()).collect()
+    all.into_iter().flatten().collect()
 }
 
 /// With other settings, the legalizer would search again for what it has found.

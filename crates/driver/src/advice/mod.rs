@@ -166,13 +166,19 @@ impl<'a> Adviser<'a> {
 
     /// The remedies that improve on `fitted`, each alone and then all at once.
     fn improvements(&self, fitted: &Placement) -> Vec<Improvement> {
-        let candidates = candidates::all(self.model, self.options, fitted, self.constraints);
         let trial = |remedies: Vec<Remedy>| {
             let tried = self.rehearse(&remedies).filter(|tried| tried.badness() < fitted.badness())?;
             Some((remedies, ProblemOps::of(&tried)))
         };
-        let mut improvements: Vec<_> = candidates.par_iter().filter_map(|remedy| trial(vec![remedy.clone()])).collect();
-        let together = remedy::compatible(candidates);
+        let each = |remedies: Vec<Remedy>| {
+            Vec::from_par_iter(remedies.into_par_iter().map(|remedy| (remedy.clone(), trial(vec![remedy]))))
+        };
+        let (evident, lenient) = rayon::join(
+            || each(candidates::evident(self.model, self.options, fitted)),
+            || each(candidates::lenient(self.model, self.options, fitted, self.constraints)),
+        );
+        let (candidates, results): (Vec<_>, Vec<_>) = evident.into_iter().chain(lenient).unzip();
+        let (mut improvements, together) = (Vec::from_iter(results.into_iter().flatten()), remedy::compatible(candidates));
         if together.len() > 1 && improvements.iter().all(|(_, problems)| !problems.is_empty()) {
             improvements.extend(trial(together));
         }

@@ -1,8 +1,8 @@
 //! Gathers the meanings of successive nodes, folding constants on the way.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use inseam_ir::{Bytes, DType, Element, NodeId, Tensor, ValueId};
+use inseam_ir::{Bytes, DType, Element, IdSet, NodeId, Tensor, ValueId};
 use inseam_ops::{Instr, Op, Program, Reduction, Source};
 
 use super::layouts::Order;
@@ -15,6 +15,8 @@ use crate::kernels::{Arg, Bounds, same_tensor};
 pub const MIN_STREAMED_BYTES: usize = 1 << 16;
 /// Smaller ones are prepared for each reader sooner than they are looked up.
 pub const MIN_SHARED_BYTES: usize = 1 << 10;
+/// So many bytes are folded between two searches for constants that nothing reads any more.
+const MAX_SPENT_BYTES: usize = 1 << 23;
 /// How many results are remembered for one address. Readers that each take another slice would all be searched.
 const MAX_MADE: usize = 16;
 
@@ -63,6 +65,8 @@ pub struct Builder {
     weights: Weights,
     /// What has been made of shared weights, by their address.
     made: HashMap<usize, Vec<Made>>,
+    /// Since spent constants were last dropped.
+    folded_bytes: usize,
 }
 
 /// How the weights of a node are prepared.
@@ -145,7 +149,7 @@ impl Builder {
         weights: Weights,
     ) -> Result<Vec<Slot>> {
         self.weights = weights;
-        let (mut slots, first_slot, first_task) = (Vec::new(), self.slots.len(), self.tasks.len());
+        let mut slots = Vec::new();
         for val in program.vals() {
             slots.push(match program.source(val) {
                 Source::Input(position) => arguments[*position],
@@ -166,9 +170,7 @@ impl Builder {
             let task = Task { node, op: instr.op.clone(), operands, results, kind: TaskKind::Static(Bounds::NONE) };
             self.append_task(task, program, instr)?;
         }
-        let outputs: Vec<Slot> = translate(&program.outputs);
-        self.drop_unread_constants(first_slot, first_task, &outputs);
-        Ok(outputs)
+        Ok(translate(&program.outputs))
     }
 
     /// Has each run report the peak of a result of `node`.
@@ -183,19 +185,17 @@ impl Builder {
         });
     }
 
-    /// Folding leaves a copy of the weights for each of its steps.
-    fn drop_unread_constants(&mut self, first_slot: usize, first_task: usize, outputs: &[Slot]) {
-        let is_large = |info: &SlotInfo| {
-            info.ty.as_ref().is_some_and(|ty| ty.constant.is_some() && ty.byte_size() >= MIN_STREAMED_BYTES)
-        };
-        if !self.slots[first_slot..].iter().any(is_large) {
+    /// Folding leaves a copy of the weights for each of its steps. `live` is what later nodes may read.
+    pub fn drop_spent_constants(&mut self, live: impl Iterator<Item = Slot>) {
+        if self.folded_bytes < MAX_SPENT_BYTES {
             return;
         }
-        let read = self.tasks[first_task..].iter().flat_map(|task| &task.operands).chain(outputs);
-        let read = HashSet::<Slot>::from_iter(read.flat_map(|&slot| [slot, self.slots[slot.0].owner]));
-        for (slot, info) in (first_slot..).map(Slot).zip(&mut self.slots[first_slot..]) {
-            info.ty.take_if(|ty| ty.constant.is_some() && !read.contains(&slot));
+        let read = self.tasks.iter().flat_map(|task| task.operands.iter().copied()).chain(live);
+        let read = IdSet::from_iter(read.flat_map(|slot| [slot, self.slots[slot.0].owner]));
+        for (slot, info) in (0..).map(Slot).zip(&mut self.slots) {
+            info.ty.take_if(|ty| ty.constant.is_some() && ty.byte_size() >= MIN_SHARED_BYTES && !read.contains(&slot));
         }
+        self.folded_bytes = 0;
     }
 
     fn append_task(&mut self, mut task: Task, program: &Program, instr: &Instr) -> Result<()> {
@@ -231,6 +231,7 @@ impl Builder {
 
     fn define(&mut self, slots: &[Slot], tensors: impl IntoIterator<Item = Tensor>) -> Result<()> {
         for (slot, tensor) in slots.iter().zip(tensors) {
+            self.folded_bytes += tensor.bytes().len();
             self.slots[slot.0].ty = Some(Arg::from(&aligned(tensor)?));
         }
         Ok(())

@@ -1,18 +1,19 @@
 //! Computes the ops of a program that have only constant operands.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use inseam_eval::evaluate_op;
 use inseam_ir::{Bytes, Tensor, TensorType};
 use inseam_ops::Op;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 /// A smaller result is computed sooner than it is looked up.
 const MIN_SHARED_BYTES: usize = 1 << 16;
 
-/// The op with its types, and a hash of each operand.
-type Recipe = (String, Vec<u128>);
+/// Results by a hash of their op, its types and its operands.
+type InUse = BTreeMap<u128, Weak<Bytes>>;
 
 struct Shared(Arc<Bytes>);
 
@@ -22,25 +23,36 @@ impl AsRef<[u8]> for Shared {
     }
 }
 
+fn in_use() -> MutexGuard<'static, InUse> {
+    static IN_USE: Mutex<InUse> = Mutex::new(BTreeMap::new());
+    IN_USE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// A large result is computed and stored once for as long as anything holds it: every search, attempt and trial fit
 /// widens the same weights.
 pub(super) fn result(op: &Op, operands: &[Tensor], ty: &TensorType) -> Option<Tensor> {
-    static IN_USE: Mutex<BTreeMap<Recipe, Weak<Bytes>>> = Mutex::new(BTreeMap::new());
     let compute = || evaluate_op(op, operands, std::slice::from_ref(ty)).ok()?.pop();
-    if ty.byte_size()? < MIN_SHARED_BYTES {
+    if ty.byte_size()? < MIN_SHARED_BYTES || matches!(op, Op::Reshape(_)) {
         return compute();
     }
-    let types = Vec::from_iter(operands.iter().map(Tensor::ty));
-    let recipe = (format!("{op:?} {types:?} {ty:?}"), operands.iter().map(|it| xxh3_128(it.bytes())).collect());
-    let in_use = || IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
-    let known = in_use().get(&recipe).and_then(Weak::upgrade);
+    let mut hasher = Xxh3Default::new();
+    (format!("{op:?}"), ty).hash(&mut hasher);
+    operands.iter().for_each(|operand| (operand.ty(), fingerprint(operand.bytes())).hash(&mut hasher));
+    let known = in_use().get(&hasher.digest128()).and_then(Weak::upgrade);
     let bytes = known.or_else(|| {
         let (bytes, mut in_use) = (Arc::new(compute()?.bytes().clone()), in_use());
         in_use.retain(|_, other| other.strong_count() > 0);
         // Another thread may have been quicker.
-        Some(in_use.entry(recipe).or_insert_with(|| Arc::downgrade(&bytes)).upgrade().unwrap_or(bytes))
+        Some(in_use.entry(hasher.digest128()).or_insert_with(|| Arc::downgrade(&bytes)).upgrade().unwrap_or(bytes))
     })?;
     Tensor::from_bytes(ty.element.clone(), ty.shape()?, Bytes::from_owner(Shared(bytes)))
+}
+
+/// An earlier result is known by how it was made, and need not be read.
+fn fingerprint(bytes: &[u8]) -> u128 {
+    let is_same = |result: &Weak<Bytes>| result.upgrade().is_some_and(|result| std::ptr::eq(&result[..], bytes));
+    let find = || in_use().iter().find_map(|(&recipe, result)| is_same(result).then_some(recipe));
+    (bytes.len() >= MIN_SHARED_BYTES).then(find).flatten().unwrap_or_else(|| xxh3_128(bytes))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use super::search::{Carriers, Search};
 use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version, tables};
 use crate::core::{Selector, folding_exactness, lift, tidy_keeping_weights};
 use crate::decisive::Decisive;
-use crate::memo::MAX_REMEMBERED_BYTES;
+use crate::memo::{MAX_REMEMBERED_BYTES, has_large_weights, new_bytes};
 use crate::ranges::Ranges;
 use crate::{Findings, Interval, Rewriter, Settings, Survey, kernels, repair, simplify, trace};
 
@@ -144,14 +144,13 @@ impl<'a> Legalizer<'a> {
             .filter(|program| tables::growth(program) <= self.usual.in_integers.limits.table_room)
     }
 
-    /// All that a search for the region goes by. `None` while the run is watched, so that each search is seen.
+    /// All that a search for the region goes by.
     fn region_key(&self, analysed: &Analysed<'_>, region: &Region) -> Option<RegionKey> {
-        (!trace::is_watched()).then_some(())?;
-        let Settings { dialect, exactness, skipped, exact_only, newest_runtime, stated_runtime, .. } =
-            self.rewriter.settings;
-        let region_key = RegionKey::with_weights(analysed.graph, region, MAX_REMEMBERED_BYTES)?
-            .with((self.target.name(), self.target.context(), dialect.revision(), analysed.is_decisive(region)))
-            .with((exactness as u8, skipped, exact_only, newest_runtime, stated_runtime));
+        let search = &self.searches(analysed, region).in_integers;
+        let mut region_key = search.keyed(RegionKey::with_weights(analysed.graph, region, usize::MAX)?)?;
+        if has_large_weights(analysed.graph, region) {
+            region_key = region_key.with(search.limits.table_room);
+        }
         let bits = |bounds: Interval| [bounds.low, bounds.high].map(f64::to_bits);
         Some(analysed.bounds(region).into_iter().map(bits).fold(region_key, RegionKey::with))
     }
@@ -174,8 +173,14 @@ impl<'a> Legalizer<'a> {
             let _about = trace::about(graph, &region.nodes);
             let is_grouped = region.nodes.iter().any(|&node| !analysed.survey.groups(node).is_empty());
             let key = self.region_key(analysed, &region).map(|region_key| region_key.with((carriers, is_grouped)));
-            let patch =
-                self.findings.patches.recall(key, || self.legalize_region(analysed, &region, carriers, is_grouped))?;
+            let patch = key.as_ref().and_then(|key| self.findings.patches.get(key)).unwrap_or_else(|| {
+                let patch = self.legalize_region(analysed, &region, carriers, is_grouped);
+                let is_light = |patch: &Patch| new_bytes(graph, patch) <= MAX_REMEMBERED_BYTES;
+                if let Some(key) = key.filter(|_| !has_large_weights(graph, &region) || patch.as_ref().is_none_or(is_light)) {
+                    self.findings.patches.keep(key, patch.clone());
+                }
+                patch
+            })?;
             Some(Patch { region, ..patch }).filter(|patch| !self.only_respells_on_the_cpu(graph, patch))
         };
         regions::candidates(settings, graph, refused, is_legalizable).into_iter().filter_map(legalize_region).collect()

@@ -1,15 +1,17 @@
 //! Instruction selection by search: each op that the target refuses is expanded in every known way, several levels
 //! deep, and the cheapest result that the target accepts is kept.
 
-use std::cell::{LazyCell, RefCell};
+use std::cell::{Cell, LazyCell, RefCell};
 use std::fmt::{Display, Write};
 
-use inseam_ir::{DType, Exactness, IdMap, IdSet};
+use inseam_ir::{DType, Exactness, IdMap, IdSet, Name, RegionKey};
 use inseam_ops::{Instr, Op, Program, Unary, Val};
+use inseam_rules::Role;
 use inseam_targets::{Precision, Target};
 
-use super::RESPELL;
 use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions_under};
+use super::{CLOSE_ISLAND, RESPELL};
+use crate::Settings;
 use crate::core::{Price, Selector, Unit, tidy, units};
 use crate::ranges::{self, Interval};
 use crate::trace::{ATTEMPTS, is_watched};
@@ -46,6 +48,9 @@ impl Outcome {
 
 /// An expansion and its variant.
 type Way<'a> = (Expansion<'a>, usize);
+
+/// The best way to expand an op, if any improves on it.
+type Found<'a> = (Option<(Way<'a>, Outcome)>, Attempts);
 
 /// What became of each expansion that was tried for one op. It is filled only while a subscriber listens.
 #[derive(Clone, Default)]
@@ -84,11 +89,13 @@ pub(crate) struct Search<'a> {
     pub selector: Selector<'a>,
     pub limits: Limits,
     expansions: Vec<Expansion<'a>>,
+    /// The rewrites of the search that are skipped, and those that must be exact.
+    restricted: [Vec<Name>; 2],
     /// The best way for each signature met so far. It only saves time: a way is always applied afresh.
     best: RefCell<IdMap<String, (Option<Way<'a>>, Attempts)>>,
     /// The signatures of the ops that are being expanded. Meeting one again would be a cycle.
     open: RefCell<IdSet<String>>,
-    attempts_left: std::cell::Cell<usize>,
+    attempts_left: Cell<usize>,
 }
 
 impl<'a> Search<'a> {
@@ -103,8 +110,16 @@ impl<'a> Search<'a> {
             table_room: usize::MAX,
         };
         let expansions = expansions_under(&selector.settings);
+        let is_own = |name: &&Name| {
+            &***name == CLOSE_ISLAND
+                || expansions.iter().any(|expansion| expansion.mechanism == &***name)
+                || selector.settings.rules.iter().any(|rule| rule.role() == Role::Expand && rule.name() == &***name)
+        };
+        let restricted = [selector.settings.skipped, selector.settings.exact_only];
+        let restricted = restricted.map(|names| names.iter().filter(is_own).cloned().collect());
         Search {
             selector,
+            restricted,
             limits,
             expansions,
             best: RefCell::default(),
@@ -115,6 +130,14 @@ impl<'a> Search<'a> {
 
     pub fn with_table_room(self, table_room: usize) -> Search<'a> {
         Search { limits: Limits { table_room, ..self.limits }, ..self }
+    }
+
+    /// Adds the target and the settings to a key. `None` while the run is watched, so that each search is seen.
+    pub fn keyed(&self, key: RegionKey) -> Option<RegionKey> {
+        let Settings { dialect, exactness, newest_runtime, stated_runtime, .. } = self.selector.settings;
+        let target = self.selector.target.filter(|_| !is_watched())?;
+        let key = key.with((target.name(), target.context(), dialect.revision(), newest_runtime, stated_runtime));
+        Some(key.with((exactness as u8, &self.restricted)))
     }
 
     /// Copies a program, with what `replace` gives for each unit.
@@ -213,6 +236,7 @@ impl<'a> Search<'a> {
             Some((way, attempts)) => {
                 (way.and_then(|way| Some((way, self.repeat(isolated, own, way, depth)?))), attempts)
             }
+            None if level == 0 => self.unless_dead_end(&key, || self.try_every_way(isolated, own, depth)),
             None => self.try_every_way(isolated, own, depth),
         };
         self.open.borrow_mut().remove(&signature);
@@ -223,13 +247,29 @@ impl<'a> Search<'a> {
         best.map(|(_, outcome)| outcome)
     }
 
+    /// Saves a search that an earlier round, attempt or trial fit has made in vain. It is not for the ops of an expansion,
+    /// where what is found also depends on the ops above and on what is left of their budget.
+    fn unless_dead_end(&self, signature: &str, search: impl FnOnce() -> Found<'a>) -> Found<'a> {
+        let Limits { exact_in_float, table_room, .. } = self.limits;
+        let key = self.keyed(RegionKey::default().with((signature, exact_in_float.is_some(), table_room)));
+        let Some((findings, key)) = self.selector.settings.findings.zip(key) else { return search() };
+        if findings.dead_ends.get(&key).is_some() {
+            return Found::default();
+        }
+        let found = search();
+        if found.0.is_none() {
+            findings.dead_ends.keep(key, ());
+        }
+        found
+    }
+
     /// Applies the way that was best for an op of the same signature. That costs none of the budget.
     fn repeat(&self, isolated: &IsolatedOp, own: Price, way: Way<'a>, depth: usize) -> Option<Outcome> {
         let draft = draft(isolated, way).ok().filter(|draft| self.allows(draft))?;
         self.complete(&draft, isolated, depth - 1).filter(|outcome| improves(outcome, own))
     }
 
-    fn try_every_way(&self, isolated: &IsolatedOp, own: Price, depth: usize) -> (Option<(Way<'a>, Outcome)>, Attempts) {
+    fn try_every_way(&self, isolated: &IsolatedOp, own: Price, depth: usize) -> Found<'a> {
         let mut attempts = Attempts::new();
         let drafts = self.drafts(isolated, own, &mut attempts);
         // Iterative deepening: a shallow result that is accepted is not improved on by going deeper.
