@@ -155,14 +155,18 @@ pub fn fit(model: &Model, options: &FitOptions) -> Result<Fitted> {
 fn fit_prepared(model: &Model, options: &FitOptions) -> Result<Fitted> {
     let planner = options.planner(model)?;
     let job = Job::new(model, &options.rewrite, planner.targets)?;
-    let Outcome { model: fitted, mut changes, hazards, mut constraints } = job.fit(&planner)?;
+    let mut pinned = None;
+    let Outcome { model: fitted, mut changes, hazards, mut constraints } = rayon::in_place_scope(|scope| {
+        scope.spawn(|_| pinned = with_same_shapes(model, options));
+        job.fit(&planner)
+    })?;
     let [before, mut after] = [&model.with_functions_inlined(&|_| true).0, &fitted].map(|model| {
         job.with_settings(|settings| {
             Placement::of(&planner, &Settings { dialect: model.dialect(), ..settings }, &model.module)
         })
     });
     check_no_worse(&before, &after)?;
-    let before = with_same_shapes(model, options).unwrap_or(before);
+    let before = pinned.unwrap_or(before);
     after.hazards = hazards;
     changes.new_ops = after.ops_new_since(&before);
     changes.warnings.extend(memory_warning(&before, &after));

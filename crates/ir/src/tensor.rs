@@ -157,7 +157,8 @@ impl Tensor {
     /// Whether this is a numeric tensor without infinities and NaNs.
     pub fn is_finite(&self) -> bool {
         match self.dtype() {
-            DType::F32 => self.values::<f32>().iter().all(|value| value.is_finite()),
+            // A loop that may stop at any element is not vectorized.
+            DType::F32 => self.values::<f32>().chunks(1024).all(|some| some.iter().fold(true, |all, x| all & x.is_finite())),
             dtype if dtype.is_float() => self.to_floats().is_some_and(|values| values.iter().all(|v| v.is_finite())),
             dtype => dtype.is_numeric(),
         }

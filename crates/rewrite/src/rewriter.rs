@@ -184,6 +184,11 @@ impl<'a> Rewriter<'a> {
         (self.ranges, self.decisive, self.needs_checkpoint) = (None, None, true);
     }
 
+    /// A patch may have brought a rounding to whole numbers, as the float form of a quantization does.
+    pub(crate) fn look_for_new_choices(&mut self) {
+        self.decisive = None;
+    }
+
     fn edit(
         &mut self,
         result: &Module,

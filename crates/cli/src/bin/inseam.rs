@@ -26,39 +26,56 @@ fn main() -> ExitCode {
         }
     }
     #[cfg(target_os = "linux")]
-    huge_pages::allow_soon();
+    drop(std::thread::Builder::new().spawn(memory::tend));
     inseam_cli::main(std::env::args_os()).into()
 }
 
-/// A short run uses a little of each huge page that it touches, and would spend half its time having them cleared.
 #[cfg(target_os = "linux")]
-mod huge_pages {
+#[allow(unsafe_code)]
+mod memory {
     use std::sync::atomic::{AtomicBool, Ordering};
-    use std::time::Duration;
+    use std::time::{Duration, Instant};
 
     use rustix::thread::{disable_transparent_huge_pages as disable, transparent_huge_pages_are_disabled};
 
+    /// A short run uses a little of each huge page that it touches, and would spend half its time having them cleared.
     const SHORT_RUN: Duration = Duration::from_millis(500);
+    const TICK: Duration = Duration::from_millis(10);
+    /// Up to here, the allocator may keep whatever is freed.
+    const MIN_CEILING: usize = 224 << 20;
 
-    static ARE_PUT_OFF: AtomicBool = AtomicBool::new(false);
+    static HUGE_PAGES_ARE_PUT_OFF: AtomicBool = AtomicBool::new(false);
 
     // SAFETY: the loader calls this before `main`, for which Rust already allocates. It makes only two system calls.
-    #[allow(unsafe_code)]
     #[unsafe(link_section = ".init_array")]
     #[used]
-    static ON_LOADING: extern "C" fn() = put_off;
+    static ON_LOADING: extern "C" fn() = put_off_huge_pages;
 
-    extern "C" fn put_off() {
+    extern "C" fn put_off_huge_pages() {
         let are_put_off = transparent_huge_pages_are_disabled() == Ok(false) && disable(true).is_ok();
-        ARE_PUT_OFF.store(are_put_off, Ordering::Relaxed);
+        HUGE_PAGES_ARE_PUT_OFF.store(are_put_off, Ordering::Relaxed);
     }
 
-    pub fn allow_soon() {
-        if ARE_PUT_OFF.load(Ordering::Relaxed) {
-            _ = std::thread::Builder::new().spawn(|| {
-                std::thread::sleep(SHORT_RUN);
-                disable(false)
-            });
+    /// Allows huge pages after a while, and keeps the process within an eighth more than it has needed at once.
+    pub fn tend() {
+        let (start, mut ceiling) = (Instant::now(), MIN_CEILING);
+        loop {
+            std::thread::sleep(TICK);
+            if start.elapsed() > SHORT_RUN && HUGE_PAGES_ARE_PUT_OFF.swap(false, Ordering::Relaxed) {
+                _ = disable(false);
+            }
+            if anonymous_bytes() > Some(ceiling) {
+                // SAFETY: any thread may call it at any time.
+                unsafe { libmimalloc_sys::mi_collect(true) };
+                ceiling = ceiling.max(anonymous_bytes().unwrap_or(0) / 8 * 9);
+            }
         }
+    }
+
+    fn anonymous_bytes() -> Option<usize> {
+        let pages = std::fs::read_to_string("/proc/self/statm").ok()?;
+        let mut pages = pages.split(' ').skip(1).map(|count| count.parse::<usize>().ok());
+        let (resident, mapped) = (pages.next()??, pages.next()??);
+        Some(resident.saturating_sub(mapped) * rustix::param::page_size())
     }
 }

@@ -12,6 +12,8 @@ use crate::error::{Result, fail};
 
 /// A constant is broadcast ahead of time to at most this many elements.
 const MAX_SPREAD: usize = 1024;
+/// Shorter runs are chosen faster element by element.
+const MIN_CHOSEN_RUN: usize = 16;
 
 pub fn prepare(op: Binary, spec: &KernelSpec<'_>) -> Result<Kernel> {
     let dtype = spec.operands[0].dtype();
@@ -36,22 +38,42 @@ pub fn prepare(op: Binary, spec: &KernelSpec<'_>) -> Result<Kernel> {
 
 /// `(condition, if true, if false)`.
 pub fn select(spec: &KernelSpec<'_>) -> Result<Kernel> {
-    fn sized<T: Pod>() -> Result<Kernel> {
-        kernel(|inputs, out| {
+    fn sized<T: Pod>(spec: &KernelSpec<'_>) -> Result<Kernel> {
+        let shape = &spec.result.shape;
+        let strides = [0, 1, 2].map(|at| broadcast_strides(&spec.operands[at].shape, shape.len()));
+        let walk = Walk::new(shape, strides.each_ref().map(Vec::as_slice), [0; 3]);
+        if walk.run.strides[0] == 0 && walk.run.length >= MIN_CHOSEN_RUN {
+            return whole_runs::<T>(walk);
+        }
+        let each = kernel(|inputs, out| {
             let choices = view::<T>(inputs[1]).iter().zip(view::<T>(inputs[2]));
             vectorized!(for ((out, &condition), (&yes, &no)) in view_mut(out).iter_mut().zip(inputs[0]).zip(choices) {
                 *out = std::hint::select_unpredictable(condition != 0, yes, no);
             });
             Ok(())
-        })
+        });
+        broadcasting(spec, each?)
     }
-    let inner = match spec.result.dtype().size() {
-        1 => sized::<u8>(),
-        2 => sized::<u16>(),
-        4 => sized::<u32>(),
-        _ => sized::<u64>(),
-    };
-    broadcasting(spec, inner?)
+    match spec.result.dtype().size() {
+        1 => sized::<u8>(spec),
+        2 => sized::<u16>(spec),
+        4 => sized::<u32>(spec),
+        _ => sized::<u64>(spec),
+    }
+}
+
+/// A select in which one condition holds for each run of the walk, as when a loop sets one row of its list.
+fn whole_runs<T: Pod>(walk: Walk<3>) -> Result<Kernel> {
+    kernel(move |inputs, out| {
+        let (out, mut done) = (view_mut::<T>(out), 0);
+        walk.runs(0..out.len(), |offsets, length| {
+            let side = if inputs[0][offsets[0]] != 0 { 1 } else { 2 };
+            let (source, out) = (&view::<T>(inputs[side])[offsets[side]..], &mut out[done..][..length]);
+            if walk.run.strides[side] == 0 { out.fill(source[0]) } else { out.copy_from_slice(&source[..length]) }
+            done += length;
+        });
+        Ok(())
+    })
 }
 
 /// Gives `inner` all its operands in the shape of the result.

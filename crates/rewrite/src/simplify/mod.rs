@@ -41,6 +41,7 @@ const MAX_REWRITES_PER_NODE: usize = 50;
 
 /// Simplifies every graph until nothing changes.
 pub fn simplify(rewriter: &mut Rewriter<'_>, module: &mut Module) {
+    rewriter.look_for_new_choices();
     control::dropping_unused_bodies(rewriter, module, |rewriter, module| {
         let budget = Budget {
             rewrites: rewriter.journal.applied.len() + MAX_REWRITES_PER_NODE * (module.node_count() + 1),
