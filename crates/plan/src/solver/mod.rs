@@ -36,7 +36,7 @@ pub fn solve(problem: &Problem) -> Option<Solution> {
 pub(crate) fn propose(problem: &Problem) -> Option<Solution> {
     let prices = problem.is_well_formed().then(|| Prices::of(problem))?;
     let frontier = Frontier::of(problem, &prices, MAX_SLOTS);
-    let search = Search { problem, prices: &prices, frontier: &frontier, width: width(problem, STATE_BUDGET / 4) };
+    let search = Search { problem, prices: &prices, frontier: &frontier, width: width(problem, STATE_BUDGET / 16) };
     cheapest(&search, search.run(Overflow::Drop).map(|beam| beam.choices), 0.0)
 }
 
