@@ -111,6 +111,12 @@ impl Measurement {
         before.wrong_rungs().into_iter().any(|rung| !self.pending.contains(&rung) && is_better(rung))
     }
 
+    /// Whether the rungs that have run have the very same errors, which only the same arithmetic gives.
+    pub fn repeats(&self, before: &Measurement) -> bool {
+        let is_same = |rung: usize| self.deviations[rung].is_some_and(|it| it.is_normal() && before.deviations[rung] == Some(it));
+        (0..self.deviations.len()).all(|rung| self.pending.contains(&rung) || is_same(rung))
+    }
+
     pub fn wrong_rungs(&self) -> Vec<usize> {
         (0..self.deviations.len()).filter(|&rung| self.is_wrong(rung)).collect()
     }

@@ -1,5 +1,6 @@
 //! Rewriting under verification: a rewrite that changes the outputs is found, dropped and reported.
 
+mod amplification;
 mod bisect;
 mod blind_spot;
 mod constraints;
@@ -12,18 +13,20 @@ mod reference;
 mod repair;
 mod watching;
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use inseam_ir::{Exactness, Module, Name, Origin, Tensor};
+use inseam_ir::{Exactness, Module, Name, Tensor};
 use inseam_plan::{Placer, Planner};
 use inseam_rewrite::{Journal, Record, Rewriter, Settings, with_shape_guards};
 use inseam_targets::Target;
 use inseam_verify::{Baseline, Comparison, Unchecked, entry_inputs};
 
+use self::amplification::NoiseTest;
 use self::bisect::first_true;
 pub(crate) use self::constraints::Constraints;
 use self::device::DeviceCheck;
-use self::fragile::{Fragile, Perturbed};
+use self::fragile::Fragile;
 use self::measurement::Measurement;
 use self::reference::Reference;
 pub(crate) use self::reference::STEP_NOISE;
@@ -83,9 +86,12 @@ pub(crate) struct Outcome {
 }
 
 /// Rewrites a model. With a device check, it gives the measurement of its result.
-trait Rewrite: Fn(&mut Rewriter<'_>, &mut Module) -> Option<Measurement> {}
+trait Rewrite: Fn(&mut Rewriter<'_>, &mut Module, IsDoomed<'_>) -> Option<Measurement> {}
 
-impl<F: Fn(&mut Rewriter<'_>, &mut Module) -> Option<Measurement>> Rewrite for F {}
+impl<F: Fn(&mut Rewriter<'_>, &mut Module, IsDoomed<'_>) -> Option<Measurement>> Rewrite for F {}
+
+/// Whether the rewrites so far already rule out the attempt, which then need not be finished.
+type IsDoomed<'a> = &'a dyn Fn(&Journal) -> bool;
 
 impl<'a> Job<'a> {
     pub fn new(model: &Model, options: &RewriteOptions, targets: &'a [Target]) -> Result<Job<'a>> {
@@ -192,7 +198,7 @@ impl<'a> Job<'a> {
 
     /// Runs `rewrite` on the model until its result passes. It must be deterministic.
     pub fn run(&self, rewrite: impl Fn(&mut Rewriter<'_>, &mut Module)) -> Result<(Model, Changes)> {
-        let unmeasured = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
+        let unmeasured = |rewriter: &mut Rewriter<'_>, module: &mut Module, _: IsDoomed<'_>| {
             rewrite(rewriter, module);
             None
         };
@@ -203,7 +209,7 @@ impl<'a> Job<'a> {
     pub fn simplify(&self, simplify: impl Fn(&mut Rewriter<'_>, &mut Module)) -> Result<(Model, Changes)> {
         let in_float16 = |settings: &Settings<'_>, module: &Module| self.in_float16(settings, module);
         let float16 = self.float16_check(&in_float16)?;
-        let rewrite = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
+        let rewrite = |rewriter: &mut Rewriter<'_>, module: &mut Module, _: IsDoomed<'_>| {
             with_shape_guards(rewriter, &self.original.module, module, |rewriter, module| {
                 simplify(rewriter, module);
                 rewriter.end_stage("simplify", module);
@@ -223,10 +229,14 @@ impl<'a> Job<'a> {
         let execute = |settings: &Settings<'_>, module: &Module| planner.execution(settings, module);
         let in_float16 = |settings: &Settings<'_>, module: &Module| self.in_float16(settings, module);
         let (check, float16) = (self.device_check(planner, &execute), self.float16_check(&in_float16)?);
-        let guarded = |planner: &Planner<'_>, rewriter: &mut Rewriter<'_>, module: &mut Module| {
+        let guarded = |planner: &Planner<'_>, rewriter: &mut Rewriter<'_>, module: &mut Module, is_doomed: IsDoomed<'_>| {
             let mut measurement = None;
             self.guarding_shapes(planner, rewriter, module, |rewriter, module| {
                 planner.fit(rewriter, module);
+                // Repairs take many calls of the model.
+                if check.is_some() && is_doomed(&rewriter.journal) {
+                    return;
+                }
                 let settle = |rewriter: &mut Rewriter<'_>, module: &mut Module| planner.settle(rewriter, module);
                 float16.iter().for_each(|float16| drop(float16.repair(rewriter, module, &settle)));
                 measurement = check.as_ref().map(|check| check.repair(rewriter, module, &settle));
@@ -234,7 +244,7 @@ impl<'a> Job<'a> {
             measurement
         };
         let rewrite =
-            |rewriter: &mut Rewriter<'_>, module: &mut Module| planner.within_memory(rewriter, module, guarded);
+            |rewriter: &mut Rewriter<'_>, module: &mut Module, is_doomed: IsDoomed<'_>| planner.within_memory(rewriter, module, |planner, rewriter, module| guarded(planner, rewriter, module, is_doomed));
         let mut outcome = self.run_until_right(&rewrite, check.as_ref())?;
         if self.precision == Precision::Float16 {
             self.narrow(&mut outcome, float16.as_ref(), Some(planner))?;
@@ -272,11 +282,11 @@ impl<'a> Job<'a> {
         known: Option<&Constraints>,
         rewrite: impl Fn(&mut Rewriter<'_>, &mut Module),
     ) -> Result<Module> {
-        let unmeasured = |rewriter: &mut Rewriter<'_>, module: &mut Module| {
+        let unmeasured = |rewriter: &mut Rewriter<'_>, module: &mut Module, _: IsDoomed<'_>| {
             rewrite(rewriter, module);
             None
         };
-        let module = self.attempt(&unmeasured, known.unwrap_or(&self.constraints), is_compared, &|| ()).0;
+        let module = self.attempt(&unmeasured, known.unwrap_or(&self.constraints), is_compared, (&|| (), &|_| false)).0;
         self.require_runtime_has(&module).map(|()| module)
     }
 
@@ -290,13 +300,22 @@ impl<'a> Job<'a> {
 
     fn run_until_right(&self, rewrite: &impl Rewrite, check: Option<&DeviceCheck<'_>>) -> Result<Outcome> {
         let (mut constraints, mut first_to_load) = (self.constraints.clone(), None);
+        let searches = self.on_mismatch != OnMismatch::Fail;
+        let noise = self.reference.as_ref().filter(|_| searches);
+        let noise = noise.map(|reference| NoiseTest::new(reference, self.resolved.dialect, &self.start));
         loop {
             Stage::Rewriting.begin();
+            let foreseen = RefCell::new(None);
+            let is_doomed = |journal: &Journal| {
+                let mut foreseen = foreseen.borrow_mut();
+                *foreseen = foreseen.take().or_else(|| noise.as_ref()?.run(journal, false, &constraints));
+                foreseen.is_some()
+            };
             let (module, journal, measurement) = match &self.reference {
                 Some(reference) => {
-                    reference.while_rewriting(|on_rounding| self.attempt(rewrite, &constraints, true, on_rounding))
+                    reference.while_rewriting(|on_rounding| self.attempt(rewrite, &constraints, true, (on_rounding, &is_doomed)))
                 }
-                None => self.attempt(rewrite, &constraints, self.is_measured_later, &|| ()),
+                None => self.attempt(rewrite, &constraints, self.is_measured_later, (&|| (), &is_doomed)),
             };
             module.validate().map_err(|invalid| {
                 Error::unsupported(format!("the rewritten model is malformed, so nothing was written: {invalid}"))
@@ -305,13 +324,19 @@ impl<'a> Job<'a> {
             if !constraints.bind() && journal.dropped.is_empty() {
                 constraints.unconstrained = Some(module.clone());
             }
+            if let Some((noise, amplified)) = noise.as_ref().zip(foreseen.take()) {
+                noise.constrain(amplified, &mut constraints);
+                continue;
+            }
             // The model is compared as it comes back from its bytes, so that the writer is checked too.
             let written = self.original.with_module(reference.covered(&module, self.resolved.dialect)).reread()?;
             let (calls, comparison) = reference.check(&journal, &written.module, self.resolved.dialect);
             drop(written);
             tracing::debug!(mismatch = comparison.mismatch.as_ref().map(ToString::to_string), "compared");
-            let searches = self.on_mismatch != OnMismatch::Fail;
-            if searches && self.finds_fragile_ops(reference, &journal, comparison.is_same(), &mut constraints) {
+            if let Some(noise) = &noise
+                && let Some(amplified) = noise.run(&journal, !comparison.is_same(), &constraints)
+            {
+                noise.constrain(amplified, &mut constraints);
                 continue;
             }
             if let Some(mismatch) = &comparison.mismatch {
@@ -373,7 +398,7 @@ impl<'a> Job<'a> {
         rewrite: &impl Rewrite,
         constraints: &Constraints,
         is_compared: bool,
-        on_rounding: &(dyn Fn() + Sync),
+        (on_rounding, is_doomed): (&(dyn Fn() + Sync), IsDoomed<'_>),
     ) -> (Module, Journal, Option<Measurement>) {
         self.with_constraints(constraints, |settings| {
             let exactness = match settings.exactness {
@@ -384,7 +409,7 @@ impl<'a> Job<'a> {
             let mut rewriter = Rewriter::new(Settings { exactness, records_edits, on_rounding, ..settings });
             let mut module = self.start.clone();
             rewriter.end_stage("prepare", &module);
-            let mut measurement = rewrite(&mut rewriter, &mut module);
+            let mut measurement = rewrite(&mut rewriter, &mut module, is_doomed);
             if let Some(earlier) = self.watching.rewind(&mut rewriter.journal, &self.start) {
                 (module, measurement) = (earlier, None);
             }
@@ -394,35 +419,6 @@ impl<'a> Job<'a> {
             restore_declared_outputs(&self.original.module, &mut module);
             (module, rewriter.journal, measurement)
         })
-    }
-
-    /// Whether the model amplifies the rounding of float ops that were rewritten, which are then fragile.
-    ///
-    /// After a comparison that passed, only the ops whose kernels were replaced are still in doubt.
-    fn finds_fragile_ops(
-        &self,
-        reference: &Reference,
-        journal: &Journal,
-        passed: bool,
-        constraints: &mut Constraints,
-    ) -> bool {
-        let rounds = |record: &&Record| !passed && record.exactness > Exactness::Exact && !record.rounds_steps;
-        let rounded = journal.applied.iter().filter(rounds).flat_map(|record| record.location.origins());
-        let origins = journal.applied.iter().flat_map(|record| &record.unseen_kernels).chain(rounded);
-        let suspects = Vec::from_iter(BTreeSet::from_iter(origins.filter(|op| !constraints.fragile.has(op)).cloned()));
-        if suspects.is_empty() {
-            return false;
-        }
-        let dialect = self.resolved.dialect;
-        let (call, start) = (reference.first_call(), reference.covered(&self.start, dialect));
-        let mismatch = |places: &[Origin]| reference.compare(&call, &start, &Perturbed { dialect, places }).mismatch;
-        let Some(first) = mismatch(&suspects) else { return false };
-        constraints.fragile.add_amplified(&self.start, &suspects, |places| mismatch(places).is_none());
-        constraints.amplification.get_or_insert(format!(
-            "the model amplifies rounding: with noise in the last bits of the ops that would be rewritten, {first}. \
-             So those that matter, and all before them, got only exact rewrites that keep their kernels"
-        ));
-        true
     }
 
     /// The first of the journal's rewrites with which the model fails. `None` if it fails without any.

@@ -186,7 +186,8 @@ impl DeviceCheck<'_> {
         settle: Settle<'_>,
     ) -> Option<Candidate<'r>> {
         if !scaled.measurement.cures(before) {
-            return self.stabilized(&scaled, settle);
+            // Stable forms have been tried on the same arithmetic.
+            return (!scaled.measurement.repeats(before)).then(|| self.stabilized(&scaled, settle))?;
         }
         let scaled = self.on_every_rung(scaled);
         let stable = self.stabilized(&scaled, settle);
