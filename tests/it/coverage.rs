@@ -38,6 +38,19 @@ fn no_rounding_rewrite_feeds_a_discrete_choice() {
 }
 
 #[test]
+fn nor_does_one_feed_the_rounding_that_a_quantization_has_become() {
+    let merges = |ops: &str| {
+        let model = onnx(&format!("x : 4,8; a = Tanh x; b = Mul a 0.3; {ops}; return y"));
+        let fitted = inseam::fit(&model, &crate::fitting::on("ort-coreml").advice(false)).unwrap();
+        assert_sound(&fitted.changes);
+        assert!(fitted.after.is_whole(), "{fitted}");
+        fitted.changes.rewrites.iter().any(|rewrite| rewrite.name == "merge-factors")
+    };
+    assert!(!merges("q = QuantizeLinear b 0.01; y = DequantizeLinear q 0.01"));
+    assert!(merges("y = Div b 0.01"));
+}
+
+#[test]
 fn a_length_that_is_computed_binds_all_that_it_comes_from() {
     let length = "t = Tanh b; m = MatMul t w8x8; p = Abs m; s = ReduceSum p keepdims=0; c = Ceil s; n = Cast c to=7";
     assert!(!merges_ahead_of(&format!("{length}; y = Range 0 n 1")));

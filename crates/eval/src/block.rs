@@ -77,7 +77,8 @@ impl Sequence {
 
 impl Block {
     pub fn accepts(&self, frame: &Frame) -> bool {
-        self.guards.iter().all(|(id, guard)| {
+        // Those on values come last, and are the likeliest to fail.
+        self.guards.iter().rev().all(|(id, guard)| {
             frame.get(id).is_some_and(|Held { tensor, .. }| match &guard.constant {
                 Some(expected) => same_tensor(tensor, expected),
                 None => tensor.shape() == guard.shape && *tensor.element() == guard.element,

@@ -1,5 +1,5 @@
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ struct GraphState {
     sequence: Arc<Sequence>,
     states: BTreeMap<ValueId, Tensor>,
     /// By the position of their first node and by whether they are traced, the most recently used last.
-    blocks: BTreeMap<(usize, bool), Vec<Block>>,
+    blocks: BTreeMap<(usize, bool), VecDeque<Block>>,
 }
 
 /// One call from outside.
@@ -305,8 +305,11 @@ impl Call<'_, '_, '_> {
         let traced = self.traces || self.interpreter.extras.watched.contains(&(id, sequence.nodes[start]));
         let variants = self.interpreter.state(id)?.blocks.entry((start, traced)).or_default();
         // The block is out of the cache while it runs, since it may call its own graph.
-        let mut block = match variants.iter().rposition(|block| block.accepts(frame)) {
-            Some(position) => variants.remove(position),
+        // A loop that runs again meets its variants in the order of the last time.
+        let oldest = variants.front().filter(|block| block.accepts(frame)).map(|_| 0);
+        let known = oldest.or_else(|| variants.iter().rposition(|block| block.accepts(frame)));
+        let mut block = match known.and_then(|position| variants.remove(position)) {
+            Some(block) => block,
             None => {
                 // Other shapes come back only in a graph that runs several times in one call.
                 if self.stack.len() == 1 {
@@ -346,11 +349,11 @@ impl Call<'_, '_, '_> {
             frame.remove(value);
         }
         let (end, variants) = (block.end, self.interpreter.state(id)?.blocks.entry((start, traced)).or_default());
-        let bytes = |variants: &[Block]| variants.iter().map(|block| block.plan.footprint).sum::<usize>();
-        while variants.len() >= MAX_VARIANTS || bytes(variants) > MAX_VARIANT_BYTES {
-            variants.remove(0);
+        let bytes = |variants: &VecDeque<Block>| variants.iter().map(|block| block.plan.footprint).sum::<usize>();
+        while known.is_none() && (variants.len() >= MAX_VARIANTS || bytes(variants) > MAX_VARIANT_BYTES) {
+            variants.pop_front();
         }
-        variants.push(block);
+        variants.push_back(block);
         Ok(end)
     }
 

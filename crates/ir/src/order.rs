@@ -49,3 +49,15 @@ pub fn stable_topological_order(successors: &[impl AsRef<[usize]>]) -> Vec<usize
     }
     order
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_that_had_to_wait_goes_as_soon_as_it_can() {
+        let order = |successors: &[&[usize]]| stable_topological_order(successors);
+        assert_eq!(order(&[&[], &[0], &[], &[2, 1, 5], &[], &[]]), [3, 1, 0, 2, 4, 5]);
+        assert_eq!(order(&[&[1], &[0, 3], &[], &[], &[4]]), [2]);
+    }
+}

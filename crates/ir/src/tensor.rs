@@ -158,7 +158,9 @@ impl Tensor {
     pub fn is_finite(&self) -> bool {
         match self.dtype() {
             // A loop that may stop at any element is not vectorized.
-            DType::F32 => self.values::<f32>().chunks(1024).all(|some| some.iter().fold(true, |all, x| all & x.is_finite())),
+            DType::F32 => {
+                self.values::<f32>().chunks(1024).all(|some| some.iter().fold(true, |all, x| all & x.is_finite()))
+            }
             dtype if dtype.is_float() => self.to_floats().is_some_and(|values| values.iter().all(|v| v.is_finite())),
             dtype => dtype.is_numeric(),
         }
@@ -262,6 +264,24 @@ mod tests {
     fn transposing_moves_the_data() {
         let matrix = Tensor::from_ints(DType::I16, vec![2, 3], &[0, 1, 2, 3, 4, 5]);
         assert_eq!(matrix.transposed(&[1, 0]), Tensor::from_ints(DType::I16, vec![3, 2], &[0, 3, 1, 4, 2, 5]));
+    }
+
+    #[test]
+    fn any_order_of_axes_is_right_for_any_size_of_element() {
+        let orders = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
+        for shape in [[2, 20, 3], [3, 1, 17], [1, 1, 1], [2, 0, 3]] {
+            let (count, strides) = (shape.iter().product::<usize>(), row_major_strides(&shape));
+            for (dtype, order) in [DType::I8, DType::I16, DType::I32, DType::I64]
+                .into_iter()
+                .flat_map(|dtype| orders.map(|order| (dtype, order)))
+            {
+                let [a, b, c] = order.map(|axis| (0..shape[axis]).map(|at| at * strides[axis]).collect::<Vec<_>>());
+                let expected = a.iter().flat_map(|a| b.iter().map(move |b| a + b));
+                let expected = Vec::from_iter(expected.flat_map(|ab| c.iter().map(move |c| (ab + c) as i64)));
+                let ramp = Tensor::from_ints(dtype, shape.to_vec(), &Vec::from_iter(0..count as i64));
+                assert_eq!(ramp.transposed(&order).to_ints(), Some(expected), "{dtype} {shape:?} {order:?}");
+            }
+        }
     }
 
     #[test]

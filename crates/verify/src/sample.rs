@@ -171,7 +171,9 @@ impl Domain {
         match element.dtype {
             DType::F32 => {
                 let values = match self.role {
-                    Role::Data if self.is_for_patch && drawn >= MIN_BULK => floats_in_bulk(rng, drawn, window, &marks),
+                    Role::Data | Role::Mask if self.is_for_patch && drawn >= MIN_BULK => {
+                        floats_in_bulk(rng, drawn, window, &marks)
+                    }
                     _ => (0..drawn).map(|_| draw(rng) as f32).collect(),
                 };
                 Tensor::from_vec(element, shape, fill(rng, values, count, ends.map(|ends| ends.map(|end| end as f32))))

@@ -55,8 +55,15 @@ pub(super) fn evident(model: &Model, options: &FitOptions, fitted: &Placement) -
 }
 
 /// Those that would let in a rewrite which the options hold back. `known` is what the checks of the fit have ruled out.
-pub(super) fn lenient(model: &Model, options: &FitOptions, fitted: &Placement, known: Option<&Constraints>) -> Vec<Remedy> {
-    let offer = |settings: Settings<'_>| rayon::join(|| growths(settings, model, options, fitted), || unused_rewrites(settings, fitted));
+pub(super) fn lenient(
+    model: &Model,
+    options: &FitOptions,
+    fitted: &Placement,
+    known: Option<&Constraints>,
+) -> Vec<Remedy> {
+    let offer = |settings: Settings<'_>| {
+        rayon::join(|| growths(settings, model, options, fitted), || unused_rewrites(settings, fitted))
+    };
     let ([least_growth, most_growth], offered) = as_in_the_fit(model, options, known, offer).unwrap_or_default();
     let is_timed = options.planner(model).is_ok_and(|planner| planner.objective == Objective::Latency);
     let all = [

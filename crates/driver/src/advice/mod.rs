@@ -178,7 +178,8 @@ impl<'a> Adviser<'a> {
             || each(candidates::lenient(self.model, self.options, fitted, self.constraints)),
         );
         let (candidates, results): (Vec<_>, Vec<_>) = evident.into_iter().chain(lenient).unzip();
-        let (mut improvements, together) = (Vec::from_iter(results.into_iter().flatten()), remedy::compatible(candidates));
+        let (mut improvements, together) =
+            (Vec::from_iter(results.into_iter().flatten()), remedy::compatible(candidates));
         if together.len() > 1 && improvements.iter().all(|(_, problems)| !problems.is_empty()) {
             improvements.extend(trial(together));
         }

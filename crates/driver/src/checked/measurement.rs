@@ -113,7 +113,8 @@ impl Measurement {
 
     /// Whether the rungs that have run have the very same errors, which only the same arithmetic gives.
     pub fn repeats(&self, before: &Measurement) -> bool {
-        let is_same = |rung: usize| self.deviations[rung].is_some_and(|it| it.is_normal() && before.deviations[rung] == Some(it));
+        let is_same =
+            |rung: usize| self.deviations[rung].is_some_and(|it| it.is_normal() && before.deviations[rung] == Some(it));
         (0..self.deviations.len()).all(|rung| self.pending.contains(&rung) || is_same(rung))
     }
 

@@ -229,22 +229,26 @@ impl<'a> Job<'a> {
         let execute = |settings: &Settings<'_>, module: &Module| planner.execution(settings, module);
         let in_float16 = |settings: &Settings<'_>, module: &Module| self.in_float16(settings, module);
         let (check, float16) = (self.device_check(planner, &execute), self.float16_check(&in_float16)?);
-        let guarded = |planner: &Planner<'_>, rewriter: &mut Rewriter<'_>, module: &mut Module, is_doomed: IsDoomed<'_>| {
-            let mut measurement = None;
-            self.guarding_shapes(planner, rewriter, module, |rewriter, module| {
-                planner.fit(rewriter, module);
-                // Repairs take many calls of the model.
-                if check.is_some() && is_doomed(&rewriter.journal) {
-                    return;
-                }
-                let settle = |rewriter: &mut Rewriter<'_>, module: &mut Module| planner.settle(rewriter, module);
-                float16.iter().for_each(|float16| drop(float16.repair(rewriter, module, &settle)));
-                measurement = check.as_ref().map(|check| check.repair(rewriter, module, &settle));
-            });
-            measurement
+        let guarded =
+            |planner: &Planner<'_>, rewriter: &mut Rewriter<'_>, module: &mut Module, is_doomed: IsDoomed<'_>| {
+                let mut measurement = None;
+                self.guarding_shapes(planner, rewriter, module, |rewriter, module| {
+                    planner.fit(rewriter, module);
+                    // Repairs take many calls of the model.
+                    if check.is_some() && is_doomed(&rewriter.journal) {
+                        return;
+                    }
+                    let settle = |rewriter: &mut Rewriter<'_>, module: &mut Module| planner.settle(rewriter, module);
+                    float16.iter().for_each(|float16| drop(float16.repair(rewriter, module, &settle)));
+                    measurement = check.as_ref().map(|check| check.repair(rewriter, module, &settle));
+                });
+                measurement
+            };
+        let rewrite = |rewriter: &mut Rewriter<'_>, module: &mut Module, is_doomed: IsDoomed<'_>| {
+            planner.within_memory(rewriter, module, |planner, rewriter, module| {
+                guarded(planner, rewriter, module, is_doomed)
+            })
         };
-        let rewrite =
-            |rewriter: &mut Rewriter<'_>, module: &mut Module, is_doomed: IsDoomed<'_>| planner.within_memory(rewriter, module, |planner, rewriter, module| guarded(planner, rewriter, module, is_doomed));
         let mut outcome = self.run_until_right(&rewrite, check.as_ref())?;
         if self.precision == Precision::Float16 {
             self.narrow(&mut outcome, float16.as_ref(), Some(planner))?;
@@ -312,9 +316,9 @@ impl<'a> Job<'a> {
                 foreseen.is_some()
             };
             let (module, journal, measurement) = match &self.reference {
-                Some(reference) => {
-                    reference.while_rewriting(|on_rounding| self.attempt(rewrite, &constraints, true, (on_rounding, &is_doomed)))
-                }
+                Some(reference) => reference.while_rewriting(|on_rounding| {
+                    self.attempt(rewrite, &constraints, true, (on_rounding, &is_doomed))
+                }),
                 None => self.attempt(rewrite, &constraints, self.is_measured_later, (&|| (), &is_doomed)),
             };
             module.validate().map_err(|invalid| {

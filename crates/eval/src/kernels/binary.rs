@@ -31,6 +31,8 @@ pub fn prepare(op: Binary, spec: &KernelSpec<'_>) -> Result<Kernel> {
         Binary::Add if dtype == DType::I32 => strided(spec, i32::wrapping_add),
         Binary::Sub if dtype == DType::I32 => strided(spec, i32::wrapping_sub),
         Binary::Mul if dtype == DType::I32 => strided(spec, i32::wrapping_mul),
+        Binary::Max if dtype == DType::I32 => broadcasting(spec, flat(<i32 as Ord>::max)?),
+        Binary::Min if dtype == DType::I32 => broadcasting(spec, flat(<i32 as Ord>::min)?),
         _ if dtype.is_float() => broadcasting(spec, plain(dtype, dtype, move |a, b| real(op, a, b))?),
         _ => broadcasting(spec, plain(dtype, dtype, move |a, b| integer(op, dtype, a, b))?),
     }
@@ -69,7 +71,11 @@ fn whole_runs<T: Pod>(walk: Walk<3>) -> Result<Kernel> {
         walk.runs(0..out.len(), |offsets, length| {
             let side = if inputs[0][offsets[0]] != 0 { 1 } else { 2 };
             let (source, out) = (&view::<T>(inputs[side])[offsets[side]..], &mut out[done..][..length]);
-            if walk.run.strides[side] == 0 { out.fill(source[0]) } else { out.copy_from_slice(&source[..length]) }
+            if walk.run.strides[side] == 0 {
+                out.fill(source[0])
+            } else {
+                out.copy_from_slice(&source[..length])
+            }
             done += length;
         });
         Ok(())

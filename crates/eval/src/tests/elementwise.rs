@@ -123,6 +123,19 @@ fn select_broadcasts_its_condition() {
 }
 
 #[test]
+fn a_condition_for_long_runs_selects_as_it_does_when_it_is_broadcast() {
+    let (rng, shape) = (&mut Rng::with_seed(5), [3, 4, 20]);
+    let spread = |x: &Tensor| run(Op::Broadcast(shape.map(Into::into).to_vec()), &[x]);
+    for condition in [&[3, 1, 1][..], &[4, 1], &[]] {
+        for sides in [[&shape[..], &[4, 20]], [&[], &shape], [&[3, 4, 1], &shape], [&shape, &[3, 1, 20]]] {
+            let (condition, [yes, no]) = (random(rng, DType::Bool, condition), sides.map(|shape| noise(rng, shape)));
+            let operands = [&condition, &yes, &no];
+            assert_eq!(run(Op::Select, &operands), run(Op::Select, &operands.map(spread).each_ref()));
+        }
+    }
+}
+
+#[test]
 fn misaligned_and_empty_operands_work() {
     let padded = Tensor::from_ints(DType::U8, vec![5], &[0, 0, 0, 128, 63]);
     let one = Tensor::from_bytes(DType::F32, vec![1], padded.bytes().slice(1..)).unwrap();

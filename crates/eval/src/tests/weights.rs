@@ -62,6 +62,29 @@ fn only_the_rows_that_are_looked_up_are_scaled() {
 }
 
 #[test]
+fn a_table_may_be_prepared_by_several_ops() {
+    let (rng, (mut net, indices)) = (&mut Rng::with_seed(4), Net::new(ints(&[3], &[7, 0, 499])));
+    let [table, zero, scale] = [&[500, 40][..], &[], &[]].map(|shape| net.constant(noise(rng, shape)));
+    let centred = net.op(Op::Binary(Binary::Sub), &[&table, &zero]);
+    let scaled = net.op(Op::Binary(Binary::Mul), &[&centred, &scale]);
+    let rows = net.op(gather(0), &[&scaled, &indices]);
+    assert_eq!(net.check(&[&rows]), 3 * 3 * 40 * 4);
+}
+
+#[test]
+fn folded_weights_last_as_long_as_anything_reads_them() {
+    let (mut net, x) = Net::new(floats(&[], &[2.0]));
+    let mut forms = vec![net.constant(Tensor::filled(DType::F32, vec![1 << 20], 3.0))];
+    let mut early = None;
+    for step in 0..5 {
+        forms.push(net.op(Op::Binary(Binary::Add), &[&forms[step], &forms[step]]));
+        early.get_or_insert_with(|| net.op(Op::Binary(Binary::Mul), &[&x, &forms[1]]));
+    }
+    let late = net.op(Op::Binary(Binary::Mul), &[&x, &forms[2]]);
+    net.check(&[&early.unwrap(), &late, &forms[3], &forms[5]]);
+}
+
+#[test]
 fn a_gather_moves_above_no_op_that_others_read_or_that_goes_by_position() {
     let rng = &mut Rng::with_seed(1);
     let (whole, picked) = (6 * 5 * 4, 2 * 5 * 4);

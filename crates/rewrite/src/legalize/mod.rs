@@ -9,6 +9,8 @@ mod regions;
 mod search;
 mod stateful;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod whole;
 
 use inseam_ir::{Exactness, Graph, GraphId, Module, Node, NodeId, Patch, Region, TensorType};

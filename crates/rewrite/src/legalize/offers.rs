@@ -176,7 +176,9 @@ impl<'a> Legalizer<'a> {
             let patch = key.as_ref().and_then(|key| self.findings.patches.get(key)).unwrap_or_else(|| {
                 let patch = self.legalize_region(analysed, &region, carriers, is_grouped);
                 let is_light = |patch: &Patch| new_bytes(graph, patch) <= MAX_REMEMBERED_BYTES;
-                if let Some(key) = key.filter(|_| !has_large_weights(graph, &region) || patch.as_ref().is_none_or(is_light)) {
+                if let Some(key) =
+                    key.filter(|_| !has_large_weights(graph, &region) || patch.as_ref().is_none_or(is_light))
+                {
                     self.findings.patches.keep(key, patch.clone());
                 }
                 patch

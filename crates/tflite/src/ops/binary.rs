@@ -67,13 +67,16 @@ fn other_arithmetic() -> Vec<OpDef> {
             .versions([typed(2, "2.5", &[I8])]),
         binary(54, "PRELU", "1.8", Binary::Prelu, Types(&[F32], &[I8, U8]), 4)
             .only(|r| r.y().rank() <= 4 && r.x().dims() == r.y().dims()),
-        binary(156, "ATAN2", "2.10", Binary::Atan2, Types(&[F32, F64], &[]), 0).only(|r| r.same_shapes()).tag(122).means(|cx| {
-            // The kernel compares only the ranks, and then reads both operands as far as the first one goes.
-            if !cx.operand_type(0)?.shape_may_equal(cx.operand_type(1)?) {
-                unsupported!("ATAN2 of different shapes, which the runtime does not broadcast");
-            }
-            combine(cx, Binary::Atan2)
-        }),
+        binary(156, "ATAN2", "2.10", Binary::Atan2, Types(&[F32, F64], &[]), 0)
+            .only(|r| r.same_shapes())
+            .tag(122)
+            .means(|cx| {
+                // The kernel compares only the ranks, and then reads both operands as far as the first one goes.
+                if !cx.operand_type(0)?.shape_may_equal(cx.operand_type(1)?) {
+                    unsupported!("ATAN2 of different shapes, which the runtime does not broadcast");
+                }
+                combine(cx, Binary::Atan2)
+            }),
     ]
 }
 

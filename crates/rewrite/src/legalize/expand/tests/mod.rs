@@ -117,13 +117,7 @@ impl Sample {
             split: inseam_targets::Split { above: Some(2048), max_part: None },
             table_room: usize::MAX,
         };
-        Ok(IsolatedOp::of(
-            &program,
-            &units(&program)[0],
-            &ranges::of_program(&program, &bounds),
-            limits,
-            Default::default(),
-        ))
+        Ok(IsolatedOp::of(&program, &units(&program)[0], &ranges::of_program(&program, &bounds), limits))
     }
 
     fn fires(&self, name: &str) -> bool {
