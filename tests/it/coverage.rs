@@ -40,14 +40,13 @@ fn no_rounding_rewrite_feeds_a_discrete_choice() {
 #[test]
 fn nor_does_one_feed_the_rounding_that_a_quantization_has_become() {
     let merges = |ops: &str| {
-        let model = onnx(&format!("x : 4,8; a = Tanh x; b = Mul a 0.3; {ops}; return y"));
+        let model = onnx(&format!("x : 4,8; m = Mul x 0.7; n = Mul m 0.9; a = Tanh n; b = Mul a 0.3; {ops}; return y"));
         let fitted = inseam::fit(&model, &crate::fitting::on("ort-coreml").advice(false)).unwrap();
         assert_sound(&fitted.changes);
         assert!(fitted.after.is_whole(), "{fitted}");
-        fitted.changes.rewrites.iter().any(|rewrite| rewrite.name == "merge-factors")
+        fitted.changes.rewrites.iter().find(|rewrite| rewrite.name == "merge-factors").unwrap().count
     };
-    assert!(!merges("q = QuantizeLinear b 0.01; y = DequantizeLinear q 0.01"));
-    assert!(merges("y = Div b 0.01"));
+    assert_eq!(["q = QuantizeLinear b 0.01; y = DequantizeLinear q 0.01", "y = Div b 0.01"].map(merges), [1, 2]);
 }
 
 #[test]
