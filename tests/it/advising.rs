@@ -233,3 +233,28 @@ fn a_large_table_is_widened_only_with_the_growth_that_is_advised() {
     let roomy = on(target).rewrite(RewriteOptions::new().max_growth(5.0));
     assert_cure(&model, on(target), "`inseam fit --max-growth ", roomy);
 }
+
+#[test]
+fn a_later_opset_is_advised_for_a_form_or_an_op_that_only_that_has() {
+    let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+    let rates = |overhead| {
+        format!("[{{ overhead = {overhead}, macs_per_us = 99, arithmetic_per_us = 99, bytes_per_us = 99 }}]")
+    };
+    let cost = format!("[cost]\ndevice = {}\nhost = {}", rates(1), rates(9));
+    std::fs::write(
+        &file,
+        format!("format = 1\ndialect = 'onnx'\nobjective = 'placement'\n[[accept]]\nops = ['Gelu']\n{cost}"),
+    )
+    .unwrap();
+    let gelu = "x : 1,8; d = Div x 1.4142135; e = Erf d; a = Add e 1.0; m = Mul x a; y = Mul m 0.5; return y";
+    let shuffle = "x : n,4,h,w; y = DepthToSpace x blocksize=2; return y";
+    for (opset, text, target) in [(10, shuffle, "ort-webgpu"), (17, gelu, file.path().to_str().unwrap())] {
+        let raised = on(target).rewrite(RewriteOptions::new().opset(21));
+        assert_cure(
+            &listing::model(opset, &text.replace(';', "\n")),
+            on(target),
+            "`inseam fit --opset 21` cures",
+            raised,
+        );
+    }
+}

@@ -46,7 +46,8 @@ fn nor_does_one_feed_the_rounding_that_a_quantization_has_become() {
         assert!(fitted.after.is_whole(), "{fitted}");
         fitted.changes.rewrites.iter().find(|rewrite| rewrite.name == "merge-factors").unwrap().count
     };
-    assert_eq!(["q = QuantizeLinear b 0.01; y = DequantizeLinear q 0.01", "y = Div b 0.01"].map(merges), [1, 2]);
+    let quantized = "z = Cast 128 to=2; q = QuantizeLinear b 0.01 z; y = DequantizeLinear q 0.01 z";
+    assert_eq!([quantized, "y = Div b 0.01"].map(merges), [1, 2]);
 }
 
 #[test]

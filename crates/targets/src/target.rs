@@ -273,6 +273,11 @@ impl Target {
         self.ops.keys().map(String::as_str)
     }
 
+    /// Whether it takes an op that a model in this revision of the format cannot have.
+    pub fn takes_more_than(&self, dialect: &dyn Dialect) -> bool {
+        self.any_op || self.ops().any(|op| dialect.schema(op).is_none())
+    }
+
     /// The files with the device's own rewrites: names of built-in ones, and paths.
     pub fn rule_files(&self) -> &[String] {
         &self.rule_files

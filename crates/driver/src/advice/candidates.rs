@@ -32,11 +32,12 @@ pub(super) fn evident(model: &Model, options: &FitOptions, fitted: &Placement) -
     let has_refused_state = inseam_edit::has_state(&placed_module.module)
         && refused(fitted).any(|placed| placed_module.node((placed.graph, placed.node)).has_effects);
     let [wide, narrow] = ranges(options, fitted);
-    let is_too_new = |placed: &PlacedOp| {
-        placed.verdicts.iter().filter_map(|it| it.refusal()).any(|it| it.kind == RefusalKind::Version)
-    };
-    let lower = model.format.poorer_opsets(&model.module).into_iter().filter(|_| refused(fitted).any(is_too_new));
-    let opsets = model.format.richer_opset(&model.module).into_iter().chain(lower).filter(|_| rewrite.opset.is_none());
+    let mut refusals = refused(fitted).flat_map(|placed| &placed.verdicts).filter_map(|verdict| verdict.refusal());
+    let has_wrong_version = refusals.any(|refusal| refusal.kind == RefusalKind::Version);
+    let has_more_ops = options.targets.iter().any(|target| target.takes_more_than(model.dialect()));
+    let higher = model.format.richer_opset(&model.module).filter(|_| has_wrong_version || has_more_ops);
+    let lower = model.format.poorer_opsets(&model.module).into_iter().filter(|_| has_wrong_version);
+    let opsets = higher.into_iter().chain(lower).filter(|_| rewrite.opset.is_none());
     let freely = [
         (!rewrite.kept.is_empty()).then_some(Remedy::KeepNothing),
         (!rewrite.skipped.is_empty()).then_some(Remedy::SkipNothing),
