@@ -93,6 +93,10 @@ impl Dialect for Onnx {
         Some(OpSchema { operands, attrs, commutative: def.commutative, has_effects: def.has_effects })
     }
 
+    fn has(&self, op: &str) -> bool {
+        self.def(op).is_some_and(|def| def.since <= self.opset)
+    }
+
     fn define(&self, cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
         if is_call(cx.node) {
             return ops::call(cx);

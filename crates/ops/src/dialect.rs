@@ -31,6 +31,11 @@ pub trait Dialect: Send + Sync {
 
     fn schema(&self, op: &str) -> Option<OpSchema>;
 
+    /// Whether the op is in this revision. Those of later ones have a schema too.
+    fn has(&self, op: &str) -> bool {
+        self.schema(op).is_some()
+    }
+
     /// States the meaning of `cx.node` in core ops, and returns one value for each of its outputs.
     fn define(&self, cx: &mut Lowering<'_>) -> Result<Vec<Val>>;
 

@@ -275,7 +275,7 @@ impl Target {
 
     /// Whether it takes an op that a model in this revision of the format cannot have.
     pub fn takes_more_than(&self, dialect: &dyn Dialect) -> bool {
-        self.any_op || self.ops().any(|op| dialect.schema(op).is_none())
+        self.any_op || self.ops().any(|op| !dialect.has(op))
     }
 
     /// The files with the device's own rewrites: names of built-in ones, and paths.

@@ -132,9 +132,11 @@ fn plain<W: Wide>(kind: Reduction, extent: Extent, dtype: DType, count: usize) -
 
 /// The greatest finite magnitude among floats, and zero for other types.
 pub fn finite_peak(dtype: DType, bytes: &[u8]) -> Result<f64> {
-    // Magnitudes are ordered as their bits are, and integers may be compared in any order.
-    let magnitude = |&bits: &u32| if bits << 1 < f32::INFINITY.to_bits() << 1 { bits << 1 >> 1 } else { 0 };
-    let greatest = |bytes: &[u8]| vectorized!(view(bytes).iter().map(magnitude).fold(0, u32::max));
+    // Magnitudes are ordered as their bits are, and integers may be compared in any order. One more in the exponent
+    // turns what is not finite negative, where a test for it would keep the loop from being vectorized.
+    const SHIFT: i32 = 1 << 23;
+    let shifted = |&bits: &i32| (bits & i32::MAX).wrapping_add(SHIFT);
+    let greatest = |bytes: &[u8]| (vectorized!(view(bytes).iter().map(shifted).fold(SHIFT, i32::max)) - SHIFT) as u32;
     Ok(match dtype {
         DType::F32 if is_worth_splitting(bytes.len() * ELEMENT_COST / size_of::<f32>()) => {
             const PIECE_BYTES: usize = 1 << 16;

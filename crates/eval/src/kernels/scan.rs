@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use bytemuck::Pod;
 use inseam_ir::DType;
 use inseam_ops::Op;
 
@@ -52,15 +53,38 @@ fn require_one_scale(spec: &KernelSpec<'_>) -> Result<DType> {
 
 pub fn arg_extreme(greatest: bool, axis: usize, spec: &KernelSpec<'_>) -> Result<Kernel> {
     fn plain<W: Wide>(greatest: bool, axis: usize, spec: &KernelSpec<'_>) -> Result<Kernel> {
-        by_line(axis, spec, move |line: &[W], out| {
-            let beats = |a: usize, b: usize| if greatest { line[a] > line[b] } else { line[a] < line[b] };
-            out[0] = W::from_int((1..line.len()).fold(0, |best, i| if beats(i, best) { i } else { best }) as i128);
+        by_line(axis, spec, move |line: &[W], out| out[0] = W::from_int(first_extreme(line, greatest) as i128))
+    }
+    /// Along the last axis, as for the class of each pixel, lines are read where they lie.
+    fn rows<T: Pod + PartialOrd>(greatest: bool, length: usize, result: DType) -> Result<Kernel> {
+        kernel(move |inputs, out| {
+            split(out, result.size(), ELEMENT_COST * length, &|first, out| {
+                let mut lines = view::<T>(inputs[0])[first * length..].chunks_exact(length);
+                for out in out.chunks_mut(WIDENED_AT_ONCE * result.size()) {
+                    let lines = lines.by_ref().take(out.len() / result.size());
+                    write(result, &Vec::from_iter(lines.map(|line| first_extreme(line, greatest) as i128)), out);
+                }
+                Ok(())
+            })
         })
     }
-    if spec.operands[0].shape[axis] == 0 {
+    let ([_, length, inner], result) = (spec.operands[0].around(axis), spec.result.dtype());
+    if length == 0 {
         fail!(Invalid, "an empty axis has no extreme");
     }
-    widened!(require_one_scale(spec)?, plain(greatest, axis, spec))
+    match (require_one_scale(spec)?, inner) {
+        (DType::F32, 1) => rows::<f32>(greatest, length, result),
+        (DType::I8, 1) => rows::<i8>(greatest, length, result),
+        (DType::U8, 1) => rows::<u8>(greatest, length, result),
+        (dtype, _) => widened!(dtype, plain(greatest, axis, spec)),
+    }
+}
+
+fn first_extreme<T: Copy + PartialOrd>(line: &[T], greatest: bool) -> usize {
+    let step = |best: (usize, T), (at, &x): (usize, &T)| {
+        std::hint::select_unpredictable(if greatest { x > best.1 } else { x < best.1 }, (at, x), best)
+    };
+    line.iter().enumerate().fold((0, line[0]), step).0
 }
 
 pub fn top_k(k: usize, spec: &KernelSpec<'_>) -> Result<Kernel> {

@@ -111,6 +111,16 @@ fn ties_go_to_the_first() {
 }
 
 #[test]
+fn an_extreme_along_the_last_axis_is_that_along_any_other() {
+    let rng = &mut Rng::with_seed(7);
+    for (dtype, greatest) in [(DType::F32, true), (DType::F32, false), (DType::I8, true), (DType::U8, false)] {
+        let x = random(rng, dtype, &[5000, 21]);
+        let expected = run(Op::ArgExtreme { greatest, axis: 0 }, &[&x.transposed(&[1, 0])]);
+        assert_eq!(run(Op::ArgExtreme { greatest, axis: 1 }, &[&x]), expected);
+    }
+}
+
+#[test]
 fn cumulative_sums_run_either_way() {
     let sums =
         |exclusive, reverse| numbers(&run(Op::CumSum { axis: 0, exclusive, reverse }, &[&ints(&[3], &[1, 2, 4])]));
@@ -139,4 +149,11 @@ fn the_peak_of_a_large_tensor_is_found_wherever_it_lies() {
         (values[7], values[at]) = (f64::INFINITY, -3.0);
         assert_eq!(crate::peak(&floats(&[values.len()], &values)), 3.0);
     }
+}
+
+#[test]
+fn a_peak_reaches_the_ends_of_the_finite_numbers_and_no_further() {
+    let peak = |value: f32| crate::peak(&floats(&[3], &[f64::NAN, value.into(), f64::NEG_INFINITY]));
+    let ends = [f32::MAX, f32::from_bits(1), 0.0];
+    assert_eq!(ends.map(|end| peak(-end)), ends.map(f64::from));
 }

@@ -213,18 +213,27 @@ impl<'a> Selector<'a> {
         body: &mut Graph,
         values: &mut IdMap<Val, ValueId>,
     ) -> Option<Vec<ValueId>> {
-        self.add_unit(program, unit, &self.choose(program, unit)?.1, body, values)
+        let selections = match self.candidates(program, unit) {
+            // With nothing to choose or to rule out, the target need not be asked.
+            mut all if all.len() == 1 && self.settings.newest_runtime.is_none() => all.pop()?,
+            all => self.cheapest(program, unit, all)?.1,
+        };
+        self.add_unit(program, unit, &selections, body, values)
     }
 
-    /// The best way to write a unit: one op, or one followed by its clamp.
     fn choose(&self, program: &Program, unit: &Unit) -> Option<(Price, Vec<Selection>)> {
+        self.cheapest(program, unit, self.candidates(program, unit))
+    }
+
+    /// The ways to write a unit: one op, or one followed by its clamp.
+    fn candidates(&self, program: &Program, unit: &Unit) -> Vec<Vec<Selection>> {
         let dialect = self.settings.dialect;
         let operands: Vec<_> =
             unit.operands.iter().map(|&val| Operand { ty: program.ty(val), constant: program.tensor(val) }).collect();
         let results: Vec<_> = unit.results.iter().map(|&val| program.ty(val)).collect();
         let op = if unit.is_glue && unit.op == Op::Convert { &Op::Cast } else { &unit.op };
         let plain = dialect.select(op, &operands, &results);
-        let candidates: Vec<Vec<Selection>> = match unit.clamp {
+        match unit.clamp {
             None => plain.into_iter().map(|selection| vec![selection]).collect(),
             Some((low, high)) => {
                 let clamps = dialect.select(
@@ -238,7 +247,15 @@ impl<'a> Selector<'a> {
                 };
                 plain.into_iter().filter_map(ways).collect()
             }
-        };
+        }
+    }
+
+    fn cheapest(
+        &self,
+        program: &Program,
+        unit: &Unit,
+        candidates: Vec<Vec<Selection>>,
+    ) -> Option<(Price, Vec<Selection>)> {
         let priced =
             candidates.into_iter().filter_map(|selections| Some((self.probe(program, unit, &selections)?, selections)));
         priced.reduce(|best, other| if other.0 < best.0 { other } else { best })

@@ -183,16 +183,16 @@ impl<'a> Legalizer<'a> {
                 }
                 patch
             })?;
-            Some(Patch { region, ..patch }).filter(|patch| !self.only_respells_on_the_cpu(graph, patch))
+            Some(Patch { region, ..patch }).filter(|patch| !self.only_respells_on_the_cpu(analysed, patch))
         };
         regions::candidates(settings, graph, refused, is_legalizable).into_iter().filter_map(legalize_region).collect()
     }
 
     /// Spellings are ranked by the device's prices, which say nothing of ops that stay on the CPU either way.
-    fn only_respells_on_the_cpu(&self, graph: &Graph, patch: &Patch) -> bool {
+    fn only_respells_on_the_cpu(&self, &Analysed { graph, survey, .. }: &Analysed<'_>, patch: &Patch) -> bool {
         let (settings, nodes) = (&self.rewriter.settings, &patch.region.nodes);
         let is_only_refused = |&node: &NodeId| {
-            matches!(self.target.check(settings.dialect, graph, node), Verdict::Refused(_))
+            matches!(survey.verdicts()[node], Verdict::Refused(_))
                 && settings.runtime_has(graph, &graph[node])
                 && !self.target.is_unloadable(settings.dialect, graph, node)
         };
