@@ -18,10 +18,17 @@ pub(crate) struct Memo<T>(Arc<Mutex<IdMap<RegionKey, T>>>);
 impl<T: Clone> Memo<T> {
     /// What `work_out` gives must depend on nothing that the key leaves out.
     pub fn recall(&self, key: Option<RegionKey>, work_out: impl FnOnce() -> T) -> T {
+        self.recall_if(key, work_out, |_| true)
+    }
+
+    /// The same, but it keeps only what passes the test.
+    pub fn recall_if(&self, key: Option<RegionKey>, work_out: impl FnOnce() -> T, keeps: impl FnOnce(&T) -> bool) -> T {
         let Some(key) = key else { return work_out() };
         self.get(&key).unwrap_or_else(|| {
             let found = work_out();
-            self.keep(key, found.clone());
+            if keeps(&found) {
+                self.keep(key, found.clone());
+            }
             found
         })
     }

@@ -11,35 +11,28 @@ mod measurement;
 mod narrowing;
 mod reference;
 mod repair;
+mod until_right;
 mod watching;
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use inseam_ir::{Exactness, Module, Name, Tensor};
+use inseam_ir::{Module, Name, Tensor};
 use inseam_plan::{Placer, Planner};
-use inseam_rewrite::{Journal, Record, Rewriter, Settings, with_shape_guards};
+use inseam_rewrite::{Rewriter, Settings, with_shape_guards};
 use inseam_targets::Target;
-use inseam_verify::{Baseline, Comparison, Unchecked, entry_inputs};
+use inseam_verify::{Baseline, Unchecked, entry_inputs};
 
-use self::amplification::NoiseTest;
-use self::bisect::first_true;
 pub(crate) use self::constraints::Constraints;
 use self::device::DeviceCheck;
 use self::fragile::Fragile;
-use self::measurement::Measurement;
 use self::reference::Reference;
 pub(crate) use self::reference::STEP_NOISE;
+use self::until_right::{Hooks, IsDoomed};
 use self::watching::Watching;
 use crate::hazard::Hazard;
 use crate::interface::{Guide, PortChange};
-use crate::options::{Resolved, UNROLLED_INTEGER_TOLERANCE, unrolls_integer_state};
-use crate::{
-    Changes, Error, Model, Precision, Result, RewriteCount, RewriteOptions, Stage, State, Verification, prepare,
-};
-
-const WITHHELD: &str = "the model could be made to load, but its outputs would then be wrong there. If your inputs are \
-                        unlike those that were tried, give --inputs; --approximate makes it load all the same";
+use crate::options::Resolved;
+use crate::{Changes, Error, Model, Precision, Result, RewriteCount, RewriteOptions, State, prepare};
 
 /// A model that is ready to be rewritten.
 pub(crate) struct Job<'a> {
@@ -84,14 +77,6 @@ pub(crate) struct Outcome {
     /// What the checks have ruled out.
     pub constraints: Constraints,
 }
-
-/// Rewrites a model. With a device check, it gives the measurement of its result.
-trait Rewrite: Fn(&mut Rewriter<'_>, &mut Module, IsDoomed<'_>) -> Option<Measurement> {}
-
-impl<F: Fn(&mut Rewriter<'_>, &mut Module, IsDoomed<'_>) -> Option<Measurement>> Rewrite for F {}
-
-/// Whether the rewrites so far already rule out the attempt, which then need not be finished.
-type IsDoomed<'a> = &'a dyn Fn(&Journal) -> bool;
 
 impl<'a> Job<'a> {
     pub fn new(model: &Model, options: &RewriteOptions, targets: &'a [Target]) -> Result<Job<'a>> {
@@ -229,8 +214,8 @@ impl<'a> Job<'a> {
         let execute = |settings: &Settings<'_>, module: &Module| planner.execution(settings, module);
         let in_float16 = |settings: &Settings<'_>, module: &Module| self.in_float16(settings, module);
         let (check, float16) = (self.device_check(planner, &execute), self.float16_check(&in_float16)?);
-        let guarded =
-            |planner: &Planner<'_>, rewriter: &mut Rewriter<'_>, module: &mut Module, is_doomed: IsDoomed<'_>| {
+        let rewrite = |rewriter: &mut Rewriter<'_>, module: &mut Module, is_doomed: IsDoomed<'_>| {
+            planner.within_memory(rewriter, module, |planner, rewriter, module| {
                 let mut measurement = None;
                 self.guarding_shapes(planner, rewriter, module, |rewriter, module| {
                     planner.fit(rewriter, module);
@@ -243,10 +228,6 @@ impl<'a> Job<'a> {
                     measurement = check.as_ref().map(|check| check.repair(rewriter, module, &settle));
                 });
                 measurement
-            };
-        let rewrite = |rewriter: &mut Rewriter<'_>, module: &mut Module, is_doomed: IsDoomed<'_>| {
-            planner.within_memory(rewriter, module, |planner, rewriter, module| {
-                guarded(planner, rewriter, module, is_doomed)
             })
         };
         let mut outcome = self.run_until_right(&rewrite, check.as_ref())?;
@@ -290,7 +271,7 @@ impl<'a> Job<'a> {
             rewrite(rewriter, module);
             None
         };
-        let module = self.attempt(&unmeasured, known.unwrap_or(&self.constraints), is_compared, (&|| (), &|_| false)).0;
+        let module = self.attempt(&unmeasured, known.unwrap_or(&self.constraints), is_compared, Hooks::NONE).0;
         self.require_runtime_has(&module).map(|()| module)
     }
 
@@ -302,92 +283,6 @@ impl<'a> Job<'a> {
         Some(check)
     }
 
-    fn run_until_right(&self, rewrite: &impl Rewrite, check: Option<&DeviceCheck<'_>>) -> Result<Outcome> {
-        let (mut constraints, mut first_to_load) = (self.constraints.clone(), None);
-        let searches = self.on_mismatch != OnMismatch::Fail;
-        let noise = self.reference.as_ref().filter(|_| searches);
-        let noise = noise.map(|reference| NoiseTest::new(reference, self.resolved.dialect, &self.start));
-        loop {
-            Stage::Rewriting.begin();
-            let foreseen = RefCell::new(None);
-            let is_doomed = |journal: &Journal| {
-                let mut foreseen = foreseen.borrow_mut();
-                *foreseen = foreseen.take().or_else(|| noise.as_ref()?.run(journal, false, &constraints));
-                foreseen.is_some()
-            };
-            let (module, journal, measurement) = match &self.reference {
-                Some(reference) => reference.while_rewriting(|on_rounding| {
-                    self.attempt(rewrite, &constraints, true, (on_rounding, &is_doomed))
-                }),
-                None => self.attempt(rewrite, &constraints, self.is_measured_later, (&|| (), &is_doomed)),
-            };
-            module.validate().map_err(|invalid| {
-                Error::unsupported(format!("the rewritten model is malformed, so nothing was written: {invalid}"))
-            })?;
-            let Some(reference) = &self.reference else { return self.finish(module, journal, constraints, None) };
-            if !constraints.bind() && journal.dropped.is_empty() {
-                constraints.unconstrained = Some(module.clone());
-            }
-            if let Some((noise, amplified)) = noise.as_ref().zip(foreseen.take()) {
-                noise.constrain(amplified, &mut constraints);
-                continue;
-            }
-            // The model is compared as it comes back from its bytes, so that the writer is checked too.
-            let written = self.original.with_module(reference.covered(&module, self.resolved.dialect)).reread()?;
-            let (calls, comparison) = reference.check(&journal, &written.module, self.resolved.dialect);
-            drop(written);
-            tracing::debug!(mismatch = comparison.mismatch.as_ref().map(ToString::to_string), "compared");
-            if let Some(noise) = &noise
-                && let Some(amplified) = noise.run(&journal, !comparison.is_same(), &constraints)
-            {
-                noise.constrain(amplified, &mut constraints);
-                continue;
-            }
-            if let Some(mismatch) = &comparison.mismatch {
-                let faulty = self.first_faulty(reference, &journal).ok_or_else(|| match searches {
-                    true => {
-                        format!("the outputs would change even without any rewrite, so nothing was written: {mismatch}")
-                    }
-                    false => format!("the outputs would change: {mismatch}"),
-                });
-                constraints.ban(faulty.map_err(Error::unsupported)?, mismatch);
-                continue;
-            }
-            let compared = Some((&*calls, comparison));
-            let Some(check) = check else { return self.finish(module, journal, constraints, compared) };
-            // A model that was stopped early is only reported on.
-            let is_whole_run = measurement.is_some();
-            let after = measurement.unwrap_or_else(|| self.with_settings(|settings| check.measure(&settings, &module)));
-            let before = constraints.clone();
-            if is_whole_run && check.constrain(&after, &journal, &mut constraints) {
-                if first_to_load.is_none() && check.has_come_to_load(&after) {
-                    first_to_load = Some((self.finish(module, journal, before, compared)?, after));
-                }
-                continue;
-            }
-            let (mut outcome, after) = match first_to_load.filter(|_| !after.execution.loads) {
-                Some(loading) if self.may_load_wrong() => loading,
-                withheld => {
-                    let mut outcome = self.finish(module, journal, constraints, compared)?;
-                    outcome.changes.warnings.extend(withheld.map(|_| WITHHELD.into()));
-                    (outcome, after)
-                }
-            };
-            let (hazards, note) = check.diagnose(&after, true);
-            let is_worse = after.wrong_rungs().into_iter().any(|rung| check.is_worse(&after, rung));
-            if is_worse { &mut outcome.changes.warnings } else { &mut outcome.changes.notes }.extend(note);
-            outcome.changes.device = check.summary(&after);
-            return Ok(Outcome { hazards, ..outcome });
-        }
-    }
-
-    /// Whether a model that loads, with its hazards told, is of more use than one that does not load. An application
-    /// can ask an accelerator for more precision, but not a microcontroller.
-    fn may_load_wrong(&self) -> bool {
-        !self.targets.iter().any(Target::is_alone)
-            || self.with_settings(|settings| settings.exactness == Exactness::Approximate)
-    }
-
     pub fn with_constraints<T>(&self, constraints: &Constraints, work: impl FnOnce(Settings<'_>) -> T) -> T {
         let spot = self.reference.as_ref().and_then(|reference| reference.blind_spot.as_ref());
         let stated_runtime = self.original.format.stated_runtime(&self.original.module);
@@ -395,77 +290,6 @@ impl<'a> Job<'a> {
             let keep = &|node: &_| (settings.keep)(node) || spot.is_some_and(|spot| spot.is_source(node));
             constraints.applied_to(Settings { keep, stated_runtime, ..settings }, work)
         })
-    }
-
-    fn attempt(
-        &self,
-        rewrite: &impl Rewrite,
-        constraints: &Constraints,
-        is_compared: bool,
-        (on_rounding, is_doomed): (&(dyn Fn() + Sync), IsDoomed<'_>),
-    ) -> (Module, Journal, Option<Measurement>) {
-        self.with_constraints(constraints, |settings| {
-            let exactness = match settings.exactness {
-                Exactness::Accumulating if !is_compared => Exactness::Rounding,
-                exactness => exactness,
-            };
-            let records_edits = self.reference.is_some() || self.watching.needs_edits();
-            let mut rewriter = Rewriter::new(Settings { exactness, records_edits, on_rounding, ..settings });
-            let mut module = self.start.clone();
-            rewriter.end_stage("prepare", &module);
-            let mut measurement = rewrite(&mut rewriter, &mut module, is_doomed);
-            if let Some(earlier) = self.watching.rewind(&mut rewriter.journal, &self.start) {
-                (module, measurement) = (earlier, None);
-            }
-            if !rewriter.journal.applied.is_empty() {
-                self.original.finish(&mut module);
-            }
-            restore_declared_outputs(&self.original.module, &mut module);
-            (module, rewriter.journal, measurement)
-        })
-    }
-
-    /// The first of the journal's rewrites with which the model fails. `None` if it fails without any.
-    fn first_faulty(&self, reference: &Reference, journal: &Journal) -> Option<Record> {
-        let (calls, dialect) = (&*reference.calls_for(journal), self.resolved.dialect);
-        let fails = |module: &Module| !reference.compare(calls, &reference.covered(module, dialect), dialect).is_same();
-        match self.on_mismatch {
-            OnMismatch::Bisect if !journal.applied.is_empty() && !fails(&self.start) => {
-                let count = first_true(journal.applied.len(), |count| {
-                    journal.replay(count).is_none_or(|module| fails(&module))
-                });
-                Some(journal.applied[count - 1].clone())
-            }
-            OnMismatch::DropLoosest => journal.applied.iter().rev().max_by_key(|record| record.exactness).cloned(),
-            _ => None,
-        }
-    }
-
-    fn finish(
-        &self,
-        module: Module,
-        mut journal: Journal,
-        constraints: Constraints,
-        comparison: Option<(&Baseline, Comparison)>,
-    ) -> Result<Outcome> {
-        self.require_runtime_has(&module)?;
-        journal.dropped.splice(..0, constraints.dropped.clone());
-        journal.notes.extend(constraints.amplification.clone());
-        let verification = comparison.map(|(baseline, comparison)| Verification::new(baseline, &comparison, &module));
-        let (model, mut changes) = (self.original.with_module(module), Changes::new(&journal, verification));
-        changes.interface = self.ports.clone();
-        changes.rewrites.extend(self.change_of_state.clone());
-        self.watching.print(&self.original, &journal, &mut changes)?;
-        changes.notes.splice(..0, self.notes.iter().cloned());
-        changes.warnings.splice(..0, self.warnings.iter().cloned());
-        if unrolls_integer_state(&self.original.module, self.state) {
-            changes.warnings.push(format!(
-                "a fused integer op was unrolled. No other ops round its gates as the runtime does, so outputs may \
-                 differ by a few steps, and the default tolerance is {UNROLLED_INTEGER_TOLERANCE}"
-            ));
-        }
-        changes.warnings.extend(model.format.warnings(&self.original.module, &model.module));
-        Ok(Outcome { model, changes, hazards: Vec::new(), constraints })
     }
 
     /// Fails if an op needs a later release of the runtime than the one that was named.
@@ -503,17 +327,4 @@ fn state_note(input: &Name, first: &Tensor) -> String {
         _ => "the model's initial state".into(),
     };
     format!("input `{input}` carries state; in the first call it must hold {from}")
-}
-
-/// Old files declare shapes for their outputs that the runtime corrects on loading. They are left as they were,
-/// except for the empty shape that stands for none: LiteRT's compiled models size their output buffers by it.
-fn restore_declared_outputs(original: &Module, module: &mut Module) {
-    for (before, after) in original.entries().into_iter().zip(module.entries()) {
-        for (&old, new) in original[before].outputs().iter().zip(module[after].outputs().to_vec()) {
-            let (declared, value) = (&original[before][old].ty, module[after].value_mut(new));
-            if declared.rank() > 0 && !declared.shape_may_equal(&value.ty) {
-                value.ty = declared.clone();
-            }
-        }
-    }
 }

@@ -173,16 +173,10 @@ impl<'a> Legalizer<'a> {
             let _about = trace::about(graph, &region.nodes);
             let is_grouped = region.nodes.iter().any(|&node| !analysed.survey.groups(node).is_empty());
             let key = self.region_key(analysed, &region).map(|region_key| region_key.with((carriers, is_grouped)));
-            let patch = key.as_ref().and_then(|key| self.findings.patches.get(key)).unwrap_or_else(|| {
-                let patch = self.legalize_region(analysed, &region, carriers, is_grouped);
-                let is_light = |patch: &Patch| new_bytes(graph, patch) <= MAX_REMEMBERED_BYTES;
-                if let Some(key) =
-                    key.filter(|_| !has_large_weights(graph, &region) || patch.as_ref().is_none_or(is_light))
-                {
-                    self.findings.patches.keep(key, patch.clone());
-                }
-                patch
-            })?;
+            let search = || self.legalize_region(analysed, &region, carriers, is_grouped);
+            let is_light =
+                |patch: &Patch| !has_large_weights(graph, &region) || new_bytes(graph, patch) <= MAX_REMEMBERED_BYTES;
+            let patch = self.findings.patches.recall_if(key, search, |patch| patch.as_ref().is_none_or(is_light))?;
             Some(Patch { region, ..patch }).filter(|patch| !self.only_respells_on_the_cpu(analysed, patch))
         };
         regions::candidates(settings, graph, refused, is_legalizable).into_iter().filter_map(legalize_region).collect()

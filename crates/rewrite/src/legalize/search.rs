@@ -8,6 +8,7 @@ use inseam_ir::{DType, Exactness, IdMap, IdSet, Name, RegionKey};
 use inseam_ops::{Instr, Op, Program, Unary, Val};
 use inseam_rules::Role;
 use inseam_targets::{Precision, Target};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions_under};
 use super::{CLOSE_ISLAND, RESPELL};
@@ -110,13 +111,13 @@ impl<'a> Search<'a> {
             table_room: usize::MAX,
         };
         let expansions = expansions_under(&selector.settings);
-        let is_own = |name: &&Name| {
-            &***name == CLOSE_ISLAND
-                || expansions.iter().any(|expansion| expansion.mechanism == &***name)
-                || selector.settings.rules.iter().any(|rule| rule.role() == Role::Expand && rule.name() == &***name)
+        let is_own = |name: &str| {
+            name == CLOSE_ISLAND
+                || expansions.iter().any(|expansion| expansion.mechanism == name)
+                || selector.settings.rules.iter().any(|rule| rule.role() == Role::Expand && rule.name() == name)
         };
         let restricted = [selector.settings.skipped, selector.settings.exact_only];
-        let restricted = restricted.map(|names| names.iter().filter(is_own).cloned().collect());
+        let restricted = restricted.map(|names| names.iter().filter(|name| is_own(name)).cloned().collect());
         Search {
             selector,
             restricted,
@@ -236,7 +237,7 @@ impl<'a> Search<'a> {
             Some((way, attempts)) => {
                 (way.and_then(|way| Some((way, self.repeat(isolated, own, way, depth)?))), attempts)
             }
-            None if level == 0 => self.unless_dead_end(&key, || self.try_every_way(isolated, own, depth)),
+            None if level == 0 => self.unless_dead_end(isolated, &key, || self.try_every_way(isolated, own, depth)),
             None => self.try_every_way(isolated, own, depth),
         };
         self.open.borrow_mut().remove(&signature);
@@ -249,9 +250,11 @@ impl<'a> Search<'a> {
 
     /// Saves a search that an earlier round, attempt or trial fit has made in vain. It is not for the ops of an expansion,
     /// where what is found also depends on the ops above and on what is left of their budget.
-    fn unless_dead_end(&self, signature: &str, search: impl FnOnce() -> Found<'a>) -> Found<'a> {
+    fn unless_dead_end(&self, isolated: &IsolatedOp, signature: &str, search: impl FnOnce() -> Found<'a>) -> Found<'a> {
         let Limits { exact_in_float, table_room, .. } = self.limits;
-        let key = self.keyed(RegionKey::default().with((signature, exact_in_float.is_some(), table_room)));
+        let constants = isolated.args.iter().filter_map(|&arg| isolated.program.tensor(arg));
+        let key = constants.fold(RegionKey::default(), |key, constant| key.with(xxh3_128(constant.bytes())));
+        let key = self.keyed(key.with((signature, exact_in_float.is_some(), table_room)));
         let Some((findings, key)) = self.selector.settings.findings.zip(key) else { return search() };
         if findings.dead_ends.get(&key).is_some() {
             return Found::default();

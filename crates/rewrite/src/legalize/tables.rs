@@ -3,7 +3,7 @@
 use inseam_ir::{Graph, IdMap};
 use inseam_ops::{Op, Program, Val};
 
-/// Any table may grow by so much. The weights of a search that is remembered are too small to reach it.
+/// Any table may grow by so much. Only large weights can reach it.
 const FREE_BYTES: usize = 16 << 20;
 
 /// How many bytes a table of the graph may gain.
