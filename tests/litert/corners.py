@@ -220,7 +220,9 @@ def arithmetic(d: Draw) -> list[Tensor]:
     plain = "FLOOR_DIV FLOOR_MOD POW MAXIMUM MINIMUM SQUARED_DIFFERENCE PRELU ATAN2 RIGHT_SHIFT"
     name = d.choice(["ADD", "SUB", "MUL", "DIV"] * 3 + plain.split() + ["LESS", "GREATER_EQUAL", "EQUAL"])
     a = data(d, d.shape(0, 5), "ffiilq")
-    b = data(d, [d.of(n, n, 1) for n in a.shape][d.of(0, 0, 1) :], like=a)
+    broadcast = [d.of(n, n, 1) for n in a.shape][d.of(0, 0, 1) :]
+    # ATAN2 reads past the end of a smaller operand, so the runtime has no result to compare with.
+    b = data(d, list(a.shape) if name == "ATAN2" else broadcast, like=a)
     if "DIV" in name or "MOD" in name:
         zero = b.quant.zero if b.quant else 0
         b.samples = [np.where(x == zero, b.dtype.type(zero + 3), x) for x in b.samples]
