@@ -27,7 +27,6 @@ pub use evaluate::{evaluate, evaluate_op};
 pub use fold::{FoldPolicy, NotFolded};
 pub use interpreter::{Interpreter, Step};
 pub use kernels::parallel::side_by_side;
-pub use kernels::same_tensor;
 pub use memo::Memo;
 pub use stand_in::Cut;
 pub use statistics::{ErrorSums, peak};

@@ -24,25 +24,18 @@ impl<T: Clone> Memo<T> {
     /// The same, but it keeps only what passes the test.
     pub fn recall_if(&self, key: Option<RegionKey>, work_out: impl FnOnce() -> T, keeps: impl FnOnce(&T) -> bool) -> T {
         let Some(key) = key else { return work_out() };
-        self.get(&key).unwrap_or_else(|| {
-            let found = work_out();
-            if keeps(&found) {
-                self.keep(key, found.clone());
-            }
-            found
-        })
-    }
-
-    pub fn get(&self, key: &RegionKey) -> Option<T> {
-        self.entries().get(key).cloned()
-    }
-
-    pub fn keep(&self, key: RegionKey, found: T) {
-        let mut entries = self.entries();
-        if entries.len() >= MAX_ENTRIES {
-            entries.clear();
+        if let Some(known) = self.entries().get(&key) {
+            return known.clone();
         }
-        entries.insert(key, found);
+        let found = work_out();
+        if keeps(&found) {
+            let mut entries = self.entries();
+            if entries.len() >= MAX_ENTRIES {
+                entries.clear();
+            }
+            entries.insert(key, found.clone());
+        }
+        found
     }
 
     fn entries(&self) -> MutexGuard<'_, IdMap<RegionKey, T>> {
@@ -55,7 +48,7 @@ impl<T: Clone> Memo<T> {
 pub struct Findings {
     pub(crate) legalizable: Memo<bool>,
     /// The core ops on which no expansion improves, which take the longest to search.
-    pub(crate) dead_ends: Memo<()>,
+    pub(crate) dead_ends: Memo<bool>,
     pub(crate) patches: Memo<Option<Patch>>,
     pub(crate) prices: Memo<Price>,
     pub(crate) surveys: Surveys,

@@ -41,9 +41,7 @@ pub fn prepare(op: Binary, spec: &KernelSpec<'_>) -> Result<Kernel> {
 /// `(condition, if true, if false)`.
 pub fn select(spec: &KernelSpec<'_>) -> Result<Kernel> {
     fn sized<T: Pod>(spec: &KernelSpec<'_>) -> Result<Kernel> {
-        let shape = &spec.result.shape;
-        let strides = [0, 1, 2].map(|at| broadcast_strides(&spec.operands[at].shape, shape.len()));
-        let walk = Walk::new(shape, strides.each_ref().map(Vec::as_slice), [0; 3]);
+        let walk = broadcast_walk::<3>(spec);
         if walk.run.strides[0] == 0 && walk.run.length >= MIN_CHOSEN_RUN {
             return whole_runs::<T>(walk);
         }
@@ -167,16 +165,16 @@ fn float32(op: Binary, spec: &KernelSpec<'_>) -> Result<Kernel> {
     }
 }
 
-/// Steps through both operands in the order of the result.
-pub fn broadcast_walk(spec: &KernelSpec<'_>) -> Walk<2> {
+/// Steps through the operands in the order of the result.
+pub fn broadcast_walk<const N: usize>(spec: &KernelSpec<'_>) -> Walk<N> {
     let shape = &spec.result.shape;
-    let [a, b] = [0, 1].map(|position| broadcast_strides(&spec.operands[position].shape, shape.len()));
-    Walk::new(shape, [&a, &b], [0, 0])
+    let strides: [_; N] = std::array::from_fn(|at| broadcast_strides(&spec.operands[at].shape, shape.len()));
+    Walk::new(shape, strides.each_ref().map(Vec::as_slice), [0; N])
 }
 
 /// Reads broadcast operands in place, unless that leaves runs too short for vectors.
 fn strided<T: Pod>(spec: &KernelSpec<'_>, f: impl Fn(T, T) -> T + Copy + Send + Sync + 'static) -> Result<Kernel> {
-    let walk = broadcast_walk(spec);
+    let walk = broadcast_walk::<2>(spec);
     let is_spread_once = |arg: &Arg| arg.count() == walk.count() || arg.constant.is_some();
     let is_ready = walk.count() <= MAX_SPREAD && spec.operands.iter().all(is_spread_once);
     let is_choppy = walk.run.length < walk.count().min(if is_ready { 32 * LANES } else { LANES });

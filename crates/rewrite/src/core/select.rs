@@ -342,7 +342,9 @@ fn share_weights(body: &mut Graph, host: &Graph, region: &Region) {
     let old = Vec::from_iter(old);
     let old = IdMap::from_iter(old.iter().map(|bytes| (Contents(bytes), bytes)));
     for (id, bytes) in Vec::from_iter(body.values().filter_map(|(id, value)| Some((id, large(value)?)))) {
-        if let (Some(&same), Def::Constant(constant)) = (old.get(&Contents(&bytes)), &mut body.value_mut(id).def) {
+        if let Some(&same) = old.get(&Contents(&bytes))
+            && let Def::Constant(constant) = &mut body.value_mut(id).def
+        {
             constant.bytes = same.clone();
         }
     }

@@ -255,14 +255,13 @@ impl<'a> Search<'a> {
         let constants = isolated.args.iter().filter_map(|&arg| isolated.program.tensor(arg));
         let key = constants.fold(RegionKey::default(), |key, constant| key.with(xxh3_128(constant.bytes())));
         let key = self.keyed(key.with((signature, exact_in_float.is_some(), table_room)));
-        let Some((findings, key)) = self.selector.settings.findings.zip(key) else { return search() };
-        if findings.dead_ends.get(&key).is_some() {
-            return Found::default();
-        }
-        let found = search();
-        if found.0.is_none() {
-            findings.dead_ends.keep(key, ());
-        }
+        let Some(findings) = self.selector.settings.findings else { return search() };
+        let mut found = Found::default();
+        let is_dead_end = || {
+            found = search();
+            found.0.is_none()
+        };
+        findings.dead_ends.recall_if(key, is_dead_end, |&is_dead_end| is_dead_end);
         found
     }
 

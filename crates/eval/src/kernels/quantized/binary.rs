@@ -51,7 +51,7 @@ pub fn binary(op: Binary, spec: &KernelSpec<'_>) -> Option<Result<Kernel>> {
 /// The runtime adds whole groups of each run of elements with vector instructions, which align the operands a little
 /// differently. Of several runs, the last few elements are taken to be in a group too.
 fn add_bytes(plain: Arithmetic, grids: [Grid; 3], spec: &KernelSpec<'_>) -> Result<Kernel> {
-    let (run, count) = (broadcast_walk(spec).run, spec.result.count());
+    let (run, count) = (broadcast_walk::<2>(spec).run, spec.result.count());
     let (group, align): (usize, fn(Rescaler) -> Rescaler) = match (grids[0].dtype, run.strides) {
         (DType::I8, [1, 1]) => (16, Rescaler::shifting_first),
         _ => (8, Rescaler::truncating),
