@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use inseam_ir::{Def, Graph, GraphId, IdMap, IdTable, Node, NodeId, Tensor, TensorType, ValueId};
+use inseam_ir::{Def, Graph, GraphId, IdMap, IdSet, IdTable, Node, NodeId, Tensor, TensorType, ValueId};
 use inseam_ops::{Dialect, Fact, Instr, Known, Lowered, Op, Program, Undefined, lower, lower_for_ops};
 
 use crate::arithmetic::{Arithmetic, ArithmeticMap};
@@ -127,6 +127,8 @@ pub struct Compiler<'a> {
     slots: IdMap<ValueId, Slot>,
     inputs: Vec<ValueId>,
     guards: Vec<(ValueId, Arg)>,
+    /// The steps by which tables are widened. To measure one would be to compute all its rows.
+    tables: IdSet<ValueId>,
 }
 
 /// What became of a node.
@@ -145,8 +147,8 @@ impl<'a> Compiler<'a> {
         frame: &'a Frame,
         is_in_loop: bool,
     ) -> Compiler<'a> {
-        let (builder, slots, inputs, guards) = Default::default();
-        Compiler { dialect, id, graph, extras, frame, is_in_loop, builder, slots, inputs, guards }
+        let (builder, slots, inputs, guards, tables) = Default::default();
+        Compiler { dialect, id, graph, extras, frame, is_in_loop, builder, slots, inputs, guards, tables }
     }
 
     /// Compiles nodes from position `start` on. A traced block has one node, and all its results are outputs.
@@ -203,17 +205,28 @@ impl<'a> Compiler<'a> {
         let Some(arguments) = arguments.collect::<Option<Vec<Slot>>>() else {
             fail!(Invalid, "an operand has no data")
         };
-        let results = self.builder.append(id, &program, &arguments, self.weights(node, &program))?;
+        let weights = self.weights(node, &program);
+        let results = self.builder.append(id, &program, &arguments, weights)?;
+        let is_measured = self.extras.peaks.is_some() && !self.prepares_weights(node, weights);
         for (&value, slot) in node.outputs.iter().zip(results) {
             self.slots.insert(value, slot);
             let dtype = self.graph[value].ty.dtype();
-            let is_weight = || !node.has_effects && node.reads().all(|read| self.graph.is_constant(read));
-            if self.extras.peaks.is_some() && dtype.is_float() && !is_weight() {
+            if is_measured && dtype.is_float() {
                 self.builder.measure(id, (value, dtype), slot);
             }
         }
         let stores = program.instrs().iter().any(|instr| instr.op == Op::Store);
         Ok(if is_specialized || stores { Appended::AsLast } else { Appended::Yes })
+    }
+
+    /// Also notes the results if they are a table's.
+    fn prepares_weights(&mut self, node: &Node, weights: Weights) -> bool {
+        let is_table = |read: ValueId| self.tables.contains(&read);
+        let prepares = !node.has_effects && node.reads().all(|read| self.graph.is_constant(read) || is_table(read));
+        if prepares && (weights == Weights::Streamed || node.reads().any(is_table)) {
+            self.tables.extend(&node.outputs);
+        }
+        prepares
     }
 
     /// The meaning, and whether it holds only for the present values of operands. Such a node has a block to itself,

@@ -20,6 +20,8 @@ const GUARD_SUFFIX: &str = "/shape_guard";
 /// How far outputs may differ and still count as equal: a share of their peak, or steps if they are quantized.
 const TOLERANCE: f64 = 1e-3;
 const TOLERANCE_IN_STEPS: f64 = 2.5;
+/// Kernels share out the work on larger tensors, so two runs at once would only take more memory.
+const MAX_PAIRED_BYTES: usize = 4 << 20;
 
 /// Runs `rewrite` on `module`, and then guards each input that it has made unsafe to resize.
 ///
@@ -280,8 +282,12 @@ fn differ(before: &Resizable<'_>, old: &Resized, after: &Resizable<'_>, new: &Re
         return Some(true);
     }
     let (dialect, sides) = (before.dialect, [before.module_with(old), after.module_with(new)]);
+    let is_large = |value: &Value| value.constant().is_none() && value.ty.byte_size() > Some(MAX_PAIRED_BYTES);
+    let at_once = if old.graph.values().any(|(_, value)| is_large(value)) { 1 } else { 2 };
     let finite = |is_signed| {
-        let mut results = side_by_side(sides.iter().collect(), |(module, id)| run(dialect, module, *id, is_signed));
+        let run = |(module, id): &(Module, GraphId)| run(dialect, module, *id, is_signed);
+        let mut results =
+            Vec::from_iter(sides.chunks(at_once).flat_map(|some| side_by_side(some.iter().collect(), run)));
         let (found, expected) = (results.pop()?, results.pop()??);
         expected.iter().all(Tensor::is_finite).then_some((expected, found))
     };

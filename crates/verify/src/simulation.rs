@@ -214,21 +214,13 @@ impl<'a> Simulation<'a> {
 
     /// For each of these rungs, the ops that go wrong although their operands are right, in the order in which they run.
     pub fn suspects(&self, rungs: &[usize]) -> Vec<Vec<Suspect>> {
-        self.find_suspects(rungs, |it| it, Interpreter::trace)
+        self.suspects_among(rungs, &Vec::from_iter(self.arithmetic.keys().copied()))
     }
 
-    /// The same among a few ops, for which the others run at full speed.
+    /// The same among some ops. The others run at full speed.
     pub fn suspects_among(&self, rungs: &[usize], ops: &[Place]) -> Vec<Vec<Suspect>> {
-        self.find_suspects(rungs, |it| it.with_watched(ops.iter().copied()), Interpreter::watch)
-    }
-
-    fn find_suspects(
-        &self,
-        rungs: &[usize],
-        configure: impl Fn(Interpreter<'a>) -> Interpreter<'a> + Sync,
-        run: Showing<'a>,
-    ) -> Vec<Vec<Suspect>> {
-        let (idle, configure) = (Mutex::default(), |it: Interpreter<'a>| configure(it.with_arithmetic(&self.ideal)));
+        let configure = |it: Interpreter<'a>| it.with_arithmetic(&self.ideal).with_watched(ops.iter().copied());
+        let idle = Mutex::default();
         self.on_each(rungs, |rung| {
             let (mut suspects, mut seen) = (Vec::new(), BTreeSet::new());
             let mut observe = |step: Step<'_>| {
@@ -240,7 +232,7 @@ impl<'a> Simulation<'a> {
                     suspects.extend(self.try_alone(&step, own).inspect(|_| _ = seen.insert(place)));
                 }
             };
-            self.with_replay(&idle, configure, |replay| self.show(replay, rung, run, &mut observe));
+            self.with_replay(&idle, configure, |replay| self.show(replay, rung, &mut observe));
             suspects
         })
     }
@@ -249,7 +241,7 @@ impl<'a> Simulation<'a> {
     pub fn peaks(&self, rungs: &[usize]) -> Vec<RungPeaks> {
         let (idle, configure) = (Mutex::default(), |it: Interpreter<'a>| it.with_arithmetic(&self.ideal).with_peaks());
         let measure = |replay: &mut Replay<'a>, rung: usize| {
-            self.show(replay, rung, Interpreter::watch, &mut |_| ());
+            self.show(replay, rung, &mut |_| ());
             replay.take_peaks()
         };
         self.on_each(rungs, |rung| {
@@ -293,13 +285,13 @@ impl<'a> Simulation<'a> {
     }
 
     /// What was seen before a failure still counts.
-    fn show(&self, replay: &mut Replay<'a>, rung: usize, run: Showing<'a>, observe: &mut dyn FnMut(Step<'_>)) {
+    fn show(&self, replay: &mut Replay<'a>, rung: usize, observe: &mut dyn FnMut(Step<'_>)) {
         if self.rungs[rung].allowance.is_some() && self.reference(rung).is_none() {
             return;
         }
         replay.limit_work(None);
         for call in &self.rungs[rung].calls {
-            replay.run(call, |interpreter, graph, inputs| run(interpreter, graph, inputs, observe)).ok();
+            replay.run(call, |interpreter, graph, inputs| interpreter.watch(graph, inputs, observe)).ok();
         }
     }
 
@@ -348,7 +340,3 @@ impl<'a> Simulation<'a> {
         Some(result)
     }
 }
-
-/// [`Interpreter::trace`] or [`Interpreter::watch`].
-type Showing<'a> =
-    fn(&mut Interpreter<'a>, GraphId, &[Tensor], &mut dyn FnMut(Step<'_>)) -> Result<Vec<Tensor>, inseam_eval::Error>;

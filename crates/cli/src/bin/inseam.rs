@@ -42,7 +42,10 @@ mod memory {
     const SHORT_RUN: Duration = Duration::from_millis(500);
     const TICK: Duration = Duration::from_millis(10);
     /// Up to here, the allocator may keep whatever is freed.
-    const MIN_CEILING: usize = 224 << 20;
+    const MIN_CEILING: usize = 200 << 20;
+    /// A large model's weights are packed and dropped in each call, and pages that were given back must be cleared
+    /// again. So the ceiling is higher by most of the size of the mapped files, up to this.
+    const MAX_ALLOWANCE: usize = 200 << 20;
 
     static HUGE_PAGES_ARE_PUT_OFF: AtomicBool = AtomicBool::new(false);
 
@@ -64,18 +67,21 @@ mod memory {
             if start.elapsed() > SHORT_RUN && HUGE_PAGES_ARE_PUT_OFF.swap(false, Ordering::Relaxed) {
                 _ = disable(false);
             }
-            if anonymous_bytes() > Some(ceiling) {
+            let Some((anonymous, mapped)) = resident_bytes() else { continue };
+            ceiling = ceiling.max(MIN_CEILING + (mapped / 4 * 3).min(MAX_ALLOWANCE));
+            if anonymous > ceiling {
                 // SAFETY: any thread may call it at any time.
                 unsafe { libmimalloc_sys::mi_collect(true) };
-                ceiling = ceiling.max(anonymous_bytes().unwrap_or(0) / 8 * 9);
+                ceiling = ceiling.max(resident_bytes().map_or(0, |(needed, _)| needed / 8 * 9));
             }
         }
     }
 
-    fn anonymous_bytes() -> Option<usize> {
+    /// Those that are anonymous, and those of mapped files.
+    fn resident_bytes() -> Option<(usize, usize)> {
         let pages = std::fs::read_to_string("/proc/self/statm").ok()?;
         let mut pages = pages.split(' ').skip(1).map(|count| count.parse::<usize>().ok());
-        let (resident, mapped) = (pages.next()??, pages.next()??);
-        Some(resident.saturating_sub(mapped) * rustix::param::page_size())
+        let (resident, mapped, size) = (pages.next()??, pages.next()??, rustix::param::page_size());
+        Some((resident.saturating_sub(mapped) * size, mapped * size))
     }
 }

@@ -72,6 +72,21 @@ fn a_table_may_be_prepared_by_several_ops() {
 }
 
 #[test]
+fn peaks_are_measured_on_the_rows_that_are_looked_up_and_not_on_their_table() {
+    let (rng, (mut net, indices)) = (&mut Rng::with_seed(4), Net::new(ints(&[3], &[7, 0, 499])));
+    let [table, zero, scale] = [&[500, 40][..], &[], &[]].map(|shape| net.constant(noise(rng, shape)));
+    let centred = net.op(Op::Binary(Binary::Sub), &[&table, &zero]);
+    let scaled = net.op(Op::Binary(Binary::Mul), &[&centred, &scale]);
+    let (id, rows) = net.op(gather(0), &[&scaled, &indices]);
+    net.graph.set_outputs(vec![id]);
+    let (module, dialect) = (Module::new(net.graph), Toy(net.ops));
+    let mut interpreter = Interpreter::new(&module, &dialect).with_peaks();
+    interpreter.run(GraphId::MAIN, &[net.input]).unwrap();
+    assert_eq!(interpreter.take_peaks(), [((GraphId::MAIN, id), crate::peak(&rows))].into());
+    assert_eq!(interpreter.work(), 3 * 3 * 40 * 4);
+}
+
+#[test]
 fn folded_weights_last_as_long_as_anything_reads_them() {
     let (mut net, x) = Net::new(floats(&[], &[2.0]));
     let mut forms = vec![net.constant(Tensor::filled(DType::F32, vec![1 << 20], 3.0))];

@@ -6,6 +6,7 @@ use inseam_eval::{FoldPolicy, NotFolded};
 use inseam_ir::{Bytes, Constant, Def, Dim, Graph, GraphId, NodeId, TensorType, Value, ValueId};
 use inseam_ops::{Fact, Op, Program, Undefined, estimate, lower_node};
 use inseam_rewrite::{inline_in_place, replace_value};
+use memmap2::MmapMut;
 
 use super::Loader;
 
@@ -120,13 +121,13 @@ fn fold(graph: &mut Graph, id: NodeId, program: &Program) -> Option<()> {
     Some(())
 }
 
-/// All share one buffer.
+/// All share one mapping, whose pages take no memory since none is written.
 fn zeros(ty: &TensorType) -> Option<Value> {
     static ZEROS: Mutex<Bytes> = Mutex::new(Bytes::new());
     let size = ty.byte_size().filter(|&size| size <= MAX_FOLDED_BYTES)?;
     let mut zeros = ZEROS.lock().unwrap_or_else(PoisonError::into_inner);
     if zeros.len() < size {
-        *zeros = vec![0; size].into();
+        *zeros = Bytes::from_owner(MmapMut::map_anon(size).ok()?);
     }
     Some(Value::new("", ty.clone(), Def::Constant(Constant { bytes: zeros.slice(..size), decoder: None })))
 }
