@@ -371,3 +371,47 @@ fn an_op_is_not_quantized_because_another_reader_quantizes_its_operand() {
     assert_eq!(is_quantized("d"), [true; 4]);
     assert_eq!(is_quantized("x"), [true, true, false, true]);
 }
+
+#[test]
+fn steps_are_counted_in_floats_only_where_float16_holds_them() {
+    let cpu_ops = |domain: &str, zero: &str, target: &str| {
+        let pair = format!("q = {domain}QuantizeLinear x 0.001 {zero}\ny = {domain}DequantizeLinear q 0.001 {zero}");
+        let model = listing::model(21, &format!("x : 1,64\n{pair}\nreturn y"));
+        // No input of this range saturates, so no run would show an overflow.
+        let options = on(target).advice(false).rewrite(within(-30.0, 30.0));
+        let fitted = inseam::fit(&model, &options).unwrap();
+        assert_sound(&fitted.changes);
+        fitted.after.cpu_ops
+    };
+    assert_eq!(
+        ["uint16:0", "uint16:32768", "int16:0", "uint8:0"].map(|zero| cpu_ops("", zero, "ort-coreml")),
+        [2, 0, 0, 0]
+    );
+    let without_a_rule = |zero, target| cpu_ops("com.microsoft.", zero, target);
+    assert_eq!([without_a_rule("uint16:32768", "ort-coreml"), without_a_rule("uint8:0", "ort-coreml")], [2, 0]);
+    assert_eq!([cpu_ops("", "uint16:0", "ort-webgpu"), without_a_rule("uint16:0", "ort-webgpu")], [0, 0]);
+}
+
+#[test]
+fn given_steps_are_declined_only_if_their_range_passes_float16() {
+    let model = listing::model(21, "x : uint16 64\ny = DequantizeLinear x 0.001\nreturn y");
+    let is_declined = |rewrite| {
+        let attempts = inseam::explain(&model, &on("ort-coreml").rewrite(rewrite).why("#0")).unwrap().attempts;
+        attempts.iter().flatten().any(|attempt| attempt.outcome.contains("pass the end of float16"))
+    };
+    assert_eq!([RewriteOptions::new(), within(0.0, 4095.0)].map(is_declined), [true, false]);
+}
+
+#[test]
+fn a_norm_that_only_wants_constant_weights_stays_one_op() {
+    let fitted = |steps: &str, rewrite: RewriteOptions| {
+        let text =
+            format!("x : 2,4; k : uint8 4; s = DequantizeLinear {steps} 0.1; y = LayerNormalization x s; return y");
+        let fitted = inseam::fit(&onnx(&text), &on("ort-coreml").advice(false).rewrite(rewrite)).unwrap();
+        assert_sound(&fitted.changes);
+        (fitted.model.op_count() == 1, fitted.after.is_whole())
+    };
+    assert_eq!(fitted("uint8:[3,9,5,7]", RewriteOptions::new()), (true, true));
+    assert!(!fitted("uint8:[3,9,5,7]", RewriteOptions::new().keep("DequantizeLinear")).0);
+    assert!(!fitted("k", RewriteOptions::new()).0);
+}

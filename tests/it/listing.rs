@@ -2,6 +2,7 @@
 //!
 //! `x : n,3` is a float input, and `x : bool 1` one of another type. `y z = Op a b axis=1 perm=[1,0]` is an op, whose
 //! operands are names, int64 lists `[1,2]`, int32 ones `i32[1,2]`, scalars `2` or `0.5`, seeded weights `w4x8`, or `_` for none.
+//! `uint8:7` and `uint8:[1,2]` are integers of another type.
 //! `return y` ends the graph.
 //! `If c @1 @2 x` runs the graphs that follow, each after a line `---`, and they capture `x`.
 
@@ -113,6 +114,10 @@ fn constant(word: &str) -> Tensor {
     match word.parse() {
         Ok(integer) => Tensor::from_ints(DType::I64, Vec::new(), &[integer]),
         _ if let Some(word) = word.strip_prefix("i32") => Tensor::int32s(&list(word)),
+        _ if let Some((dtype, numbers)) = word.split_once(':') => {
+            let shape = Vec::from_iter(numbers.starts_with('[').then(|| list(numbers).len()));
+            Tensor::from_ints(DType::from_name(dtype).unwrap(), shape, &list(numbers))
+        }
         _ if word.starts_with('[') => Tensor::from_ints(DType::I64, vec![list(word).len()], &list(word)),
         _ => Tensor::filled(DType::F32, Vec::new(), word.parse().unwrap()),
     }

@@ -161,6 +161,19 @@ fn a_lost_nan_or_infinity_is_caught() {
 }
 
 #[test]
+fn a_check_that_passed_serves_no_patch_with_other_constants_or_bounds() {
+    for (ops, rule) in [
+        ("p = Mul a 2.0; q = Mul b 3.0", "match Mul(x, const k) into Add(x, x)"),
+        ("s = Sigmoid a; p = Sqrt s; t = Tanh b; q = Sqrt t", "match Sqrt(x) into Pow(Mul(x, x), 0.25)"),
+    ] {
+        let model = onnx(&format!("{ops}; y = Concat p q axis=0; return y"));
+        let (_, changes) = fit(&model, "ort-webgpu", with_rule(&model, "simplify", rule));
+        let applied = changes.rewrites.iter().find(|rewrite| rewrite.name == RULE).map(|rewrite| rewrite.count);
+        assert!(applied == Some(1) && changes.dropped[0].reason.contains(ALONE), "{changes}");
+    }
+}
+
+#[test]
 fn a_wrong_alternative_is_caught() {
     let model = tflite(|s, a, b| s.op("ATAN2", &[a, b]));
     assert_dropped(&model, fit(&model, GPU, with_rule(&model, "alternative", "match ATAN2(y, x) into DIV(y, x)")));

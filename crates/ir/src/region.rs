@@ -32,6 +32,11 @@ impl Region {
         Region { nodes, inputs, outputs }
     }
 
+    /// All the nodes of a graph, between its own ports.
+    pub fn whole(graph: &Graph) -> Region {
+        Region { nodes: graph.order(), inputs: graph.inputs().to_vec(), outputs: graph.outputs().to_vec() }
+    }
+
     /// A graph with the region's inputs and nothing else: the start of a replacement.
     pub fn empty_body(&self, graph: &Graph) -> Graph {
         let mut body = Graph::default();

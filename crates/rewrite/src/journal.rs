@@ -27,6 +27,8 @@ pub struct Record {
     pub exactness: Exactness,
     /// It is inexact, and computes quantized values.
     pub rounds_steps: bool,
+    /// Its two sides were seen to round differently.
+    pub shows_rounding: bool,
     /// The ops that a runtime will compute with other kernels, although the check saw no difference in any bit.
     pub unseen_kernels: Vec<Origin>,
     pub location: Location,

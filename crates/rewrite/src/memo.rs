@@ -1,8 +1,9 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use inseam_ir::{Graph, IdMap, IdSet, Patch, Region, RegionKey};
+use inseam_ir::{Exactness, Graph, IdMap, IdSet, Patch, Region, RegionKey};
 
+use crate::Check;
 use crate::core::Price;
 use crate::survey::Surveys;
 
@@ -12,8 +13,14 @@ const MAX_ENTRIES: usize = 1 << 13;
 pub(crate) const MAX_REMEMBERED_BYTES: usize = 1 << 20;
 
 /// What was worked out for regions, to serve for those like them. Clones share it.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Memo<T>(Arc<Mutex<IdMap<RegionKey, T>>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Memo<T> {
+        Memo(Arc::default())
+    }
+}
 
 impl<T: Clone> Memo<T> {
     /// What `work_out` gives must depend on nothing that the key leaves out.
@@ -43,14 +50,18 @@ impl<T: Clone> Memo<T> {
     }
 }
 
-/// What the legalizer has found, for later rounds, attempts and trial fits with the same rules and targets. Clones share it.
+/// What the legalizer and the checks have found, for later rounds, attempts and trial fits with the same rules and
+/// targets. Clones share it.
 #[derive(Clone, Default)]
 pub struct Findings {
     pub(crate) legalizable: Memo<bool>,
     /// The core ops on which no expansion improves, which take the longest to search.
     pub(crate) dead_ends: Memo<bool>,
     pub(crate) patches: Memo<Option<Patch>>,
+    /// The bodies of rules' patches, with what the target refuses of them rewritten, and the class of that.
+    pub(crate) deepened: Memo<(Graph, Exactness)>,
     pub(crate) prices: Memo<Price>,
+    pub(crate) checks: Memo<Result<(Check, bool), String>>,
     pub(crate) surveys: Surveys,
 }
 

@@ -48,7 +48,7 @@ pub(crate) fn no_match(graph: &Graph, node: NodeId, rewrite: &str, why: &NoMatch
     }
 }
 
-fn declined(graph: &Graph, nodes: &[NodeId], rewrite: &str, outcome: &dyn fmt::Display) {
+pub(crate) fn declined(graph: &Graph, nodes: &[NodeId], rewrite: &str, outcome: &dyn fmt::Display) {
     tracing::debug!(target: ATTEMPTS, rewrite, ops = %Origins(graph, nodes), %outcome);
 }
 

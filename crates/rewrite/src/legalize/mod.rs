@@ -1,5 +1,6 @@
 //! Other ways to compute what a target refuses. The planner decides which of them pay.
 
+mod deepen;
 mod expand;
 mod floating;
 mod indices;
@@ -8,9 +9,11 @@ mod offers;
 mod regions;
 mod search;
 mod stateful;
+mod steps;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod weights;
 mod whole;
 
 use inseam_ir::{Exactness, Graph, GraphId, Module, Node, NodeId, Patch, Region, TensorType};

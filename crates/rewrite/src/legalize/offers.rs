@@ -1,23 +1,23 @@
 //! Gathers the alternatives for one graph on one target.
 
-use inseam_ir::{Exactness, Graph, GraphId, IdSet, Module, NodeId, Patch, Region, RegionKey, ValueId};
+use inseam_ir::{Exactness, Graph, IdSet, NodeId, Patch, Region, RegionKey, ValueId};
 use inseam_ops::{Dialect, Program};
-use inseam_targets::{Precision, Target, Verdict};
+use inseam_targets::{Precision, RefusalKind, Target, Verdict};
 
 use super::search::{Carriers, Search};
-use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version, tables};
+use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version, steps, tables, weights};
 use crate::core::{Selector, folding_exactness, lift, tidy_keeping_weights};
 use crate::decisive::Decisive;
 use crate::memo::{MAX_REMEMBERED_BYTES, has_large_weights, new_bytes};
 use crate::ranges::Ranges;
-use crate::{Findings, Interval, Rewriter, Settings, Survey, kernels, repair, simplify, trace};
+use crate::{Findings, Interval, Rewriter, Settings, Survey, kernels, repair, trace};
 
 pub(super) struct Legalizer<'a> {
-    rewriter: &'a Rewriter<'a>,
+    pub rewriter: &'a Rewriter<'a>,
     target: &'a Target,
     usual: Searches<'a>,
     exact: Searches<'a>,
-    findings: Findings,
+    pub findings: Findings,
 }
 
 struct Searches<'a> {
@@ -98,6 +98,7 @@ impl<'a> Legalizer<'a> {
         patches.retain(|patch| {
             let objection = match () {
                 _ if may_flip_a_choice(patch) => Some(crate::FEEDS_A_CHOICE),
+                _ if self.is_float16() && steps::saturate_past_float16(graph, patch) => Some(steps::PAST_FLOAT16),
                 _ if survey.is_group_cut_by(patch) => Some("it would cut a group of ops that the target runs as one"),
                 _ => None,
             };
@@ -121,11 +122,20 @@ impl<'a> Legalizer<'a> {
         patches
     }
 
-    fn survey<'s>(&'s self, graph: &'s Graph) -> Survey<'s> {
+    pub fn survey<'s>(&'s self, graph: &'s Graph) -> Survey<'s> {
         Survey::new(&self.rewriter.settings, self.target, graph)
     }
 
-    fn accepts(&self, graph: &Graph, node: NodeId) -> bool {
+    /// The search for ops on which no discrete choice depends.
+    pub fn usual_search(&self) -> &Search<'a> {
+        &self.usual.in_integers
+    }
+
+    fn is_float16(&self) -> bool {
+        self.target.precision() == Precision::Fp16
+    }
+
+    pub fn accepts(&self, graph: &Graph, node: NodeId) -> bool {
         let settings = &self.rewriter.settings;
         settings.runtime_has(graph, &graph[node]) && self.target.check(settings.dialect, graph, node).is_good()
     }
@@ -135,13 +145,17 @@ impl<'a> Legalizer<'a> {
         let program = lift(settings.dialect, analysed.graph, region)?;
         // A norm's kernel squares in a wider type. Broken up, it would do so in float16.
         let is_fused_norm = |&node: &NodeId| repair::is_fused_norm(settings.dialect, analysed.graph, node);
-        let needs_scaling = self.target.precision() == Precision::Fp16 && region.nodes.iter().any(is_fused_norm);
+        let needs_scaling = self.is_float16() && region.nodes.iter().any(is_fused_norm);
         Some(needs_scaling.then(|| repair::scale_norms(&program)).flatten().unwrap_or(program))
     }
 
     fn lift_for_search(&self, analysed: &Analysed<'_>, region: &Region) -> Option<Program> {
-        self.lift(analysed, region)
-            .filter(|program| tables::growth(program) <= self.usual.in_integers.limits.table_room)
+        let program = self.lift(analysed, region)?;
+        if self.is_float16() && steps::pass_float16(&program, &analysed.bounds(region)) {
+            trace::declined(analysed.graph, &region.nodes, RESPELL, &format_args!("declined: {}", steps::PAST_FLOAT16));
+            return None;
+        }
+        (tables::growth(&program) <= self.usual_search().limits.table_room).then_some(program)
     }
 
     /// All that a search for the region goes by.
@@ -176,10 +190,20 @@ impl<'a> Legalizer<'a> {
             let search = || self.legalize_region(analysed, &region, carriers, is_grouped);
             let is_light =
                 |patch: &Patch| !has_large_weights(graph, &region) || new_bytes(graph, patch) <= MAX_REMEMBERED_BYTES;
-            let patch = self.findings.patches.recall_if(key, search, |patch| patch.as_ref().is_none_or(is_light))?;
+            let patch = self.findings.patches.recall_if(key, search, |patch| patch.as_ref().is_none_or(is_light));
+            let is_broken_up = patch.as_ref().is_none_or(|patch| patch.body.node_count() > 1);
+            let patch = is_broken_up.then(|| self.with_folded_weights(analysed, &region)).flatten().or(patch)?;
             Some(Patch { region, ..patch }).filter(|patch| !self.only_respells_on_the_cpu(analysed, patch))
         };
         regions::candidates(settings, graph, refused, is_legalizable).into_iter().filter_map(legalize_region).collect()
+    }
+
+    fn with_folded_weights(&self, analysed: &Analysed<'_>, region: &Region) -> Option<Patch> {
+        let refusal = analysed.survey.verdicts()[*region.nodes.last()?].refusal()?;
+        (refusal.kind == RefusalKind::NotConstant).then_some(())?;
+        let patch = weights::folded(analysed.dialect, analysed.graph, region)?;
+        let settings = &self.searches(analysed, region).in_integers.selector.settings;
+        (settings.allows(&patch.name, patch.exactness) && self.takes_alone(patch.body.clone())).then_some(patch)
     }
 
     /// Spellings are ranked by the device's prices, which say nothing of ops that stay on the CPU either way.
@@ -209,7 +233,8 @@ impl<'a> Legalizer<'a> {
             Carriers::Floats => &self.searches(analysed, region).in_floats,
         };
         let (program, bounds) = (self.lift_for_search(analysed, region)?, analysed.bounds(region));
-        let is_fine_alone = self.is_fine_alone(graph, region);
+        // If so, the trouble lies in how the device merges the region's ops with their neighbours.
+        let is_fine_alone = self.takes_alone(region.to_graph(graph));
         let outcome = match is_fine_alone && !is_grouped {
             true => search.in_another_shape(&program, &bounds)?,
             false => search.legalize(&program, &bounds)?,
@@ -226,7 +251,7 @@ impl<'a> Legalizer<'a> {
     fn widened_on_loading(&self, analysed: &Analysed<'_>, node: NodeId) -> Option<Patch> {
         let region = Region::of(analysed.graph, vec![node]);
         let program = region.inputs.is_empty().then(|| tidy_keeping_weights(&self.lift(analysed, &region)?).ok())??;
-        let body = self.usual.in_integers.selector.emit(&program, analysed.graph, &region)?;
+        let body = self.usual_search().selector.emit(&program, analysed.graph, &region)?;
         let is_folded = |(id, _)| self.target.check(self.rewriter.settings.dialect, &body, id) == Verdict::Absorbed;
         (body.node_count() > 0 && body.nodes().all(is_folded)).then(|| Patch {
             name: RESPELL.into(),
@@ -236,16 +261,15 @@ impl<'a> Legalizer<'a> {
         })
     }
 
-    /// If so, the trouble lies in how the device merges the region's ops with their neighbours.
-    fn is_fine_alone(&self, graph: &Graph, region: &Region) -> bool {
-        let mut alone = region.to_graph(graph);
+    /// Whether the target takes all the ops, if none of them reads or gives a port.
+    fn takes_alone(&self, mut alone: Graph) -> bool {
         alone.set_inputs(Vec::new());
         alone.set_outputs(Vec::new());
         alone.nodes().all(|(node, _)| self.accepts(&alone, node))
     }
 
     fn in_floats_throughout(&self, analysed: &Analysed<'_>, refused: &[NodeId]) -> Vec<Patch> {
-        let (settings, graph, search) = (&self.rewriter.settings, analysed.graph, &self.usual.in_integers);
+        let (settings, graph, search) = (&self.rewriter.settings, analysed.graph, self.usual_search());
         let in_floats = |dtype, nodes: &[NodeId]| {
             let region = regions::around(settings, graph, nodes);
             let outcome = search
@@ -265,31 +289,5 @@ impl<'a> Legalizer<'a> {
             );
         }
         patches
-    }
-
-    /// Rewrites what the target refuses of a patch's own body.
-    fn deepen(&self, mut patch: Patch, depth: usize) -> Patch {
-        if depth == 0
-            || self.survey(&patch.body).refused().is_empty()
-            || patch.body.nodes().any(|(_, node)| !node.regions.is_empty())
-        {
-            return patch;
-        }
-        let (mut draft, mut drafter) = (Module::new(patch.body.clone()), self.rewriter.for_drafts());
-        simplify(&mut drafter, &mut draft);
-        let ranges = Ranges::of_graph(&draft, GraphId::MAIN, &drafter.settings);
-        for inner in self.alternatives(draft.main(), &ranges, &Decisive::default(), depth - 1) {
-            let before = inner
-                .region
-                .nodes
-                .iter()
-                .filter(|&&node| draft.main().has_node(node) && !self.accepts(draft.main(), node));
-            if self.survey(&inner.body).refused().len() < before.count() {
-                drafter.commit(&mut draft, GraphId::MAIN, &inner);
-            }
-        }
-        patch.exactness = drafter.journal.applied.iter().map(|record| record.exactness).fold(patch.exactness, Ord::max);
-        patch.body = draft.main().clone();
-        patch
     }
 }

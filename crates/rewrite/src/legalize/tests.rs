@@ -41,6 +41,25 @@ fn a_dead_end_holds_only_under_the_settings_that_made_it() {
 }
 
 #[test]
+fn the_body_of_a_rule_is_rewritten_anew_under_other_settings() {
+    let (mut rules, findings, module) = (RuleSet::default(), Findings::default(), one_op("Tan", [&[4], &[4]], None));
+    let text =
+        "format 1\ndialect onnx\nalternative rounding quotient \"A test.\"\nmatch Tan(x) into Div(Sin(x), Cos(x))";
+    rules.add_file("own.rules", text, Onnx::at(18)).unwrap();
+    let (target, expand) = (device("[[accept]]\nops = ['Sin', 'Mul', 'Add', 'Div']"), [EXPAND.into()]);
+    let usual = Settings { findings: Some(&findings), ..Settings::new(Onnx::at(18), &rules) };
+    let has_cosine = |settings| {
+        let offers = alternatives(&Rewriter::new(settings), &module, GraphId::MAIN, &target);
+        let quotient = offers.iter().find(|patch| &*patch.name == "quotient").unwrap();
+        quotient.body.nodes().any(|(_, node)| &*node.op == "Cos")
+    };
+    let all = [usual, Settings { skipped: &expand, ..usual }, Settings { keep: &|node| &*node.op == "Cos", ..usual }];
+    for _ in 0..2 {
+        assert_eq!(all.map(has_cosine), [false, true, true]);
+    }
+}
+
+#[test]
 fn weights_that_come_back_as_they_were_are_not_copied() {
     let (rules, target) = (
         RuleSet::default(),

@@ -1,15 +1,16 @@
+mod check;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use inseam_ir::{Applied, Exactness, Graph, GraphId, Location, Module, NodeId, Patch, ValueId};
+use inseam_ir::{Applied, Exactness, Graph, GraphId, Location, Module, NodeId, Patch};
 use inseam_ops::is_quantized;
-use inseam_verify::{PatchCheck, check_patch, check_patch_in_float16};
 
 use crate::decisive::Decisive;
 use crate::journal::{Census, Edit};
 use crate::memo::Memo;
 use crate::ranges::Ranges;
-use crate::{Check, Dropped, Journal, Record, RewriteKey, Settings, harm, kernels, repair, trace};
+use crate::{Check, Dropped, Journal, Record, RewriteKey, Settings, harm, kernels, trace};
 
 /// The one gate through which edits reach a model.
 #[derive(Clone)]
@@ -106,7 +107,8 @@ impl<'a> Rewriter<'a> {
         let old = patch.region.nodes.iter().map(|&node| &graph[node]);
         let origins = positions(old.chain(patch.body.nodes().map(|(_, node)| node)).map(|node| &node.location));
         trace::outcome(graph, patch, "applied");
-        if check == Check::Passed && shows_rounding {
+        let shows_rounding = shows_rounding && check == Check::Passed;
+        if shows_rounding {
             (self.settings.on_rounding)();
         }
 
@@ -121,6 +123,7 @@ impl<'a> Rewriter<'a> {
             key,
             exactness: patch.exactness,
             rounds_steps,
+            shows_rounding,
             unseen_kernels,
             location,
             origins,
@@ -159,6 +162,7 @@ impl<'a> Rewriter<'a> {
             key,
             exactness,
             rounds_steps: false,
+            shows_rounding: false,
             unseen_kernels,
             location,
             origins: positions(&ops),
@@ -208,34 +212,6 @@ impl<'a> Rewriter<'a> {
         self.decisive.take_if(|graphs| !graphs.contains_key(&id));
         let graphs = self.decisive.get_or_insert_with(|| Decisive::of_module(dialect, module));
         graphs[&id].binds(dialect, &module[id], &patch.region.nodes)
-    }
-
-    /// Such ops never ran in float16, so only the whole model, with its real operands, shows what their move costs.
-    fn replaces_refused_ops(&self, graph: &Graph, patch: &Patch) -> bool {
-        let Settings { targets, dialect, .. } = self.settings;
-        patch
-            .region
-            .nodes
-            .iter()
-            .any(|&node| !targets.iter().any(|target| target.check(dialect, graph, node).is_good()))
-    }
-
-    /// Also says whether the two sides were seen to round differently. Fails with what the patch changes.
-    fn check(&mut self, module: &Module, id: GraphId, patch: &Patch) -> Result<(Check, bool), String> {
-        self.ranges.take_if(|(cached, _)| *cached != id);
-        let (_, ranges) = self.ranges.get_or_insert_with(|| (id, Ranges::of_graph(module, id, &self.settings)));
-        let sampled = |&input: &ValueId| repair::comparable(&patch.name, ranges.for_sampling(&module[id], input));
-        let bounds: Vec<_> = patch.region.inputs.iter().map(sampled).collect();
-        match check_patch(module, id, patch, self.settings.dialect, &bounds) {
-            PatchCheck::Unchecked(why) => Ok((Check::Impossible(why), false)),
-            PatchCheck::Differs(difference) => Err(format!("on its own it changes a result: {difference}")),
-            PatchCheck::Same(seen) => {
-                if self.settings.targets_float16() && !self.replaces_refused_ops(&module[id], patch) {
-                    check_patch_in_float16(module, id, patch, self.settings.dialect, &bounds)?;
-                }
-                Ok((Check::Passed, seen.share > 0.0))
-            }
-        }
     }
 }
 
