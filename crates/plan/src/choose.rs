@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use inseam_targets::Verdict;
 use rayon::prelude::*;
 
-use crate::cost_graph::CostGraph;
+use crate::cost_graph::{Alternative, CostGraph};
 use crate::simulate::Score;
 use crate::{Objective, Placer, Planner, problem};
 
@@ -70,10 +71,11 @@ fn improve(
         loop {
             let is_hopeless = |switch: &Switch| {
                 // The ops that no device takes are a floor to those on the CPU.
-                objective == Objective::Placement
+                let leaves_more = objective == Objective::Placement
                     && best.faults == 0
                     && switch.lost > 0
-                    && selection.refused + switch.lost > best.cpu_ops as isize
+                    && selection.refused + switch.lost > best.cpu_ops as isize;
+                leaves_more || selection.is_only_dearer(switch)
             };
             let switches = (next..cost_graph.alternatives.len()).map(|index| selection.switch(index));
             let switches = Vec::from_iter(switches.filter(|switch| !is_hopeless(switch)).take(at_once.min(trials)));
@@ -124,6 +126,20 @@ impl<'a> Selection<'a> {
             (!displaced.contains(&index), |&index: &usize| self.cost_graph.alternatives[index].legalized);
         let lost = displaced.iter().map(legalized).sum::<isize>() - if is_on { legalized(&index) } else { 0 };
         Switch { index, is_on, displaced, lost }
+    }
+
+    /// Whether it puts no fewer ops in the very place of some that all targets take, and at no less cost anywhere.
+    fn is_only_dearer(&self, switch: &Switch) -> bool {
+        let (Some(&only), 1, true) = (switch.displaced.first(), switch.displaced.len(), switch.is_on) else {
+            return false;
+        };
+        let [old, new] = [only, switch.index].map(|index| &self.cost_graph.alternatives[index]);
+        let cost = |of: &Alternative, device| of.ops.iter().map(|op| op.cost_on(device)).sum::<f64>();
+        let targets = 0..self.cost_graph.ops[old.replaces[0]].verdicts.len();
+        old.replaces == new.replaces
+            && old.ops.len() <= new.ops.len()
+            && old.ops.iter().flat_map(|op| &op.verdicts).all(Verdict::is_good)
+            && targets.map(Some).chain([None]).all(|device| cost(old, device) <= cost(new, device))
     }
 
     fn after(&self, switch: &Switch) -> Vec<usize> {
