@@ -155,6 +155,11 @@ impl Baseline {
         Baseline { tolerance, call_limit: self.entries.len(), ..self.clone() }
     }
 
+    /// The same calls, of which a candidate takes only the first so many.
+    pub fn until(&self, calls: usize) -> Baseline {
+        Baseline { call_limit: calls.min(self.call_limit), ..self.clone() }
+    }
+
     /// The graphs of the original that ran. A rewrite in any other is not covered.
     pub fn graphs_run(&self) -> &BTreeSet<GraphId> {
         &self.graphs_run

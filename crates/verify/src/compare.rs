@@ -48,6 +48,16 @@ pub enum Mismatch {
     Output { call: usize, output: String, difference: Difference },
 }
 
+impl Mismatch {
+    /// How many calls it takes to show.
+    pub fn calls(&self) -> usize {
+        match *self {
+            Mismatch::Interface(_) => 0,
+            Mismatch::Fails { call, .. } | Mismatch::Output { call, .. } => call,
+        }
+    }
+}
+
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

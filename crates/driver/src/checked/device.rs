@@ -101,6 +101,12 @@ impl<'a> DeviceCheck<'a> {
             && !execution.arithmetic.iter().any(|(place, own)| own.dequantizes_weights && has_quantized_weights(place))
     }
 
+    /// Whether the measured model already fails the comparison's first call, so that its attempt will be discarded.
+    pub fn fails_as_declared(&self, measurement: &Measurement, journal: &Journal) -> bool {
+        let calls = self.reference.calls_for(journal).until(1);
+        !self.reference.compare(&calls, &measurement.module, self.dialect).is_same()
+    }
+
     /// Measures a repair of a measured module on some rungs, against what that gave.
     pub fn measure_repair(
         &self,

@@ -27,7 +27,7 @@ use self::device::DeviceCheck;
 use self::fragile::Fragile;
 use self::reference::Reference;
 pub(crate) use self::reference::STEP_NOISE;
-use self::until_right::{Hooks, IsDoomed};
+use self::until_right::{Hooks, IsDoomed, unmeasured};
 use self::watching::Watching;
 use crate::hazard::Hazard;
 use crate::interface::{Guide, PortChange};
@@ -183,11 +183,7 @@ impl<'a> Job<'a> {
 
     /// Runs `rewrite` on the model until its result passes. It must be deterministic.
     pub fn run(&self, rewrite: impl Fn(&mut Rewriter<'_>, &mut Module)) -> Result<(Model, Changes)> {
-        let unmeasured = |rewriter: &mut Rewriter<'_>, module: &mut Module, _: IsDoomed<'_>| {
-            rewrite(rewriter, module);
-            None
-        };
-        self.run_until_right(&unmeasured, None).map(|outcome| (outcome.model, outcome.changes))
+        self.run_until_right(&unmeasured(rewrite), None).map(|outcome| (outcome.model, outcome.changes))
     }
 
     /// Like [`Job::run`], for a model that applications may resize, and in the precision that was asked for.
@@ -267,11 +263,7 @@ impl<'a> Job<'a> {
         known: Option<&Constraints>,
         rewrite: impl Fn(&mut Rewriter<'_>, &mut Module),
     ) -> Result<Module> {
-        let unmeasured = |rewriter: &mut Rewriter<'_>, module: &mut Module, _: IsDoomed<'_>| {
-            rewrite(rewriter, module);
-            None
-        };
-        let module = self.attempt(&unmeasured, known.unwrap_or(&self.constraints), is_compared, Hooks::NONE).0;
+        let module = self.attempt(&unmeasured(rewrite), known.unwrap_or(&self.constraints), is_compared, Hooks::NONE).0;
         self.require_runtime_has(&module).map(|()| module)
     }
 

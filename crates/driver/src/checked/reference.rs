@@ -94,9 +94,8 @@ impl Reference {
     ) -> (Cow<'_, Baseline>, Comparison) {
         Stage::Checking.begin();
         let original = (&self.original.module, self.original.dialect());
-        if let Some(proven) =
-            self.deferred.as_ref().and_then(|it| it.prove(&self.first, original, (candidate, dialect)))
-        {
+        let provable = self.deferred.as_ref().filter(|_| !journal.applied.iter().any(|record| record.shows_rounding));
+        if let Some(proven) = provable.and_then(|it| it.prove(&self.first, original, (candidate, dialect))) {
             return (Cow::Borrowed(&self.first), proven);
         }
         let calls = self.calls_for(journal);

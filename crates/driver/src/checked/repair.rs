@@ -28,6 +28,14 @@ impl DeviceCheck<'_> {
     /// Returns the measurement of the module as it is left.
     pub fn repair(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, settle: Settle<'_>) -> Measurement {
         let measurement = self.measure_if_it_loads(rewriter, module);
+        // Repairs take many calls, and this takes one.
+        let may_differ = rewriter.journal.applied.iter().any(|record| record.shows_rounding);
+        if may_differ
+            && !measurement.wrong_rungs().is_empty()
+            && self.fails_as_declared(&measurement, &rewriter.journal)
+        {
+            return measurement;
+        }
         let mut best = Candidate { rewriter: rewriter.clone(), module: module.clone(), measurement };
         // The very same errors as in an earlier attempt come from the same arithmetic, unless all are 0 or infinite.
         let deviations = best.measurement.deviations.clone();

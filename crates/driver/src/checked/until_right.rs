@@ -24,6 +24,14 @@ pub(super) trait Rewrite: Fn(&mut Rewriter<'_>, &mut Module, IsDoomed<'_>) -> Op
 
 impl<F: Fn(&mut Rewriter<'_>, &mut Module, IsDoomed<'_>) -> Option<Measurement>> Rewrite for F {}
 
+/// For work that has no device check.
+pub(super) fn unmeasured(rewrite: impl Fn(&mut Rewriter<'_>, &mut Module)) -> impl Rewrite {
+    move |rewriter: &mut Rewriter<'_>, module: &mut Module, _: IsDoomed<'_>| {
+        rewrite(rewriter, module);
+        None
+    }
+}
+
 /// Whether the rewrites so far already rule out the attempt, which then need not be finished.
 pub(super) type IsDoomed<'a> = &'a dyn Fn(&Journal) -> bool;
 
@@ -80,7 +88,8 @@ impl Job<'_> {
                 continue;
             }
             if let Some(mismatch) = &comparison.mismatch {
-                let faulty = self.first_faulty(reference, &journal).ok_or_else(|| match searches {
+                let calls = calls.until(mismatch.calls());
+                let faulty = self.first_faulty(reference, &calls, &journal).ok_or_else(|| match searches {
                     true => {
                         format!("the outputs would change even without any rewrite, so nothing was written: {mismatch}")
                     }
@@ -152,9 +161,9 @@ impl Job<'_> {
         })
     }
 
-    /// The first of the journal's rewrites with which the model fails. `None` if it fails without any.
-    fn first_faulty(&self, reference: &Reference, journal: &Journal) -> Option<Record> {
-        let (calls, dialect) = (&*reference.calls_for(journal), self.resolved.dialect);
+    /// The first of the journal's rewrites with which the model fails these calls. `None` if it fails without any.
+    fn first_faulty(&self, reference: &Reference, calls: &Baseline, journal: &Journal) -> Option<Record> {
+        let dialect = self.resolved.dialect;
         let fails = |module: &Module| !reference.compare(calls, &reference.covered(module, dialect), dialect).is_same();
         match self.on_mismatch {
             OnMismatch::Bisect if !journal.applied.is_empty() && !fails(&self.start) => {
