@@ -202,3 +202,19 @@ fn a_rewrite_for_latency_must_save_more_than_the_error_of_the_estimate() {
     };
     assert_eq!([fitted(21), fitted(23)], ["ABS", "NEG MAXIMUM"]);
 }
+
+#[test]
+fn a_model_that_is_made_whole_at_a_high_price_gets_a_warning() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, model) = (folder.path().join("toy.toml"), crate::listing::model(17, "x : 4\ny = Ceil x\nreturn y"));
+    let is_warned = |overhead: u32, objective| {
+        let rates = "macs_per_us = 1e9, arithmetic_per_us = 1e9, bytes_per_us = 1e9";
+        let costs = format!("device = [{{ overhead = {overhead}, {rates} }}]\nhost = [{{ overhead = 100, {rates} }}]");
+        let accepted = "[[accept]]\nops = ['Floor', 'Neg']";
+        std::fs::write(&path, format!("format = 1\ndialect = 'onnx'\n{accepted}\n[cost]\n{costs}")).unwrap();
+        let warnings = fit_with(&model, on(path.to_str().unwrap()).objective(objective)).changes.warnings;
+        warnings.iter().any(|warning| warning.contains("--objective latency"))
+    };
+    assert!(is_warned(100, Objective::Placement));
+    assert!(!is_warned(50, Objective::Placement) && !is_warned(100, Objective::Latency));
+}

@@ -1,6 +1,6 @@
 use inseam_ir::Module;
 use inseam_plan::{MemoryGoal, Planner};
-use inseam_report::size;
+use inseam_report::{duration, size};
 use inseam_rewrite::Settings;
 
 use crate::checked::{Job, Outcome};
@@ -9,6 +9,9 @@ use crate::interface::Guide;
 use crate::options::Resolved;
 use crate::prepared::Prepared;
 use crate::{Changes, Error, Model, Placement, Quantization, Result, RewriteOptions, Target, advice};
+
+/// Estimates are rough, so a smaller rise may be none.
+const NOTABLE_SLOWDOWN: f64 = 2.0;
 
 /// What a plan minimises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,6 +173,7 @@ fn fit_prepared(model: &Model, options: &FitOptions) -> Result<Fitted> {
     after.hazards = hazards;
     changes.new_ops = after.ops_new_since(&before);
     changes.warnings.extend(memory_warning(&before, &after));
+    changes.warnings.extend(time_warning(&planner, &before, &after));
     let unconstrained = constraints.unconstrained.take().filter(|_| options.advises && constraints.bind());
     let unconstrained = unconstrained.map(|module| job.with_settings(|it| Placement::of(&planner, &it, &module)));
     // The recorded calls can be large.
@@ -195,6 +199,21 @@ fn memory_warning(before: &Placement, after: &Placement) -> Option<String> {
             format!("the peak memory rises from {} to {}, since the model is wrong otherwise", size(was), size(is))
         }),
     }
+}
+
+/// A model that was wrong on the target, or did not load, had no time to compare with.
+fn time_warning(planner: &Planner<'_>, before: &Placement, after: &Placement) -> Option<String> {
+    let [was, is] = [before, after].map(|placement| placement.estimated_microseconds);
+    let is_traded = planner.objective == inseam_plan::Objective::Placement && after.cpu_ops < before.cpu_ops;
+    let had_run = before.load_failure.is_none() && before.miscomputed.is_empty();
+    (is_traded && had_run && is > NOTABLE_SLOWDOWN * was).then(|| {
+        format!(
+            "the estimated time rises from {} to {}, since fewer ops on the CPU came first; --objective latency goes by \
+             the time alone",
+            duration(was),
+            duration(is)
+        )
+    })
 }
 
 /// Pinning a shape may bring an op to the device that fails there, and that no rewrite cures.
