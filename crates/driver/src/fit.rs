@@ -157,11 +157,10 @@ pub fn fit(model: &Model, options: &FitOptions) -> Result<Fitted> {
 
 fn fit_prepared(model: &Model, options: &FitOptions) -> Result<Fitted> {
     let planner = options.planner(model)?;
-    let job = Job::new(model, &options.rewrite, planner.targets)?;
     let mut pinned = None;
-    let Outcome { model: fitted, mut changes, hazards, mut constraints } = rayon::in_place_scope(|scope| {
+    let (Outcome { model: fitted, mut changes, hazards, mut constraints }, job) = rayon::in_place_scope(|scope| {
         scope.spawn(|_| pinned = with_same_shapes(model, options));
-        job.fit(&planner)
+        Job::new(model, &options.rewrite, planner.targets).and_then(|job| Ok((job.fit(&planner)?, job)))
     })?;
     let [before, mut after] = [&model.with_functions_inlined(&|_| true).0, &fitted].map(|model| {
         job.with_settings(|settings| {

@@ -195,7 +195,15 @@ impl<'a> Legalizer<'a> {
             let patch = is_broken_up.then(|| self.with_folded_weights(analysed, &region)).flatten().or(patch)?;
             Some(Patch { region, ..patch }).filter(|patch| !self.only_respells_on_the_cpu(analysed, patch))
         };
-        regions::candidates(settings, graph, refused, is_legalizable).into_iter().filter_map(legalize_region).collect()
+        let mut patches: Vec<Patch> = Vec::new();
+        for (region, carriers) in regions::candidates(settings, graph, refused, is_legalizable) {
+            // Floats stand in only where integers will not do.
+            let is_solved = |last: &Patch| last.region.nodes == region.nodes && self.takes_alone(last.body.clone());
+            if carriers == Carriers::Integers || !patches.last().is_some_and(is_solved) {
+                patches.extend(legalize_region((region, carriers)));
+            }
+        }
+        patches
     }
 
     fn with_folded_weights(&self, analysed: &Analysed<'_>, region: &Region) -> Option<Patch> {
