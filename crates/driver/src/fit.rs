@@ -157,16 +157,19 @@ pub fn fit(model: &Model, options: &FitOptions) -> Result<Fitted> {
 
 fn fit_prepared(model: &Model, options: &FitOptions) -> Result<Fitted> {
     let planner = options.planner(model)?;
+    let place = |job: &Job<'_>, model: &Model| {
+        job.with_settings(|it| Placement::of(&planner, &Settings { dialect: model.dialect(), ..it }, &model.module))
+    };
     let mut pinned = None;
-    let (Outcome { model: fitted, mut changes, hazards, mut constraints }, job) = rayon::in_place_scope(|scope| {
+    let (outcome, before, job) = rayon::in_place_scope(|scope| -> Result<_> {
         scope.spawn(|_| pinned = with_same_shapes(model, options));
-        Job::new(model, &options.rewrite, planner.targets).and_then(|job| Ok((job.fit(&planner)?, job)))
+        let job = Job::new(model, &options.rewrite, planner.targets)?;
+        // The fit starts by asking the same of this graph, and few large graphs are remembered.
+        let before = place(&job, &model.with_functions_inlined(&|_| true).0);
+        Ok((job.fit(&planner)?, before, job))
     })?;
-    let [before, mut after] = [&model.with_functions_inlined(&|_| true).0, &fitted].map(|model| {
-        job.with_settings(|settings| {
-            Placement::of(&planner, &Settings { dialect: model.dialect(), ..settings }, &model.module)
-        })
-    });
+    let Outcome { model: fitted, mut changes, hazards, mut constraints } = outcome;
+    let mut after = place(&job, &fitted);
     check_no_worse(&before, &after)?;
     let before = pinned.unwrap_or(before);
     after.hazards = hazards;
