@@ -8,7 +8,8 @@ use inseam_rewrite::trace::ATTEMPTS;
 use serde::Serialize;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id};
-use tracing::{Event, Level, Metadata};
+use tracing::subscriber::NoSubscriber;
+use tracing::{Dispatch, Event, Level, Metadata};
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry};
 
@@ -42,6 +43,9 @@ pub(crate) fn for_ops(model: &Model, options: &FitOptions, pattern: &str) -> Res
     let (planner, (sender, events)) = (options.planner(model)?, channel());
     let job = Job::new(model, &options.rewrite, planner.targets)?;
     let collector = Collector { ops: ops.iter().cloned().collect(), sender };
+    // While there is only one subscriber, `tracing` lets the first thread that meets an event switch it off for all,
+    // even a thread that has none.
+    let _second = Dispatch::new(NoSubscriber::default());
     let outcome = tracing::subscriber::with_default(Registry::default().with(collector), || job.fit(&planner))?;
 
     let undone = outcome.changes.dropped.into_iter().filter_map(|dropped| {
