@@ -90,6 +90,11 @@ impl Journal {
         Some(module)
     }
 
+    /// Whether the two sides of any rewrite were seen to round differently.
+    pub fn shows_rounding(&self) -> bool {
+        self.applied.iter().any(|record| record.shows_rounding)
+    }
+
     pub(crate) fn last_result(&self) -> Option<Census> {
         Some(self.applied.last()?.edit.as_ref()?.result)
     }

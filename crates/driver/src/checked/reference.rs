@@ -94,7 +94,7 @@ impl Reference {
     ) -> (Cow<'_, Baseline>, Comparison) {
         Stage::Checking.begin();
         let original = (&self.original.module, self.original.dialect());
-        let provable = self.deferred.as_ref().filter(|_| !journal.applied.iter().any(|record| record.shows_rounding));
+        let provable = self.deferred.as_ref().filter(|_| !journal.shows_rounding());
         if let Some(proven) = provable.and_then(|it| it.prove(&self.first, original, (candidate, dialect))) {
             return (Cow::Borrowed(&self.first), proven);
         }

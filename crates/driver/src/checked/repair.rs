@@ -29,8 +29,7 @@ impl DeviceCheck<'_> {
     pub fn repair(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, settle: Settle<'_>) -> Measurement {
         let measurement = self.measure_if_it_loads(rewriter, module);
         // Repairs take many calls, and this takes one.
-        let may_differ = rewriter.journal.applied.iter().any(|record| record.shows_rounding);
-        if may_differ
+        if rewriter.journal.shows_rounding()
             && !measurement.wrong_rungs().is_empty()
             && self.fails_as_declared(&measurement, &rewriter.journal)
         {

@@ -24,7 +24,7 @@ impl Original {
 
     fn check(&self, exactness: Exactness, body: Body<'_>) -> PatchCheck {
         let own: &Graph = &self.module[self.id];
-        let region = Region { nodes: own.order(), inputs: own.inputs().to_vec(), outputs: own.outputs().to_vec() };
+        let region = Region::whole(own);
         let types: Vec<TensorType> = own.inputs().iter().map(|&id| own[id].ty.clone()).collect();
         let mut body = graph(&types, body);
         for (&old, new) in own.inputs().iter().zip(body.inputs().to_vec()) {
