@@ -83,3 +83,42 @@ fn float16_arithmetic_behind_float32_outputs_needs_a_tolerance() {
     assert!(error.contains("float16") && error.contains("--tolerance"), "{error}");
     converted(&model, RewriteOptions::new().tolerance(0.01));
 }
+
+/// Each has its zero point and scale. Their steps pass the end of float16, or else their scales are subnormal there.
+const WIDE_STEPS: [&str; 5] =
+    ["0.001 uint16:0", "0.001 uint16:32768", "0.000015 uint16:0", "0.00003 uint16:31001", "0.001 int16:-32768"];
+
+fn with_wide_steps(steps: &str) -> [Model; 4] {
+    let (quantize, dtype) =
+        (format!("x : 1,64\nq = QuantizeLinear x {steps}"), steps.split([' ', ':']).nth(1).unwrap());
+    let texts = [
+        format!("{quantize}\ny = DequantizeLinear q {steps}\nreturn y"),
+        format!("{quantize}\nr = Reshape q [8,8]\ny = DequantizeLinear r {steps}\nreturn y"),
+        format!("{quantize}\nreturn q"),
+        format!("x : {dtype} 1,64\ny = DequantizeLinear x {steps}\nreturn y"),
+    ];
+    texts.map(|text| listing::model(21, &text))
+}
+
+#[test]
+fn wide_steps_keep_their_bits_and_hold_in_float16() {
+    let saturating = || RewriteOptions::new().inputs(Inputs::new().range("x", -100.0, 100.0));
+    for steps in WIDE_STEPS {
+        let options = [saturating(), saturating(), saturating(), RewriteOptions::new()];
+        for (model, options) in with_wide_steps(steps).into_iter().zip(options) {
+            let fitted = inseam::fit(&model, &on(GPU).advice(false).rewrite(options)).unwrap();
+            let conversion = fitted.changes.conversion.as_ref().unwrap();
+            assert!(fitted.after.is_whole(), "{steps}: {fitted}");
+            assert_eq!((conversion.largest_share, conversion.largest_steps), (0.0, 0), "{steps}: {fitted}");
+        }
+    }
+}
+
+#[test]
+fn steps_that_float16_holds_are_not_bundled() {
+    let roundings = |steps| {
+        let model = converted(&with_wide_steps(steps)[0], RewriteOptions::new());
+        ops(&model).matches("ROUND").count()
+    };
+    assert_eq!(["0.001 uint16:0", "0.001 uint16:32768", "0.001 int16:0"].map(roundings), [2, 1, 0]);
+}

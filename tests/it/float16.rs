@@ -415,3 +415,13 @@ fn a_norm_that_only_wants_constant_weights_stays_one_op() {
     assert!(!fitted("uint8:[3,9,5,7]", RewriteOptions::new().keep("DequantizeLinear")).0);
     assert!(!fitted("k", RewriteOptions::new()).0);
 }
+
+#[test]
+fn the_last_values_of_a_wide_integer_are_tried() {
+    let hazards = |dtype: &str, rewrite| {
+        let model = onnx(&format!("x : {dtype} 4; f = Cast x to=1; y = Mul f 0.001; return y"));
+        inseam::explain(&model, &device("Tan").rewrite(rewrite)).unwrap().placement.hazards.len()
+    };
+    assert_eq!(["uint16", "int16"].map(|dtype| hazards(dtype, RewriteOptions::new())), [1, 0]);
+    assert_eq!([4095.0, 65530.0].map(|high| hazards("int32", within(0.0, high))), [0, 1]);
+}

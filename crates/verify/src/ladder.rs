@@ -1,6 +1,7 @@
 //! Inputs at the scales that applications use. A file does not say whether it gets fractions, pixels or PCM samples.
 
 use fastrand::Rng;
+use inseam_eval::FLOAT16_MAX;
 use inseam_ir::{Module, Tensor};
 use inseam_ops::Dialect;
 
@@ -36,7 +37,7 @@ pub struct Rung {
 }
 
 impl Baseline {
-    /// The rungs for the module of which this is the baseline: its usual calls, others by rising scale, and one for indices.
+    /// The rungs for the module of which this is the baseline: its usual calls, others by rising scale, and one for integers.
     pub fn ladder(&self, module: &Module, dialect: &dyn Dialect, settings: &Settings) -> Vec<Rung> {
         let feeds = self.entries.iter().map(|entry| Feed::new(module, entry.graph, dialect, settings).ok());
         let (feeds, mut rng) = (Vec::from_iter(feeds), Rng::with_seed(0));
@@ -87,11 +88,15 @@ impl Baseline {
             allowance: None,
             calls: redrawn(0, Spread::Between(low, high)),
         }));
-        rungs.extend(domains().any(picks_rows).then(|| Rung {
-            inputs: "indices at the ends of their tables".into(),
+        let is_for_indices = domains().any(picks_rows);
+        rungs.extend((is_for_indices || domains().any(ends_past_float16)).then(|| Rung {
+            inputs: match is_for_indices {
+                true => "indices at the ends of their tables".into(),
+                false => "integers at the ends of their range".into(),
+            },
             scale: 1.0,
             is_expected: true,
-            is_for_indices: true,
+            is_for_indices,
             allowance: None,
             calls: redrawn(0, Spread::Extreme),
         }));
@@ -116,11 +121,18 @@ fn picks_rows(domain: &Domain) -> bool {
     domain.role == Role::Index && !domain.is_size && domain.high > 1.0
 }
 
-/// Floats that are data take a window, and indices the extremes. Masks hold 0 and 1. The rest stays as the original took it.
+/// Whether the input holds integers with a known end that float16 lacks, as a saturated 16-bit pixel is.
+fn ends_past_float16(domain: &Domain) -> bool {
+    let is_plain = domain.element.dtype.is_integer() && !domain.element.is_quantized();
+    is_plain && domain.role == Role::Data && FLOAT16_MAX < domain.reach() && domain.reach() < i32::MAX.into()
+}
+
+/// Floats that are data take a window, and indices and wide integers the extremes. Masks hold 0 and 1.
+/// The rest stays as the original took it.
 fn redraw(rng: &mut Rng, domain: &Domain, usual: &Tensor, spread: Spread) -> Tensor {
     let mut draw = |spread| domain.sample(rng, usual.shape(), spread, Narrowing::None);
     match (domain.role, spread) {
-        (_, Spread::Extreme) if picks_rows(domain) => draw(spread),
+        (_, Spread::Extreme) if picks_rows(domain) || ends_past_float16(domain) => draw(spread),
         _ if !domain.element.dtype.is_float() => usual.clone(),
         (Role::Data, Spread::Between(..)) => draw(spread),
         (Role::Mask, _) => {

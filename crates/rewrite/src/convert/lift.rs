@@ -6,6 +6,7 @@ use inseam_ir::{DType, Dim, Element, Graph, GraphId, Module, Node, Tensor, Tenso
 use inseam_ops::{Binary, Dialect, Instr, Lowered, Op, Program, Result, Undefined, Val, unsupported};
 
 use super::resizes::as_one_resize;
+use super::wide_steps::{Count, WideSteps};
 use super::{Draft, Obstacle, Rounding, infinities, weights};
 use crate::core::signed;
 use crate::shapes::Facts;
@@ -61,6 +62,8 @@ struct Values {
     plain: HashMap<ValueId, Val>,
     /// For integers that an op has quantized: the same with their scale in their type.
     steps: HashMap<ValueId, Val>,
+    /// The same for 16-bit steps that floats count.
+    counts: HashMap<ValueId, (Element, Count)>,
 }
 
 impl Lifter<'_> {
@@ -179,19 +182,32 @@ impl Lifter<'_> {
         program.outputs.iter().map(result).collect()
     }
 
-    /// An op that quantizes or dequantizes activations with one scale, as a conversion between types.
+    /// An op that quantizes or dequantizes activations with one scale, as a conversion between types if it can be.
     fn conversion(&self, out: &mut Program, graph: &Graph, node: &Node, values: &mut Values) -> Result<Option<Val>> {
         let is_usual = |element: &Element| {
             element.dtype.bits() == 8
                 || element.per_tensor().is_some_and(|(_, zero)| (element.dtype, zero) == (DType::I16, 0))
         };
-        let element = self.from.steps_of(graph, node).filter(|it| self.rounding == Rounding::InKernels && is_usual(it));
-        let (Some(element), Some(x)) = (element, node.input(0)) else {
+        let (Some(element), Some(x)) = (self.from.steps_of(graph, node), node.input(0)) else { return Ok(None) };
+        let (has_kernels, wide) = (self.rounding == Rounding::InKernels && is_usual(&element), WideSteps::of(&element));
+        if !has_kernels && wide.is_none() {
             return Ok(None);
-        };
+        }
         let (inner, operand) = (signed(&element).unwrap_or(element.clone()), values.of(out, graph, x)?);
         if weights::is_known(out, operand) {
             return Ok(None);
+        }
+        if let Some(wide) = wide.filter(|_| !has_kernels) {
+            if graph[x].ty.dtype().is_float() {
+                let count = wide.count_reals(out, operand)?;
+                values.counts.insert(node.outputs[0], (element, count));
+                return wide.integers(out, count).map(Some);
+            }
+            let count = match values.counts.get(&x) {
+                Some((quantized, count)) if *quantized == element => *count,
+                _ => wide.count_integers(out, operand)?,
+            };
+            return wide.reals(out, count).map(Some);
         }
         if graph[x].ty.dtype().is_float() {
             let steps = out.convert(operand, inner)?;

@@ -11,6 +11,7 @@ mod lengths;
 mod lift;
 mod resizes;
 mod weights;
+mod wide_steps;
 
 use inseam_ir::{Graph, GraphId, Location, Module, Name, Port, Signature};
 use inseam_ops::{Dialect, Program};
