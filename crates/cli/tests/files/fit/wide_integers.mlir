@@ -5,6 +5,8 @@ func.func @main(%ids: tensor<1x4xi32> loc("ids")) -> tensor<1x4xf32> {
   %factor = arith.constant dense<1000> : tensor<i64>
   %wide = "tfl.cast"(%ids) : (tensor<1x4xi32>) -> tensor<1x4xi64>
   %scaled = "tfl.mul"(%wide, %factor) {fused_activation_function = "NONE"} : (tensor<1x4xi64>, tensor<i64>) -> tensor<1x4xi64>
-  %y = "tfl.cast"(%scaled) : (tensor<1x4xi64>) -> tensor<1x4xf32>
+  %limit = arith.constant dense<5000> : tensor<i64>
+  %least = "tfl.minimum"(%scaled, %limit) : (tensor<1x4xi64>, tensor<i64>) -> tensor<1x4xi64>
+  %y = "tfl.cast"(%least) : (tensor<1x4xi64>) -> tensor<1x4xf32>
   return %y : tensor<1x4xf32>
 }
