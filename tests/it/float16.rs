@@ -425,3 +425,44 @@ fn the_last_values_of_a_wide_integer_are_tried() {
     assert_eq!(["uint16", "int16"].map(|dtype| hazards(dtype, RewriteOptions::new())), [1, 0]);
     assert_eq!([4095.0, 65530.0].map(|high| hazards("int32", within(0.0, high))), [0, 1]);
 }
+
+/// A layer as dynamic quantization writes it, whose integer sums pass 65504.
+const DYNAMIC_LAYER: &str = "x : 2,64; q s z = DynamicQuantizeLinear x; w = Expand uint8:[90,120,7,255] [64,4];\
+                             m = MatMulInteger q w z; c = Cast m to=1; f = Mul s 0.01; y = Mul c f; return y";
+
+#[test]
+fn integer_sums_are_scaled_before_they_reach_a_float16_device() {
+    let (model, within) = (onnx(DYNAMIC_LAYER), || within(0.0, 1.0));
+    for target in ["ort-nnapi", "ort-coreml"] {
+        let hazards = inseam::explain(&model, &on(target).rewrite(within())).unwrap().placement.hazards;
+        assert_eq!(Vec::from_iter(hazards.iter().map(|it| &*it.kind)), ["overflow"], "{target}");
+        let fitted = inseam::fit(&model, &on(target).rewrite(within())).unwrap();
+        assert_sound(&fitted.changes);
+        assert!(uses(&fitted, "scale-integer-product") && fitted.after.hazards.is_empty(), "{fitted}");
+    }
+}
+
+#[test]
+fn what_a_fused_kernel_never_forms_cannot_overflow() {
+    let hazards = |text: &str| {
+        let placement = inseam::explain(&onnx(text), &on("ort-qnn").rewrite(within(0.0, 1.0))).unwrap().placement;
+        (placement.cpu_ops, Vec::from_iter(placement.hazards.into_iter().map(|it| (it.name, it.kind))))
+    };
+    assert_eq!(hazards(DYNAMIC_LAYER), (0, vec![]));
+    // The kernel's own result is float16.
+    assert_eq!(hazards(&DYNAMIC_LAYER.replace("0.01", "100.0")), (0, vec![("y".into(), "overflow".into())]));
+}
+
+#[test]
+fn an_op_that_causes_little_of_the_error_is_not_blamed_for_it() {
+    // Each step multiplies an error by up to 5. The last sum, which cancels, is far off by itself but adds less.
+    let steps = (0..12).map(|at| format!("m{at} = Mul x{at} 5.0; x{} = Sin m{at};", at + 1));
+    let text = format!(
+        "x : 64; x0 = Reshape x [8,8]; {} a = Add x12 64.0; y = Sub a 64.0; return y",
+        String::from_iter(steps)
+    );
+    let hazards = inseam::explain(&onnx(&text), &device("Tan")).unwrap().placement.hazards;
+    let [hazard] = &hazards[..] else { panic!("{hazards:?}") };
+    assert_eq!((&*hazard.name, &*hazard.kind), ("m0", "amplification"), "{hazard:?}");
+    assert!(!hazard.advice.contains("--pin"), "{}", hazard.advice);
+}

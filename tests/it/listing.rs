@@ -88,8 +88,10 @@ fn node(graph: &mut Graph, values: &HashMap<&str, ValueId>, op: &str, words: &[&
 
 /// A result whose shape takes more than the op to work out has none, as in a file.
 fn add(dialect: &Onnx, graph: &mut Graph, node: Node, count: usize) -> Vec<ValueId> {
-    let inferred =
-        (count == 1 && node.regions.is_empty()).then(|| add_inferred(dialect, graph, node.clone(), &[]).ok());
+    let several = [DType::U8, DType::F32, DType::U8].map(Into::into);
+    let elements = if &*node.op == "DynamicQuantizeLinear" { &several[..] } else { &[] };
+    let is_inferred = count == elements.len().max(1) && node.regions.is_empty();
+    let inferred = is_inferred.then(|| add_inferred(dialect, graph, node.clone(), elements).ok());
     inferred.flatten().unwrap_or_else(|| {
         let dtype = match &*node.op {
             "Shape" | "NonZero" => DType::I64,

@@ -126,3 +126,16 @@ def test_integer_layers_do_not_become_a_float_model(desk, depth, is_widened):
         results.append(g.op("Mul", cast(g, sums, np.float32), scale))
     ops, _ = fitted(desk, g.returning(*results), "webgpu")
     assert ops["MatMulInteger"] == (0 if is_widened else 4)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("channels", [(), (5,)])
+def test_a_product_of_bytes_scales_its_own_sums(desk, dtype, channels):
+    g, byte = Graph(), declared((), np.uint8)
+    x = g.input((2, 3, 240))
+    steps, scale, zero = g.run("DynamicQuantizeLinear", [x], [byte, x, byte])
+    stored, zeros = constant(g.random((240, 5), dtype, 0, 60)), constant(g.random(channels, dtype, 0, 9))
+    sums = cast(g, g.op("MatMulInteger", steps, stored, zero, zeros, to=np.int32), np.float32)
+    factor = g.op("Mul", scale, constant(g.random(channels, low=0.01, high=0.02)))
+    ops, _ = fitted(desk, g.returning(g.op("Mul", sums, factor)), "nnapi")
+    assert ops == {"DynamicQuantizeLinear": 1, "MatMulIntegerToFloat": 1}

@@ -35,7 +35,7 @@ pub(crate) enum Remedy {
     ByHand,
     /// The device computes in integers, as the model declares, and only rounds them otherwise.
     WiderIntegers,
-    /// The device computes quantized ops in floats, and the model amplifies the steps that this moves.
+    /// The device computes in floats between quantized values, and the model amplifies the steps that this moves.
     FloatModel,
 }
 
@@ -62,7 +62,10 @@ impl Hazard {
                 format!("it needs more digits than float16 has, for values up to {greatest:.1e}"),
             ),
         };
-        let by_hand = "have the runtime compute in float32, or keep this op on the CPU with `inseam split --pin`";
+        let by_hand = match suspect.deviation {
+            0.0 => "have the runtime compute in float32",
+            _ => "have the runtime compute in float32, or keep this op on the CPU with `inseam split --pin`",
+        };
         Hazard {
             op: node.op.to_string(),
             name: node.location.origins().first().map_or_else(String::new, |origin| origin.name.to_string()),
@@ -77,7 +80,7 @@ impl Hazard {
                     format!("If your inputs are unlike these, give --range or --inputs. Otherwise {by_hand}.")
                 }
                 Remedy::FloatModel => "If your inputs are unlike these, give --range or --inputs. Otherwise give this \
-                                       device the float model, since it computes quantized ops in floats anyway."
+                                       device the float model, since its rounding moves quantized values by whole steps."
                     .into(),
                 Remedy::WiderIntegers => {
                     "If your inputs are unlike these, give --inputs. Otherwise quantize the float \

@@ -15,6 +15,8 @@ pub const FLOAT16_MIN_NORMAL: f64 = 1.0 / 16384.0;
 pub struct Arithmetic {
     /// Float operands and results are rounded to float16. A kernel's inner steps are taken to be wider.
     pub float16: bool,
+    /// The op is an inner step of a fused kernel, so its results are not rounded, here or by their readers.
+    pub has_wide_results: bool,
     /// Float activations meet quantized weights as they are, without being rounded to integers first.
     pub dequantizes_weights: bool,
     /// Ops on quantized tensors compute on floats, and quantize their results again.
@@ -29,6 +31,7 @@ pub type ArithmeticMap = BTreeMap<(GraphId, NodeId), Arithmetic>;
 impl Arithmetic {
     pub const DECLARED: Arithmetic = Arithmetic {
         float16: false,
+        has_wide_results: false,
         dequantizes_weights: false,
         dequantizes_activations: false,
         rounds_halves_away: false,
@@ -73,7 +76,8 @@ impl Arithmetic {
             copies.extend(instr.results.iter().copied().zip(results));
         }
         for val in &program.outputs {
-            let rounded = if rounds_results { self.round(&mut out, copies[val])? } else { copies[val] };
+            let rounded =
+                if rounds_results && !self.has_wide_results { self.round(&mut out, copies[val])? } else { copies[val] };
             let result = out.convert(rounded, program.element(*val))?;
             out.outputs.push(result);
         }

@@ -22,6 +22,6 @@ pub use infer::{broadcast_dims, inverse, normalize_axis};
 pub use lower::{Fact, Known, Lowered, Lowering, estimate, lower, lower_for_any_values, lower_for_ops, lower_node};
 pub use op::*;
 pub use program::{Instr, Program, Source, Val};
-pub use quantization::{is_quantized, is_quantized_op, quantizes, quantizes_floats};
+pub use quantization::{has_steps, is_quantized, is_quantized_op, quantizes, quantizes_floats};
 pub use selection::{Operand, Request, SelectedOperand, Selection};
 pub use work::{Work, working_dtype};

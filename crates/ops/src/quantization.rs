@@ -1,6 +1,6 @@
 //! Which values are quantized. One format says so in its types, and another with ops that quantize and dequantize.
 
-use inseam_ir::{DType, Graph, Node, NodeId, TensorType, ValueId};
+use inseam_ir::{DType, Graph, Module, Node, NodeId, TensorType, ValueId};
 
 use crate::{Dialect, Op, Program, lower_for_ops};
 
@@ -54,6 +54,11 @@ fn is_quantized_for(
 pub fn quantizes_floats(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> bool {
     node.reads().any(|value| graph[value].ty.dtype().is_float() && !graph.is_constant(value))
         && node.outputs.iter().any(|&value| holds_steps(&graph[value].ty) && is_quantized(dialect, graph, value))
+}
+
+/// Whether any node of the module [does](quantizes_floats).
+pub fn has_steps(dialect: &dyn Dialect, module: &Module) -> bool {
+    module.graphs().any(|(_, graph)| graph.nodes().any(|(_, node)| quantizes_floats(dialect, graph, node)))
 }
 
 fn holds_steps(ty: &TensorType) -> bool {

@@ -58,7 +58,11 @@ impl Planner<'_> {
         let arithmetic = |(id, node): (GraphId, NodeId)| {
             let heir = || module[id][node].location.origins().iter().find_map(|origin| by_origin.get(origin));
             let device = if loaded[id].has_node(node) { by_node.get(&(id, node)) } else { heir() };
-            Some((id, node, arithmetic_on(&self.targets[*device?], settings.dialect, &module[id], node)))
+            let target = &self.targets[*device?];
+            let own = arithmetic_on(target, settings.dialect, &module[id], node);
+            let has_wide_results =
+                own.float16 && loaded[id].has_node(node) && target.skips_results(settings.dialect, &loaded[id], node);
+            Some((id, node, Arithmetic { has_wide_results, ..own }))
         };
         let nodes = module.graphs().flat_map(|(id, graph)| graph.order().into_iter().map(move |node| (id, node)));
         Execution {
@@ -82,6 +86,7 @@ fn arithmetic_on(target: &Target, dialect: &dyn Dialect, graph: &Graph, node: No
     };
     Arithmetic {
         float16: target.precision() == Precision::Fp16 && (dequantizes || !is_quantized()),
+        has_wide_results: false,
         dequantizes_weights: dequantizes,
         dequantizes_activations: dequantizes,
         rounds_halves_away: target.rounds_halves_away() && is_quantized() && is_product(),

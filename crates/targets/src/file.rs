@@ -194,6 +194,7 @@ pub struct Fuse {
     #[serde(default)]
     pub verdict: Outcome,
     pub reason: Option<String>,
+    pub inner_results: Option<bool>,
 }
 
 #[derive(Deserialize)]

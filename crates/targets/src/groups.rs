@@ -33,6 +33,16 @@ impl Target {
         replaced.iter().flat_map(|&node| self.groups(dialect, graph, node, units)).any(is_cut)
     }
 
+    /// Whether the node is within a fused pattern that the device computes without forming the node's results.
+    pub fn skips_results(&self, dialect: &dyn Dialect, graph: &Graph, node: NodeId) -> bool {
+        self.patterns.written.iter().any(|written| !written.forms_inner_results) && {
+            let runtime_patterns = self.patterns.runtime_patterns(&self.definitions, dialect);
+            let skipping = self.patterns.fusions(&runtime_patterns).filter(|(written, _)| !written.forms_inner_results);
+            let mut matches = skipping.filter_map(|(_, runtime_pattern)| runtime_pattern.around(dialect, graph, node));
+            matches.any(|found| found.region.nodes.last() != Some(&node))
+        }
+    }
+
     /// The worst verdict on the groups of the node, or on itself where it is in none.
     pub(crate) fn in_context(&self, subject: Subject<'_>, units: &KnownUnits) -> Verdict {
         let verdict = |group: Option<Group>| group.map_or_else(|| self.alone(subject), |group| group.verdict);

@@ -32,6 +32,7 @@ pub struct Written {
     /// `None` is a rewrite.
     pub outcome: Option<Outcome>,
     pub reason: String,
+    pub forms_inner_results: bool,
 }
 
 /// One for each written pattern. `None` where the pattern names what the opset lacks.

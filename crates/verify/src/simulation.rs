@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use inseam_eval::{Arithmetic, ArithmeticMap, Interpreter, Step, evaluate, peak, side_by_side};
 use inseam_ir::{GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
-use inseam_ops::{Dialect, Fact, lower};
+use inseam_ops::{Dialect, Fact, Known, Lowered, lower};
 
 use crate::baseline::{has_large_ops, non_finite_count};
 use crate::compare::Replay;
@@ -251,14 +251,22 @@ impl<'a> Simulation<'a> {
 
     fn try_alone(&self, step: &Step<'_>, arithmetic: Arithmetic) -> Option<Suspect> {
         let (graph, node) = (&self.module[step.graph], &self.module[step.graph][step.node]);
-        let fact = |(value, tensor): (&Option<ValueId>, &Option<Tensor>)| {
-            tensor.as_ref().map(Fact::from).or_else(|| Some(Fact::from(&graph[(*value)?])))
+        let is_wide = |value: ValueId| {
+            let producer = graph.producer(value).and_then(|producer| self.arithmetic.get(&(step.graph, producer)));
+            producer.is_some_and(|it| it.has_wide_results)
+        };
+        // Constants are rounded, so an operand that must not be is left as an input.
+        let fact = |(&value, tensor): (&Option<ValueId>, &Option<Tensor>)| match (value?, tensor) {
+            (value, Some(tensor)) if is_wide(value) => Some(Fact { known: Known::Nothing, ..Fact::from(tensor) }),
+            (_, Some(tensor)) => Some(Fact::from(tensor)),
+            (value, None) => Some(Fact::from(&graph[value])),
         };
         let facts = Vec::from_iter(node.inputs.iter().zip(&step.operands).map(fact));
         let declared = Vec::from_iter(node.outputs.iter().map(|&value| graph[value].ty.clone()));
-        let program = lower(self.dialect, node, &facts, &declared).ok()?.program;
+        let Lowered { program, operands } = lower(self.dialect, node, &facts, &declared).ok()?;
+        let wide = operands.iter().map(|&position| step.operands[position].clone()).collect::<Option<Vec<_>>>()?;
         // An index that rounding has taken out of range is an error.
-        let found = evaluate(&arithmetic.apply(&program, |_| false).ok()?, &[]);
+        let found = evaluate(&arithmetic.apply(&program, |_| true).ok()?, &wide);
         let deviation = match found {
             Ok(found) => worst(&*step.results, &found, Yardstick::Magnitude),
             Err(error) if error.kind == inseam_eval::ErrorKind::BadData => f64::INFINITY,

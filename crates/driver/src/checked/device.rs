@@ -27,7 +27,7 @@ pub(crate) type Executor<'a> = &'a dyn Fn(&Settings<'_>, &Module) -> Execution;
 
 pub(super) struct DeviceCheck<'a> {
     reference: &'a Reference,
-    dialect: &'a dyn Dialect,
+    pub dialect: &'a dyn Dialect,
     execute: Executor<'a>,
     pub rungs: Vec<Rung>,
     /// A greater deviation is a wrong result, unless quantized ops are affected.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use inseam_ops::{has_steps, lower_for_ops};
 use inseam_verify::{Place, Suspect};
 
 use super::device::DeviceCheck;
@@ -20,6 +21,7 @@ impl DeviceCheck<'_> {
                 measurement.node(place).outputs.iter().map(|&value| &measurement.module[place.0][value].ty);
             results.any(|ty| ty.element.is_quantized())
         };
+        let has_steps = || has_steps(self.dialect, &measurement.module);
         let culprits = self.culprits_on_each(measurement, &expected, &measurement.execution.inexact, Aim::Report);
         let starts = expected.iter().zip(culprits).flat_map(|(&rung, culprits)| {
             self.starts(measurement, rung, &culprits).into_iter().map(move |start| (rung, start))
@@ -28,7 +30,7 @@ impl DeviceCheck<'_> {
             let node = &measurement.module[start.place.0][start.place.1];
             let remedy = match is_fitted {
                 _ if measurement.execution.arithmetic[&start.place].rounds_halves_away => Remedy::WiderIntegers,
-                _ if gives_steps(start.place) => Remedy::FloatModel,
+                _ if gives_steps(start.place) || (start.deviation == 0.0 && has_steps()) => Remedy::FloatModel,
                 true => Remedy::ByHand,
                 false => Remedy::Fit,
             };
@@ -71,10 +73,21 @@ impl DeviceCheck<'_> {
         let starts =
             suspects.iter().filter(|suspect| culprits.contains(&suspect.place) && !follows_another(suspect.place));
         let starts = Vec::from_iter(starts.cloned());
+        if !starts.is_empty() {
+            return starts;
+        }
         // Where small errors grow from op to op, none is far off by itself.
-        let gradual = first.or(measurement.execution.inexact.first().copied()).filter(|_| starts.is_empty());
-        gradual.map_or(starts, |place| {
-            vec![Suspect { place, deviation: 0.0, result_peak: 0.0, operand_peaks: Vec::new() }]
-        })
+        let computes = |&(id, node): &Place| {
+            let meaning = lower_for_ops(self.dialect, &measurement.module[id], measurement.node((id, node)));
+            meaning.is_some_and(|it| it.program.instrs().iter().any(|instr| !instr.op.is_movement()))
+        };
+        let mut inexact = measurement.execution.inexact.iter().copied();
+        let place = first.or_else(|| inexact.clone().find(computes)).or_else(|| inexact.next());
+        Vec::from_iter(place.map(|place| Suspect {
+            place,
+            deviation: 0.0,
+            result_peak: 0.0,
+            operand_peaks: Vec::new(),
+        }))
     }
 }

@@ -38,6 +38,7 @@ pub(super) enum Aim {
     /// Each of them is then changed, so they must be few.
     Cure,
     /// Where numbers are lost, only ops that go wrong by themselves are reported, so the others may be many.
+    /// There are none if most of the error remains without those ops: the model then amplifies all rounding.
     Report,
 }
 
@@ -133,16 +134,21 @@ impl Measurement {
     }
 
     fn search(&self, simulation: &Simulation<'_>, rung: usize, candidates: &[Place], aim: Aim) -> Vec<Place> {
-        let is_right =
-            |exact: &[Place]| simulation.deviation_with(rung, exact).is_none_or(|deviation| deviation <= self.limit);
+        let left_with = |exact: &[Place]| simulation.deviation_with(rung, exact).unwrap_or(0.0);
+        let is_right = |exact: &[Place]| left_with(exact) <= self.limit;
         let (is_candidate, mut suspects) = (BTreeSet::from_iter(candidates), self.suspects(simulation, &[rung]));
         suspects.retain(|suspect| is_candidate.contains(&suspect.place));
         suspects.sort_by(|a, b| b.deviation.total_cmp(&a.deviation));
         let mut ranked = Vec::from_iter(suspects.iter().map(|suspect: &Suspect| suspect.place));
         let (is_suspect, mut spared) = (BTreeSet::from_iter(ranked.iter().copied()), Vec::new());
         // No single op is far off if the model amplifies small errors. The earliest of them grow most.
-        if ranked.is_empty() || !is_right(&ranked) {
-            let is_explained = aim == Aim::Report && !ranked.is_empty() && self.deviations[rung] == Some(f64::INFINITY);
+        let whole = self.deviations[rung].unwrap_or(0.0);
+        let left = if ranked.is_empty() { whole } else { left_with(&ranked) };
+        if ranked.is_empty() || left > self.limit {
+            if aim == Aim::Report && whole.is_finite() && left > whole / 2.0 {
+                return Vec::new();
+            }
+            let is_explained = aim == Aim::Report && !ranked.is_empty() && whole == f64::INFINITY;
             let others = if is_explained { &mut spared } else { &mut ranked };
             others.extend(candidates.iter().filter(|place| !is_suspect.contains(place)));
             if ranked.is_empty() || !is_right(&[&ranked[..], &spared].concat()) {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::{Once, OnceLock};
 
 use inseam_ir::{Module, Name, Tensor};
-use inseam_ops::{Dialect, quantizes_floats};
+use inseam_ops::{Dialect, has_steps};
 use inseam_rewrite::{Journal, repair};
 use inseam_verify::{Baseline, Comparison, Deferred, Rung, Settings, Unchecked};
 
@@ -136,9 +136,7 @@ impl Reference {
 
     /// The call that shows whether rounding matters.
     pub fn first_call(&self) -> Baseline {
-        let (dialect, mut graphs) = (self.original.dialect(), self.original.module.graphs());
-        let has_steps = graphs.any(|(_, graph)| graph.nodes().any(|(_, node)| quantizes_floats(dialect, graph, node)));
-        self.first.first_calls(has_steps.then_some(STEP_NOISE))
+        self.first.first_calls(has_steps(self.original.dialect(), &self.original.module).then_some(STEP_NOISE))
     }
 
     pub fn ladder(&self) -> Vec<Rung> {

@@ -9,9 +9,14 @@ use inseam_rules::{RuleSet, check};
 use inseam_tflite::Tflite;
 
 /// Each rule is in one of these sets. The rules of devices are never loaded with the others.
-fn built_in() -> [(RuleSet, &'static dyn Dialect); 4] {
-    let sets: [(&str, &dyn Dialect); _] =
-        [("rules", &Tflite), ("rules/devices", &Tflite), ("rules", Onnx::at(23)), ("rules", Onnx::at(10))];
+fn built_in() -> [(RuleSet, &'static dyn Dialect); 5] {
+    let sets: [(&str, &dyn Dialect); _] = [
+        ("rules", &Tflite),
+        ("rules/devices", &Tflite),
+        ("rules", Onnx::at(23)),
+        ("rules/devices", Onnx::at(23)),
+        ("rules", Onnx::at(10)),
+    ];
     sets.map(|(folder, dialect)| (in_folder(folder, dialect), dialect))
 }
 

@@ -71,10 +71,10 @@ impl Layer<'_> {
     }
 
     pub(super) fn patterns(&mut self, file: &File) -> Result<()> {
-        let rewrites = file.rewrite.iter().map(|table| (&table.name, &table.rule, None, None));
-        let fusions =
-            file.fuse.iter().map(|table| (&table.name, &table.rule, Some(table.verdict), table.reason.clone()));
-        for (name, rule, outcome, reason) in rewrites.chain(fusions) {
+        let rewrites = file.rewrite.iter().map(|table| (&table.name, &table.rule, None));
+        let fusions = file.fuse.iter().map(|table| (&table.name, &table.rule, Some(table)));
+        for (name, rule, fusion) in rewrites.chain(fusions) {
+            let (outcome, reason) = (fusion.map(|it| it.verdict), fusion.and_then(|it| it.reason.clone()));
             let (name, text, place) = (name.as_str().into(), rule.get_ref().clone(), self.place(rule));
             if reason.is_none() && outcome.is_some_and(|outcome| outcome != Outcome::Accepted) {
                 return Err(place.error("the key `reason` is missing"));
@@ -85,6 +85,7 @@ impl Layer<'_> {
                 place,
                 outcome,
                 reason: reason.unwrap_or_default(),
+                forms_inner_results: fusion.and_then(|it| it.inner_results).unwrap_or(true),
             });
         }
         Ok(())
