@@ -218,20 +218,41 @@ fn a_skipped_rule_is_named_although_the_trial_fit_meets_the_same_long_graph() {
     assert_cure(&s.into_model(&[y]), skipping, "`inseam fit` without --skip-rule cures", on("litert-qualcomm"));
 }
 
+/// The listing, with constant bytes in place of its first input.
+fn with_weights(text: &str) -> Model {
+    let mut module = listing::module(17, &text.replace(';', "\n"));
+    let graph = &mut module[GraphId::MAIN];
+    let (weights, others) = (graph.inputs()[0], graph.inputs()[1..].to_vec());
+    let shape = Vec::from_iter(graph[weights].ty.dims().iter().map(|dim| dim.fixed().unwrap() as usize));
+    let bytes = Vec::from_iter((0..shape.iter().product()).map(|at: usize| (at % 251) as u8));
+    graph.set_inputs(others);
+    graph.value_mut(weights).def = Def::Constant((&Tensor::from_vec(U8, shape, bytes)).into());
+    listing::model_of(17, module)
+}
+
 #[test]
 fn a_large_table_is_widened_only_with_the_growth_that_is_advised() {
-    let mut module = listing::module(
-        17,
-        "table : uint8 6000,1000\nids : int32 4\nrows = Gather table ids\ny = Cast rows to=1\nreturn y",
-    );
-    let graph = &mut module[GraphId::MAIN];
-    let (table, ids) = (graph.inputs()[0], graph.inputs()[1]);
-    let bytes = Vec::from_iter((0..6_000_000).map(|at: u32| (at % 251) as u8));
-    graph.set_inputs(vec![ids]);
-    graph.value_mut(table).def = Def::Constant((&Tensor::from_vec(U8, vec![6000, 1000], bytes)).into());
-    let (model, target) = (listing::model_of(17, module), "ort-qnn");
-    let roomy = on(target).rewrite(RewriteOptions::new().max_growth(5.0));
-    assert_cure(&model, on(target), "`inseam fit --max-growth ", roomy);
+    let model =
+        with_weights("table : uint8 6000,1000; ids : int32 4; rows = Gather table ids; y = Cast rows to=1; return y");
+    let roomy = on("ort-qnn").rewrite(RewriteOptions::new().max_growth(5.0));
+    assert_cure(&model, on("ort-qnn"), "`inseam fit --max-growth ", roomy);
+}
+
+#[test]
+fn wider_weights_for_integer_layers_are_made_only_if_they_could_be_taken() {
+    let explained = |columns: usize| {
+        let text = format!(
+            "w : uint8 128,{columns}; x : 1,128; q s z = DynamicQuantizeLinear x; m = MatMulInteger q w z;\
+                            y = Cast m to=1; return y"
+        );
+        let explained = inseam::explain(&with_weights(&text), &on("ort-webgpu").why("#1")).unwrap();
+        let is_declined = format!("{:?}", explained.attempts).contains("declined: with those like it");
+        let layer = explained.placement.on_cpu.into_iter().find(|finding| finding.op == "MatMulInteger");
+        (layer.unwrap().advice.unwrap(), is_declined)
+    };
+    let [(few, is_few_declined), (many, is_many_declined)] = [8 << 10, 96 << 10].map(explained);
+    assert!(few.flags.iter().any(|flag| flag.contains("--max-growth")) && !is_few_declined, "{few:?}");
+    assert!(many.step == Step::Source && many.text.contains("Fit the float model") && is_many_declined, "{many:?}");
 }
 
 #[test]

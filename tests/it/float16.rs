@@ -1,6 +1,6 @@
 //! `fit` on devices that compute in float16: what it repairs, what it leaves on the CPU, and what it reports.
 
-use inseam::{FitOptions, Fitted, Inputs, Model, RewriteClass, RewriteOptions, SimplifyOptions, Target};
+use inseam::{FitOptions, Fitted, Inputs, Model, RewriteClass, RewriteOptions, SimplifyOptions, Step, Target};
 use inseam_ir::DType::{F32, I32};
 use inseam_ir::{Attrs, GraphId, TensorType};
 
@@ -115,6 +115,20 @@ fn a_mask_is_brought_into_range_only_ahead_of_a_softmax() {
     assert!(!uses(&fitted, "bound-mask") && !fitted.after.hazards.is_empty(), "{fitted}");
     // Infinite as it is in float16, this one does no harm.
     assert_left_alone("x : 8,8; k = Greater w8x8 0.0; s = Where k x -1e9; y = Softmax s; return y", (-4.0, 4.0));
+}
+
+#[test]
+fn a_mask_is_bounded_ahead_of_an_amplifier_unless_rewrites_must_be_exact() {
+    let model = onnx(
+        "x : 8,8; k : bool 8,8; c = Mul x 0.3; d = Mul c 0.7; f = Cast k to=1; m = Mul f -1e9; s = Add d m;\
+         p = Softmax s; g = Mul p 6e4; w = Sin g; v = Mul w 0.015; y = Add p v; return y",
+    );
+    let fitted = |class| inseam::fit(&model, &device("Sin").rewrite(within(-4.0, 4.0).class(class))).unwrap();
+    let usual = fitted(RewriteClass::Rounding);
+    assert_sound(&usual.changes);
+    assert!(usual.changes.notes.iter().any(|note| note.contains("amplifies rounding")), "{usual}");
+    assert!(uses(&usual, "bound-mask"), "{usual}");
+    assert!(!uses(&fitted(RewriteClass::Exact), "bound-mask"));
 }
 
 #[test]
@@ -439,7 +453,23 @@ fn integer_sums_are_scaled_before_they_reach_a_float16_device() {
         let fitted = inseam::fit(&model, &on(target).rewrite(within())).unwrap();
         assert_sound(&fitted.changes);
         assert!(uses(&fitted, "scale-integer-product") && fitted.after.hazards.is_empty(), "{fitted}");
+        let mut advice = fitted.after.on_cpu.iter().flat_map(|op| &op.advice);
+        assert!(
+            fitted.after.cpu_ops > 0 && advice.all(|it| it.step != Step::Source || it.text.contains("float model")),
+            "{fitted}"
+        );
     }
+}
+
+#[test]
+fn integer_sums_are_scaled_ahead_of_an_amplifier_too() {
+    // The two factors ahead of the layer would merge, so the model is tried for amplification.
+    let layer =
+        DYNAMIC_LAYER.replace("x : 2,64;", "x : 2,64; a = Mul x 0.3; b = Mul a 0.7;").replace("Linear x", "Linear b");
+    let model = onnx(&layer.replace("return y", "g = Mul y 1e6; o = Sin g; return o"));
+    let fitted = inseam::fit(&model, &on("ort-nnapi").advice(false).rewrite(within(0.0, 1.0))).unwrap();
+    assert!(fitted.changes.notes.iter().any(|note| note.contains("amplifies rounding")), "{fitted}");
+    assert!(uses(&fitted, "scale-integer-product"), "{fitted}");
 }
 
 #[test]

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_ir::{Def, Graph, GraphId, IdMap, IdSet, IdTable, Node, NodeId, Tensor, TensorType, ValueId};
-use inseam_ops::{Dialect, Fact, Instr, Known, Lowered, Op, Program, Undefined, lower, lower_for_ops};
+use inseam_ops::{Dialect, Fact, Instr, Known, Lowered, Op, Program, Undefined, Val, lower, lower_for_ops};
 
 use crate::arithmetic::{Arithmetic, ArithmeticMap};
 use crate::error::{Result, fail};
@@ -264,7 +264,7 @@ impl<'a> Compiler<'a> {
         let streams = self.extras.streams_weights
             && !self.is_in_loop
             && !program.inputs().is_empty()
-            && program.instrs().iter().filter(|instr| takes_bounds(&instr.op)).count().max(uses) <= MAX_STREAMED_USES;
+            && passes_over_weights(program).max(uses) <= MAX_STREAMED_USES;
         match uses_from(MIN_SHARED_BYTES) {
             _ if streams || (uses > 0 && program.inputs().is_empty() && self.makes_a_table(node, program)) => {
                 Weights::Streamed
@@ -321,5 +321,39 @@ impl<'a> Compiler<'a> {
             }
             None => Fact::from(&self.graph[id]),
         }
+    }
+}
+
+/// How often the products of a program read its weights. Those that each take a slice of them make one pass together.
+fn passes_over_weights(program: &Program) -> usize {
+    let size = |val: Val| program.ty(val).element_count().unwrap_or(0);
+    let products = || program.instrs().iter().filter(|instr| takes_bounds(&instr.op));
+    let weights = program.vals().filter(|&val| program.tensor(val).is_some()).map(size).sum::<usize>();
+    products().map(|instr| size(instr.operands[1])).sum::<usize>().div_ceil(weights.max(1)).min(products().count())
+}
+
+#[cfg(test)]
+mod tests {
+    use inseam_ir::DType;
+    use inseam_ops::{Activations, Rescaling};
+
+    use super::*;
+
+    #[test]
+    fn products_on_parts_of_the_weights_make_one_pass() {
+        let (activations, rescaling) = (Activations::AsGiven, Rescaling::default());
+        let product = Op::MatMul { transpose_lhs: false, transpose_rhs: false, activations, rescaling };
+        let passes = |parts: usize| {
+            let mut program = Program::new();
+            let weights = Vec::from_iter(
+                (0..parts).map(|at| program.constant(Tensor::filled(DType::F32, vec![4, 4], at as f64))),
+            );
+            let mut x = program.input(TensorType::new(DType::F32, [1, 4]));
+            for step in 0..6 {
+                x = program.emit(product.clone(), &[x, weights[step % parts]]).unwrap();
+            }
+            passes_over_weights(&program)
+        };
+        assert_eq!([1, 3, 6].map(passes), [6, 2, 1]);
     }
 }

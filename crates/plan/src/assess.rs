@@ -9,6 +9,9 @@ use crate::cost_graph::{Alternative, CostGraph, Flow};
 use crate::simulate::Score;
 use crate::{Device, Planner, problem, waste};
 
+/// To learn of a greater growth, the wider weights would have to be made, which takes that much memory and more.
+const MAX_TRIED_GROWTH_BYTES: usize = 32 << 20;
+
 /// Where each op of a model runs as it stands.
 #[derive(Clone, Debug, Default)]
 pub struct Assessment {
@@ -138,10 +141,12 @@ impl Planner<'_> {
     }
 
     /// The limits on growth that would let in each alternative that the present one keeps out, in rising order.
+    /// Those that widen many weights are left out.
     pub fn growths_held_back(&self, rewriter: &Rewriter<'_>, module: &Module) -> Vec<f64> {
-        let mut unlimited = rewriter.clone();
-        unlimited.settings.max_growth = f64::INFINITY;
-        let needs = |id| waste::growths(&self.unguarded_cost_graph(&unlimited, module, id), &module[id]);
+        let mut lenient = rewriter.clone();
+        let affordable = 1.0 + MAX_TRIED_GROWTH_BYTES as f64 / module.constant_bytes().max(1) as f64;
+        lenient.settings.max_growth = affordable.max(rewriter.settings.max_growth);
+        let needs = |id| waste::growths(&self.unguarded_cost_graph(&lenient, module, id), &module[id]);
         let mut growths = Vec::from_iter(module.graph_ids().flat_map(needs).map(|growth| growth.factor));
         growths.retain(|&factor| factor > rewriter.settings.max_growth);
         growths.sort_by(f64::total_cmp);

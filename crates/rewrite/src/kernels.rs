@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use inseam_ir::{DType, Dim, Exactness, Graph, Name, Node, NodeId, Region};
+use inseam_ir::{DType, Dim, Exactness, Graph, Name, Node, NodeId, Region, TensorType};
 use inseam_ops::{Binary, Dialect, Instr, Op, Pooling, Program, Reduction, Sampling, Unary, Work, lower_node};
 
 /// A kernel is free in how it adds up its products, and in how it rounds between the steps of its meaning. So the
@@ -52,7 +52,21 @@ pub(crate) fn depends_on_kernel(dialect: &dyn Dialect, graph: &Graph, node: &Nod
     meaning_is(dialect, graph, node, |program| {
         let ops = Vec::from_iter(roundings(program).map(|instr| &instr.op));
         !matches!(ops[..], [] | [Op::Binary(Add | Sub | Mul | Div) | Op::Unary(Unary::Square | Unary::Sqrt)])
-    })
+    }) && !sums_integers(dialect, graph, node)
+}
+
+/// Whether it is a product of bytes that are computed and carry no scale, as in a dynamically quantized layer.
+pub fn multiplies_bytes(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> bool {
+    let is_plain_byte = |ty: &TensorType| matches!(ty.dtype(), DType::I8 | DType::U8) && !ty.element.is_quantized();
+    let is_product = |instr: &Instr| matches!(instr.op, Op::MatMul { .. } | Op::Conv { .. });
+    node.reads().any(|value| !graph.is_constant(value) && is_plain_byte(&graph[value].ty))
+        && meaning_is(dialect, graph, node, |program| program.instrs().iter().any(is_product))
+}
+
+/// Such sums are exact in any kernel, even if the op's meaning takes them in floats.
+fn sums_integers(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> bool {
+    let mut types = node.reads().chain(node.outputs.iter().copied()).map(|value| &graph[value].ty);
+    types.all(|ty| ty.dtype().is_integer()) && multiplies_bytes(dialect, graph, node)
 }
 
 pub fn rounds_floats(program: &Program) -> bool {

@@ -35,7 +35,7 @@ pub use cse::{CsePolicy, equal_constants, replace_value, stored_alike};
 pub use decisive::decisive_nodes;
 pub use inline::inline_in_place;
 pub use journal::{Check, Dropped, Journal, Record, RewriteKey};
-pub use kernels::rounds_floats;
+pub use kernels::{multiplies_bytes, rounds_floats};
 pub use legalize::{alternatives, alternatives_for_groups, can_dequantize, expand_stateful, restated_versions};
 pub use loops::update_in_place;
 pub use memo::Findings;

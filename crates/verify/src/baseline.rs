@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use inseam_eval::{Cut, ErrorKind, Interpreter, Memo};
-use inseam_ir::{DType, Def, GraphId, Module, Tensor};
+use inseam_ir::{DType, Def, GraphId, Module, Tensor, Value};
 use inseam_ops::Dialect;
 
 use crate::Settings;
@@ -76,12 +76,22 @@ pub(crate) struct Call {
 /// One that streams the weights if there are many. A single rewrite may span all layers of a model.
 pub(crate) fn lean_interpreter<'a>(module: &'a Module, dialect: &'a dyn Dialect) -> Interpreter<'a> {
     let interpreter = Interpreter::new(module, dialect);
-    if module.constant_bytes() > MAX_HELD_WEIGHT_BYTES { interpreter.with_streamed_weights() } else { interpreter }
+    if held_bytes(module) > MAX_HELD_WEIGHT_BYTES { interpreter.with_streamed_weights() } else { interpreter }
 }
 
 /// Whether a second such interpreter takes little memory for its own copy of the weights.
 pub(crate) fn holds_little(module: &Module) -> bool {
-    !(MAX_HELD_WEIGHT_BYTES / 2..=MAX_HELD_WEIGHT_BYTES).contains(&module.constant_bytes())
+    !(MAX_HELD_WEIGHT_BYTES / 2..=MAX_HELD_WEIGHT_BYTES).contains(&held_bytes(module))
+}
+
+/// About what the weights take once they are prepared. Plain bytes and halves become floats first.
+fn held_bytes(module: &Module) -> usize {
+    let held = |value: &Value| {
+        let stored = value.constant()?.bytes.len();
+        let as_floats = value.ty.element_count().filter(|_| !value.ty.element.is_quantized());
+        Some(stored.max(as_floats.unwrap_or(0) * size_of::<f32>()))
+    };
+    module.graphs().flat_map(|(_, graph)| graph.values()).filter_map(|(_, value)| held(value)).sum()
 }
 
 /// Whether two calls at once would only take more memory.

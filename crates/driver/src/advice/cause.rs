@@ -1,8 +1,9 @@
 //! What to change in the source model, from the cause of a refusal.
 
 use inseam_ir::{DType, Def, Graph, Node, ValueId};
-use inseam_ops::{Op, Undefined, lower_node};
+use inseam_ops::{Dialect, Op, Undefined, lower_node};
 use inseam_plan::PlacedOp;
+use inseam_rewrite::multiplies_bytes;
 use inseam_targets::{Precision, RefusalKind};
 
 use super::{Advice, Step};
@@ -19,6 +20,8 @@ const DROPPED: &str = "A rewrite that cures this was dropped, as it changed the 
 const STATE: &str = "Export the model with its state as inputs and outputs, and without other side effects.";
 const SIDE_EFFECT: &str = "This op has a side effect, such as drawing random numbers. Do that in your application, and \
                            pass the result as an input.";
+const DYNAMIC_LAYER: &str = "The device does not take dynamically quantized layers. Fit the float model, or one whose \
+                             activations are quantized ahead of time.";
 const DYNAMIC_INPUTS: &str = "Give the model's inputs fixed shapes, with --shape or on export.";
 const DYNAMIC_RESULT: &str = "A shape here is known only at run time. Pad to a fixed size in the source model, and mask \
                               the padding.";
@@ -70,6 +73,7 @@ fn change(model: &Model, placement: &Placement, finding: &OpFinding, kind: Refus
                 DYNAMIC_RESULT
             }
         }
+        RefusalKind::Op if serves_dynamic_layer(model.dialect_of(module), graph, node) => DYNAMIC_LAYER,
         RefusalKind::Op => {
             let names = targets.iter().map(|target| target.name()).collect::<Vec<_>>().join(" or ");
             return format!(
@@ -85,6 +89,15 @@ fn change(model: &Model, placement: &Placement, finding: &OpFinding, kind: Refus
         _ => "Change this step of the source model so that it avoids that form.",
     };
     text.into()
+}
+
+/// Whether it is a product of bytes whose zero point is known only at run time, or the op that works that out.
+fn serves_dynamic_layer(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> bool {
+    let is_zero_point = |&value: &ValueId| !graph.is_constant(value) && graph[value].ty.rank() == 0;
+    let is_layer =
+        |node: &Node| node.reads().any(|value| is_zero_point(&value)) && multiplies_bytes(dialect, graph, node);
+    let mut readers = node.outputs.iter().copied().filter(is_zero_point).flat_map(|value| graph.users(value));
+    is_layer(node) || readers.any(|reader| is_layer(&graph[reader]))
 }
 
 fn touches_state(graph: &Graph, node: &Node) -> bool {

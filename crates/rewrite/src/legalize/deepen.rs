@@ -29,7 +29,8 @@ impl Legalizer<'_> {
             self.usual_search().keyed(RegionKey::with_weights(body, &Region::whole(body), MAX_REMEMBERED_BYTES)?)?;
         let key = body.nodes().fold(key, |key, (_, node)| key.with((&node.location, keep(node), fragile(node))));
         let key = body.values().fold(key, |key, (_, value)| key.with(&value.name));
-        Some(key.with((depth, skipped, exact_only, max_constant_bytes, self.usual_search().limits.table_room)))
+        let room = (max_constant_bytes, self.usual_search().limits.table_room, self.may_widen);
+        Some(key.with((depth, skipped, exact_only, room)))
     }
 
     fn legalize_body(&self, body: &Graph, depth: usize) -> (Graph, Exactness) {

@@ -17,6 +17,8 @@ pub(super) struct Legalizer<'a> {
     target: &'a Target,
     usual: Searches<'a>,
     exact: Searches<'a>,
+    /// Whether the refused layers that multiply plain bytes, all together, may get their weights as floats.
+    pub may_widen: bool,
     pub findings: Findings,
 }
 
@@ -61,11 +63,15 @@ impl<'a> Legalizer<'a> {
                 in_floats: Search::new(selector, Carriers::Floats).with_table_room(table_room),
             }
         };
+        let is_refused = |&node: &NodeId| matches!(survey.verdicts()[node], Verdict::Refused(_));
+        let refused = graph.nodes().map(|(id, _)| id).filter(is_refused);
+        let widening = refused.map(|node| tables::widening(settings.dialect, graph, &graph[node])).sum::<usize>();
         Legalizer {
             rewriter,
             target,
             usual: searches(rewriter.settings.exactness),
             exact: searches(Exactness::Exact),
+            may_widen: widening <= table_room,
             findings: rewriter.settings.findings.cloned().unwrap_or_default(),
         }
     }
@@ -85,6 +91,7 @@ impl<'a> Legalizer<'a> {
 
         let mut patches: Vec<Patch> =
             refused.iter().filter_map(|&node| restated_version(settings, graph, node)).collect();
+        refused.retain(|&node| !self.would_widen_too_much(&analysed, node));
         patches.extend(self.by_search(&analysed, &refused));
         patches.extend(refused.iter().filter_map(|&node| self.widened_on_loading(&analysed, node)));
         patches.extend(self.in_floats_throughout(&analysed, &refused));
@@ -129,6 +136,16 @@ impl<'a> Legalizer<'a> {
     /// The search for ops on which no discrete choice depends.
     pub fn usual_search(&self) -> &Search<'a> {
         &self.usual.in_integers
+    }
+
+    fn would_widen_too_much(&self, &Analysed { graph, survey, dialect, .. }: &Analysed<'_>, node: NodeId) -> bool {
+        let is_too_much = !self.may_widen
+            && matches!(survey.verdicts()[node], Verdict::Refused(_))
+            && tables::widening(dialect, graph, &graph[node]) > 0;
+        if is_too_much {
+            trace::declined(graph, &[node], RESPELL, &format_args!("declined: {}", tables::UNDOES_QUANTIZATION));
+        }
+        is_too_much
     }
 
     fn is_float16(&self) -> bool {

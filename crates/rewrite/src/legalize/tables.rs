@@ -1,7 +1,11 @@
-//! Keeps the search from widening a table that the planner would refuse for its size, which would only take memory.
+//! Keeps the search from widening weights that the planner would refuse for their size, which would only take memory.
 
-use inseam_ir::{Graph, IdMap};
-use inseam_ops::{Op, Program, Val};
+use inseam_ir::{Graph, IdMap, Node};
+use inseam_ops::{Dialect, Op, Program, Val};
+
+use crate::multiplies_bytes;
+
+pub(super) const UNDOES_QUANTIZATION: &str = "with those like it, it would turn the quantized model into a float one";
 
 /// Any table may grow by so much. Only large weights can reach it.
 const FREE_BYTES: usize = 16 << 20;
@@ -23,6 +27,13 @@ pub(super) fn growth(program: &Program) -> usize {
     let gathers = program.instrs().iter().filter(|instr| matches!(instr.op, Op::Gather { .. }));
     let tables = gathers.map(|instr| &instr.operands[0]).chain(&program.outputs);
     tables.filter_map(|val| Some(size(*val).saturating_sub(*sources.get(val)?))).max().unwrap_or(0)
+}
+
+/// The bytes that a layer that multiplies plain bytes would gain if its weights became floats.
+pub(super) fn widening(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> usize {
+    let constants = node.reads().filter(|&value| graph.is_constant(value)).map(|value| &graph[value].ty);
+    let gains = constants.filter_map(|ty| (ty.element_count()? * size_of::<f32>()).checked_sub(ty.byte_size()?));
+    Some(gains.sum()).filter(|&gain| gain > 0 && multiplies_bytes(dialect, graph, node)).unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -31,10 +31,11 @@ struct Reach {
 
 /// Bounds the constants of those suspects that are masks, and of the masks that are added to them.
 pub(super) fn bound(rewriter: &mut Rewriter<'_>, module: &mut Module, id: GraphId, suspects: &BTreeSet<NodeId>) {
-    let settings @ Settings { dialect, keep, .. } = rewriter.settings;
+    let Settings { dialect, keep, .. } = rewriter.settings;
     rewriter.restructure(module, (BOUND_MASK, Exactness::Rounding), |module| {
         let mut graph = module[id].clone();
-        let is_free = |node: &NodeId| !keep(&module[id][*node]) && !settings.is_fragile(&module[id][*node]);
+        // Fragile ops may be changed, since a score that is not hidden keeps every bit.
+        let is_free = |node: &NodeId| !keep(&module[id][*node]);
         let masks_among = |nodes: Vec<NodeId>| {
             Vec::from_iter(nodes.into_iter().filter(is_free).filter_map(|node| Mask::at(dialect, &module[id], node)))
         };
