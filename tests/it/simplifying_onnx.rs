@@ -318,6 +318,13 @@ fn the_file_holds_equal_constants_once_and_declares_computed_shapes() {
 }
 
 #[test]
+fn the_file_declares_the_results_of_ops_that_onnx_itself_does_not_know() {
+    let written = reread(&model(17, "x : 2,4\n a = com.microsoft.Gelu x\n b = Relu a\n y = Neg b\n return y"));
+    let declared = |name: &str| written.main().values().find(|(_, value)| &*value.name == name).unwrap().1.ty.clone();
+    assert_eq!([declared("a"), declared("b")].map(|ty| ty.to_string()), ["float32[2, 4]", "float32[*]"]);
+}
+
+#[test]
 fn an_average_of_nothing_is_no_reason_to_hold_back() {
     let warnings = |start: usize| {
         let text = format!(

@@ -297,12 +297,13 @@ impl Writer<'_> {
     }
 }
 
-/// Whether more is known of a result's shape than a runtime can work out from the op's operands. Providers need it.
+/// Whether more is known of a result's shape than ONNX's own inference finds. Providers and checkers need it.
 fn is_news(dialect: &Onnx, graph: &Graph, id: ValueId) -> bool {
     let Def::Result(node, position) = graph[id].def else { return false };
     let (node, ty) = (&graph[node], &graph[id].ty);
     let fixed_count = |ty: &TensorType| ty.dims().iter().filter(|dim| dim.fixed().is_some()).count();
-    let has_inference = dialect.opset() >= 16 || !matches!(&*node.op, "GreaterOrEqual" | "LessOrEqual");
+    let is_late = dialect.opset() < 16 && matches!(&*node.op, "GreaterOrEqual" | "LessOrEqual");
+    let has_inference = !is_late && !node.op.contains('.');
     let is_inferred = || match lower_node(dialect, graph, node) {
         Ok(lowered) => fixed_count(lowered.program.ty(lowered.program.outputs[position])) >= fixed_count(ty),
         Err(error) => !matches!(error, Undefined::NeedsValue(_) | Undefined::NeedsShape),
