@@ -472,6 +472,52 @@ fn integer_sums_are_scaled_ahead_of_an_amplifier_too() {
     assert!(uses(&fitted, "scale-integer-product"), "{fitted}");
 }
 
+/// The same with a convolution, for which ONNX Runtime has no op that scales its own sums.
+const DYNAMIC_CONV: &str = "x : 1,16,4,4; q s z = DynamicQuantizeLinear x; w = Expand uint8:[90,120,255] [2,16,3,3];\
+                            m = ConvInteger q w z; c = Cast m to=1; f = Mul s 0.01; y = Mul c f; return y";
+
+#[test]
+fn the_sums_of_an_integer_convolution_are_shrunk_on_the_cpu() {
+    for target in ["ort-nnapi", "ort-coreml"] {
+        let (model, options) = (onnx(DYNAMIC_CONV), on(target).rewrite(within(0.0, 1.0)));
+        assert_eq!(inseam::explain(&model, &options).unwrap().placement.hazards.len(), 1, "{target}");
+        let fitted = inseam::fit(&model, &options).unwrap();
+        assert_sound(&fitted.changes);
+        assert!(uses(&fitted, "shrink-integer-sums") && fitted.after.hazards.is_empty(), "{fitted}");
+        assert!(fitted.changes.device.as_ref().is_some_and(|device| device.largest_deviation < 0.01), "{fitted}");
+        assert!(fitted.after.on_cpu.iter().all(|op| op.advice.as_ref().unwrap().text.contains("Fit the float model")));
+
+        let again = inseam::fit(&fitted.model, &options).unwrap();
+        assert!(again.changes.rewrites.is_empty() && again.changes.dropped.is_empty(), "{again}");
+    }
+}
+
+#[test]
+fn once_one_layer_overflows_all_are_shrunk_but_those_of_a_fused_kernel() {
+    let shrunk = |target: &str, second: &str| {
+        let first = "x : 1,16,8; q s z = DynamicQuantizeLinear x; w = Expand uint8:[90,120,255] [2,16,3];\
+                     m = ConvInteger q w z; c = Cast m to=1; f = Mul s 0.01; y = Mul c f";
+        let text = format!(
+            "{first}; u : {second}; p t o = DynamicQuantizeLinear u; v = Expand uint8:1 [2,{}];\
+             n = ConvInteger p v o; d = Cast n to=1; g = Mul t 0.01; r = Mul d g; return y r",
+            &second[2..]
+        );
+        let fitted = inseam::fit(&onnx(&text), &on(target).rewrite(within(0.0, 1.0))).unwrap();
+        assert!(fitted.after.hazards.is_empty(), "{fitted}");
+        fitted.changes.rewrites.iter().find(|used| used.name == "shrink-integer-sums").map(|used| used.count)
+    };
+    // QNN fuses such a layer only in two dimensions.
+    assert_eq!([shrunk("ort-coreml", "1,2,2,2"), shrunk("ort-qnn", "1,2,2")], [Some(2); 2]);
+    assert_eq!(shrunk("ort-qnn", "1,2,2,2"), Some(1));
+}
+
+#[test]
+fn integer_sums_that_float16_holds_are_not_shrunk() {
+    let model = onnx(&DYNAMIC_CONV.replace("90,120,255", "0,1,2"));
+    let fitted = inseam::fit(&model, &on("ort-coreml").rewrite(within(0.0, 1.0))).unwrap();
+    assert!(!uses(&fitted, "shrink-integer-sums") && fitted.after.hazards.is_empty(), "{fitted}");
+}
+
 #[test]
 fn what_a_fused_kernel_never_forms_cannot_overflow() {
     let hazards = |text: &str| {

@@ -139,3 +139,16 @@ def test_a_product_of_bytes_scales_its_own_sums(desk, dtype, channels):
     factor = g.op("Mul", scale, constant(g.random(channels, low=0.01, high=0.02)))
     ops, _ = fitted(desk, g.returning(g.op("Mul", sums, factor)), "nnapi")
     assert ops == {"DynamicQuantizeLinear": 1, "MatMulIntegerToFloat": 1}
+
+
+@pytest.mark.parametrize("target", ["nnapi", "coreml"])
+@pytest.mark.parametrize("channels", [(), (5, 1, 1)])
+def test_the_sums_of_an_integer_convolution_are_shrunk(desk, target, channels):
+    g, byte = Graph(), declared((), np.uint8)
+    x = g.input((1, 24, 5, 5))
+    steps, scale, zero = g.run("DynamicQuantizeLinear", [x], [byte, x, byte])
+    stored = constant(g.random((5, 24, 3, 3), np.uint8, 0, 255))
+    sums = cast(g, g.op("ConvInteger", steps, stored, zero, to=np.int32), np.float32)
+    factor = g.op("Mul", scale, constant(g.random(channels, low=0.001, high=0.002)))
+    ops, report = fitted(desk, g.returning(g.op("Mul", sums, factor)), target)
+    assert (ops["DequantizeLinear"], ops["Cast"], report["after"]["hazards"]) == (1, 0, [])

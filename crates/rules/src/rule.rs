@@ -29,14 +29,19 @@ pub enum Role {
     Alternative,
     /// By the legalizer, to a core op that a target refuses.
     Expand,
+    /// Once an op that it matches was measured to go wrong in float16.
+    Repair,
 }
 
 impl Role {
+    const ALL: [Role; 4] = [Role::Simplify, Role::Alternative, Role::Expand, Role::Repair];
+
     pub fn name(self) -> &'static str {
         match self {
             Role::Simplify => "simplify",
             Role::Alternative => "alternative",
             Role::Expand => "expand",
+            Role::Repair => "repair",
         }
     }
 }
@@ -217,9 +222,8 @@ impl Rule {
         source: &Arc<Source>,
     ) -> Parsed<Option<Rule>> {
         let (is_core, role_span) = (dialect.name() == Core.name(), tokens.span());
-        let roles = [Role::Simplify, Role::Alternative, Role::Expand];
-        let mut role = (roles.into_iter().find(|role| tokens.accept(role.name())))
-            .ok_or_else(|| tokens.expected("`simplify`, `alternative`, `expand` or `define`"))?;
+        let mut role = (Role::ALL.into_iter().find(|role| tokens.accept(role.name())))
+            .ok_or_else(|| tokens.expected("`simplify`, `alternative`, `expand`, `repair` or `define`"))?;
         if role == Role::Expand && !is_core {
             return fault(role_span, "an `expand` rule is on core ops, so its file needs `dialect core`");
         }
@@ -243,7 +247,11 @@ impl Rule {
         }
         if !read_revisions(tokens)?.contains(&dialect.revision()) {
             // Its ops may have other forms in this revision, so it cannot even be read.
-            while tokens.kind() != Token::End && !tokens.is_at(&["define", "simplify", "alternative"]) {
+            // Not every role is a keyword, so it is the class after it that marks the next rule.
+            let is_at_rule = |tokens: &Tokens<'_>| {
+                tokens.is_at(&Role::ALL.map(Role::name)) && classes.map(Exactness::name).contains(&tokens.peek_at(1))
+            };
+            while tokens.kind() != Token::End && !tokens.is_at(&["define"]) && !is_at_rule(tokens) {
                 tokens.take();
             }
             return Ok(None);

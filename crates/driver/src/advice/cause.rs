@@ -73,7 +73,9 @@ fn change(model: &Model, placement: &Placement, finding: &OpFinding, kind: Refus
                 DYNAMIC_RESULT
             }
         }
-        RefusalKind::Op if serves_dynamic_layer(model.dialect_of(module), graph, node) => DYNAMIC_LAYER,
+        RefusalKind::Op | RefusalKind::Type if serves_dynamic_layer(model.dialect_of(module), graph, node) => {
+            DYNAMIC_LAYER
+        }
         RefusalKind::Op => {
             let names = targets.iter().map(|target| target.name()).collect::<Vec<_>>().join(" or ");
             return format!(
@@ -91,13 +93,16 @@ fn change(model: &Model, placement: &Placement, finding: &OpFinding, kind: Refus
     text.into()
 }
 
-/// Whether it is a product of bytes whose zero point is known only at run time, or the op that works that out.
+/// Whether it is a product of bytes whose zero point is known only at run time, the op that works that out, or one
+/// that reads the integer sums.
 fn serves_dynamic_layer(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> bool {
     let is_zero_point = |&value: &ValueId| !graph.is_constant(value) && graph[value].ty.rank() == 0;
     let is_layer =
         |node: &Node| node.reads().any(|value| is_zero_point(&value)) && multiplies_bytes(dialect, graph, node);
-    let mut readers = node.outputs.iter().copied().filter(is_zero_point).flat_map(|value| graph.users(value));
-    is_layer(node) || readers.any(|reader| is_layer(&graph[reader]))
+    let readers = node.outputs.iter().copied().filter(is_zero_point).flat_map(|value| graph.users(value));
+    let sums = node.reads().filter(|&value| graph[value].ty.dtype() == DType::I32);
+    let sources = sums.filter_map(|value| graph.producer(value));
+    is_layer(node) || readers.chain(sources).any(|other| is_layer(&graph[other]))
 }
 
 fn touches_state(graph: &Graph, node: &Node) -> bool {

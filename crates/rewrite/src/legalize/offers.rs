@@ -168,7 +168,11 @@ impl<'a> Legalizer<'a> {
 
     fn lift_for_search(&self, analysed: &Analysed<'_>, region: &Region) -> Option<Program> {
         let program = self.lift(analysed, region)?;
-        if self.is_float16() && steps::pass_float16(&program, &analysed.bounds(region)) {
+        let would_overflow = |bounds: Vec<Interval>| {
+            steps::pass_float16(&program, &bounds)
+                || (region.nodes.len() == 1 && steps::are_wide_sums(&program, &bounds))
+        };
+        if self.is_float16() && would_overflow(analysed.bounds(region)) {
             trace::declined(analysed.graph, &region.nodes, RESPELL, &format_args!("declined: {}", steps::PAST_FLOAT16));
             return None;
         }

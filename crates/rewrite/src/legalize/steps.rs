@@ -2,11 +2,11 @@
 
 use inseam_eval::FLOAT16_MAX;
 use inseam_ir::{DType, Graph, Patch};
-use inseam_ops::{Instr, Op, Program};
+use inseam_ops::{Binary, Instr, Op, Program, Val};
 
 use crate::ranges::{self, Interval};
 
-pub(super) const PAST_FLOAT16: &str = "its 16-bit steps would pass the end of float16";
+pub(super) const PAST_FLOAT16: &str = "its steps would pass the end of float16";
 
 /// Whether the program turns floats into unsigned 16-bit steps, or back. Quantized data fills its type, so float16
 /// would overflow at the top, and round by 32 steps around a zero point in the middle.
@@ -23,7 +23,18 @@ pub(super) fn pass_float16(program: &Program, bounds: &[Interval]) -> bool {
     }
 }
 
-/// Whether a patch has such steps saturate in floats, at a bound that float16 turns into infinity. Any operand beyond
+/// Whether the program scales 32-bit integers, such as a layer's sums, that float16 holds only once they are scaled.
+pub(super) fn are_wide_sums(program: &Program, bounds: &[Interval]) -> bool {
+    let is_wide = |(&input, bounds): (&Val, &Interval)| {
+        program.element(input) == DType::I32.into() && bounds.magnitude() > FLOAT16_MAX
+    };
+    let scales = |instr: &Instr| instr.op == Op::Binary(Binary::Mul) && program.ty(instr.results[0]).dtype().is_float();
+    program.inputs().iter().zip(bounds).next().is_some_and(is_wide)
+        && program.instrs().iter().all(|instr| instr.op.is_elementwise() || instr.op.is_movement())
+        && program.instrs().iter().any(scales)
+}
+
+/// Whether a patch has 16-bit steps saturate in floats, at a bound that float16 turns into infinity. Any operand beyond
 /// the quantized range would then give infinity, and seeded inputs seldom bring one.
 pub(super) fn saturate_past_float16(graph: &Graph, Patch { region, body, .. }: &Patch) -> bool {
     let mut results = region.nodes.iter().flat_map(|&node| &graph[node].outputs);

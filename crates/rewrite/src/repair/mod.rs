@@ -3,6 +3,7 @@
 //! Each is made only at ops that were measured to go wrong, and all are equal to the original over the real numbers
 //! for any operands that float16 can hold.
 
+mod by_rule;
 mod factor;
 mod masks;
 mod regions;
@@ -61,6 +62,7 @@ pub fn stabilize(rewriter: &mut Rewriter<'_>, module: &mut Module, suspects: &[P
             patch.and_then(|patch| rewriter.commit(module, id, &patch));
         }
         masks::bound(rewriter, module, id, &suspects);
+        by_rule::apply(rewriter, module, id, &suspects);
     }
     rewriter.journal.applied.len() > before
 }

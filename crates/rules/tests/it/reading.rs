@@ -104,3 +104,13 @@ fn a_file_cut_off_anywhere_is_read_or_refused() {
     let errors: Vec<_> = cuts.filter_map(|cut| RuleSet::default().add_file("cut", cut, &Tflite).err()).collect();
     assert!(!errors.is_empty() && errors.iter().all(|error| error.to_string().contains("cut:")));
 }
+
+#[test]
+fn a_rule_for_another_opset_is_passed_over_up_to_the_next_of_any_role() {
+    let text = "format 1 dialect onnx
+        simplify exact later '' since 99 match Neg(repair) into repair
+        repair exact now '' match Neg(Neg(x)) into Identity(x)";
+    let mut set = RuleSet::default();
+    set.add_file("a", text, inseam_onnx::Onnx::at(17)).unwrap();
+    assert_eq!(Vec::from_iter(set.iter().map(|rule| (rule.name(), rule.role()))), [("now", Role::Repair)]);
+}
