@@ -157,3 +157,75 @@ struct Switch {
     /// How many more ops it leaves that no device takes.
     lost: isize,
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use inseam_ir::{DType, GraphId, Module};
+    use inseam_onnx::Onnx;
+    use inseam_rewrite::{Rewriter, Settings, alternatives, infer_shapes};
+    use inseam_rules::RuleSet;
+
+    use super::*;
+    use crate::net::{Net, target};
+
+    /// Ops that NNAPI takes, some that it takes once they are rewritten, and one that it never does.
+    const OPS: [&str; 9] = ["Add", "Mul", "Tanh", "HardSwish", "Softplus", "Reciprocal", "Cos", "Atan", "Asin"];
+
+    /// Rivals for one op. Only their costs matter, so they need not be right.
+    const RULES: &str = "format 1 dialect onnx
+        alternative exact long '' match Asin(x) into Sin(Tanh(Sin(x)))
+        alternative exact short '' match Asin(x) into Sin(x)";
+
+    fn random_net(seed: u64) -> Net {
+        let (mut net, mut rng) = (Net::new(17), fastrand::Rng::with_seed(seed));
+        let mut values = vec![net.input(DType::F32, &[8, 1 << rng.usize(2..18)])];
+        for _ in 0..8 {
+            let (op, operands) =
+                (OPS[rng.usize(..OPS.len())], [values[values.len() - 1], values[rng.usize(..values.len())]]);
+            values.push(net.op(op, &operands[..if matches!(op, "Add" | "Mul") { 2 } else { 1 }]));
+        }
+        net.graph.set_outputs(values.split_off(8));
+        infer_shapes(net.dialect, &mut net.graph, false).unwrap();
+        net
+    }
+
+    #[test]
+    fn no_switch_that_is_passed_over_would_gain() {
+        let (mut rules, targets, mut passed_over) = (RuleSet::default(), [target("ort-nnapi", "")], 0);
+        rules.add_file("rivals", RULES, Onnx::at(17)).unwrap();
+        for (seed, objective) in (0..12).zip([Objective::Placement, Objective::Latency].into_iter().cycle()) {
+            let (net, planner) = (random_net(seed), Planner::new(&targets, objective));
+            let (rewriter, module) =
+                (Rewriter::new(Settings::new(net.dialect, &rules)), Module::new(net.graph.clone()));
+            let patches = alternatives(&rewriter, &module, GraphId::MAIN, &targets[0]);
+            let cost_graph = CostGraph::new(&planner, &rewriter.settings, &net.graph, false, patches);
+            let trials = AtomicUsize::new(0);
+            let score = |chosen: &[usize]| {
+                trials.fetch_add(1, Relaxed);
+                let variant = cost_graph.variant(chosen);
+                planner.score(&variant, &planner.assign(&variant))
+            };
+            // The longest alternatives leave most to gain.
+            let mut by_length = Vec::from_iter(0..cost_graph.alternatives.len());
+            by_length.sort_by_key(|&index| cost_graph.alternatives[index].ops.len());
+            let start = by_length.into_iter().fold(Vec::new(), |chosen, index| {
+                let selection = Selection::of(&cost_graph, chosen);
+                selection.after(&selection.switch(index))
+            });
+            let found = improve(&cost_graph, objective, (score(&start), start), score);
+            let selection = Selection::of(&cost_graph, found.1.clone());
+            for index in 0..cost_graph.alternatives.len() {
+                assert!(
+                    !score(&selection.after(&selection.switch(index))).beats(found.0),
+                    "seed {seed}, switch {index}"
+                );
+            }
+            trials.store(0, Relaxed);
+            assert_eq!(improve(&cost_graph, objective, found.clone(), score), found);
+            passed_over += cost_graph.alternatives.len() - trials.into_inner();
+        }
+        assert!(passed_over > 12, "{passed_over}");
+    }
+}

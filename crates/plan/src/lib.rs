@@ -10,6 +10,8 @@ mod cost_graph;
 mod fit;
 mod loaded;
 mod memory;
+#[cfg(test)]
+mod net;
 mod order;
 mod placement;
 mod problem;

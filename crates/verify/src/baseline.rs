@@ -209,3 +209,24 @@ pub(crate) fn non_finite_count<'a>(tensors: impl IntoIterator<Item = &'a Tensor>
     let floats = tensors.into_iter().filter(|tensor| !tensor.is_finite()).filter_map(Tensor::to_floats);
     floats.flatten().filter(|value| !value.is_finite()).count()
 }
+
+#[cfg(test)]
+mod tests {
+    use inseam_ir::{Element, Graph};
+
+    use super::*;
+
+    #[test]
+    fn weights_count_as_floats_unless_their_type_has_a_scale() {
+        let held = |element: Element| {
+            let (mut graph, weights) = (Graph::default(), Tensor::filled(element, vec![100], 1.0));
+            graph.add_constant(&weights);
+            held_bytes(&Module::new(graph))
+        };
+        assert_eq!(
+            [DType::U8, DType::F16, DType::F32, DType::I64].map(|dtype| held(dtype.into())),
+            [400, 400, 400, 800]
+        );
+        assert_eq!(held(Element::quantized(DType::I8, 0.5, 0)), 100);
+    }
+}
