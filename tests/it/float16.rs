@@ -519,6 +519,15 @@ fn integer_sums_that_float16_holds_are_not_shrunk() {
 }
 
 #[test]
+fn a_norm_that_may_not_be_repaired_ahead_of_a_quantization_asks_for_the_float_model() {
+    let layer = "q t z = DynamicQuantizeLinear y; o = DequantizeLinear q t z; return o";
+    let model = onnx(&RMS_NORM.replace("return y", layer));
+    let fitted = inseam::fit(&model, &device("DynamicQuantizeLinear").rewrite(within(0.0, 3000.0))).unwrap();
+    let [hazard] = &fitted.after.hazards[..] else { panic!("{fitted}") };
+    assert!(hazard.name == "s" && hazard.advice.starts_with("Fit the float model"), "{hazard:?}");
+}
+
+#[test]
 fn what_a_fused_kernel_never_forms_cannot_overflow() {
     let hazards = |text: &str| {
         let placement = inseam::explain(&onnx(text), &on("ort-qnn").rewrite(within(0.0, 1.0))).unwrap().placement;

@@ -88,7 +88,7 @@ pub(crate) fn convert(
     // Rewrites that round are not worth a mismatch, nor a result that cannot be compared.
     let may_round = baseline.is_some() || options.unverified;
     let attempts = [(Exactness::Rounding, Rounding::InKernels), (Exactness::Exact, Rounding::InKernels)];
-    let last_resort = has_steps(&source).then_some((Exactness::Exact, Rounding::InFloats));
+    let last_resort = has_fixed_steps(&source).then_some((Exactness::Exact, Rounding::InFloats));
     for (exactness, rounding) in attempts.into_iter().skip(usize::from(!may_round)).chain(last_resort) {
         Stage::Rewriting.begin();
         let module = match translated(&job, format, options, exactness, rounding) {
@@ -119,7 +119,7 @@ fn job_for<'a>(source: &Model, options: &RewriteOptions, targets: &'a [Target]) 
 }
 
 /// With a scale that is computed at run time, no two runtimes need even be close, so such ops do not count.
-fn has_steps(source: &Model) -> bool {
+fn has_fixed_steps(source: &Model) -> bool {
     let rounds = |graph, node| quantizes_floats(source.dialect(), graph, node) && node.outputs.len() == 1;
     source.module.graphs().any(|(_, graph)| graph.nodes().any(|(_, node)| rounds(graph, node)))
 }
@@ -129,7 +129,7 @@ fn checking(source: &Model, job: &Job<'_>) -> inseam_verify::Settings {
     let graph = source.module.main();
     let mut outputs = graph.outputs().iter().map(|&output| graph[output].ty.dtype());
     let gives_halves = outputs.any(|dtype| dtype.is_float() && dtype.bits() == 16);
-    let noise = has_steps(source).then_some(STEP_NOISE).or(gives_halves.then_some(FLOAT16_NOISE));
+    let noise = has_fixed_steps(source).then_some(STEP_NOISE).or(gives_halves.then_some(FLOAT16_NOISE));
     let checking = job.resolved.checking.clone();
     inseam_verify::Settings { tolerance: checking.tolerance.or(noise), ..checking }
 }

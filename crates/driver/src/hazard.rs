@@ -37,6 +37,8 @@ pub(crate) enum Remedy {
     WiderIntegers,
     /// The device computes in floats between quantized values, and the model amplifies the steps that this moves.
     FloatModel,
+    /// A quantization reads the op's result, so it may get no repair that rounds.
+    RepairInFloats,
 }
 
 impl Hazard {
@@ -82,6 +84,10 @@ impl Hazard {
                 Remedy::FloatModel => "If your inputs are unlike these, give --range or --inputs. Otherwise give this \
                                        device the float model, since its rounding moves quantized values by whole steps."
                     .into(),
+                Remedy::RepairInFloats => format!(
+                    "Fit the float model: in this one, a rounding to whole numbers depends on the op, which bars its repair. \
+                     Otherwise {by_hand}."
+                ),
                 Remedy::WiderIntegers => {
                     "If your inputs are unlike these, give --inputs. Otherwise quantize the float \
                                           model with wider activations, as `--quantize int16` does."

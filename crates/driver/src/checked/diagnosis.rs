@@ -1,8 +1,10 @@
 //! Says where a model is wrong in its devices' arithmetic.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_ops::{has_steps, lower_for_ops};
+use inseam_rewrite::decisive_nodes;
 use inseam_verify::{Place, Suspect};
 
 use super::device::DeviceCheck;
@@ -22,6 +24,7 @@ impl DeviceCheck<'_> {
             results.any(|ty| ty.element.is_quantized())
         };
         let has_steps = || has_steps(self.dialect, &measurement.module);
+        let decisive = LazyCell::new(|| decisive_nodes(self.dialect, &measurement.module));
         let culprits = self.culprits_on_each(measurement, &expected, &measurement.execution.inexact, Aim::Report);
         let starts = expected.iter().zip(culprits).flat_map(|(&rung, culprits)| {
             self.starts(measurement, rung, &culprits).into_iter().map(move |start| (rung, start))
@@ -31,6 +34,7 @@ impl DeviceCheck<'_> {
             let remedy = match is_fitted {
                 _ if measurement.execution.arithmetic[&start.place].rounds_halves_away => Remedy::WiderIntegers,
                 _ if gives_steps(start.place) || (start.deviation == 0.0 && has_steps()) => Remedy::FloatModel,
+                true if decisive.contains(&start.place) && has_steps() => Remedy::RepairInFloats,
                 true => Remedy::ByHand,
                 false => Remedy::Fit,
             };
