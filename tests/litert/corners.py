@@ -254,7 +254,9 @@ def activations(d: Draw) -> list[Tensor]:
         },
     }
     name = d.choice([*options, *list(options)[-6:] * 2])
-    return op(d, name, data(d, [1, 2, 3, d.of(1, 5, 9)], "fffiq"), **options[name])
+    # That kernel writes floats whatever the type, and so past the end of a narrower result.
+    kinds = "f" if name == "FAKE_QUANT" else "fffiq"
+    return op(d, name, data(d, [1, 2, 3, d.of(1, 5, 9)], kinds), **options[name])
 
 
 @family
