@@ -23,7 +23,7 @@ impl DeviceCheck<'_> {
                 measurement.node(place).outputs.iter().map(|&value| &measurement.module[place.0][value].ty);
             results.any(|ty| ty.element.is_quantized())
         };
-        let has_steps = || has_steps(self.dialect, &measurement.module);
+        let has_steps = LazyCell::new(|| has_steps(self.dialect, &measurement.module));
         let decisive = LazyCell::new(|| decisive_nodes(self.dialect, &measurement.module));
         let culprits = self.culprits_on_each(measurement, &expected, &measurement.execution.inexact, Aim::Report);
         let starts = expected.iter().zip(culprits).flat_map(|(&rung, culprits)| {
@@ -33,8 +33,8 @@ impl DeviceCheck<'_> {
             let node = &measurement.module[start.place.0][start.place.1];
             let remedy = match is_fitted {
                 _ if measurement.execution.arithmetic[&start.place].rounds_halves_away => Remedy::WiderIntegers,
-                _ if gives_steps(start.place) || (start.deviation == 0.0 && has_steps()) => Remedy::FloatModel,
-                true if decisive.contains(&start.place) && has_steps() => Remedy::RepairInFloats,
+                _ if gives_steps(start.place) || (start.deviation == 0.0 && *has_steps) => Remedy::FloatModel,
+                true if *has_steps && decisive.contains(&start.place) => Remedy::RepairInFloats,
                 true => Remedy::ByHand,
                 false => Remedy::Fit,
             };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use inseam_ir::{Graph, GraphId, Module, NodeId, Patch};
-use inseam_rules::{Role, Rule};
+use inseam_rules::{Anchor, Role, Rule};
 use inseam_targets::{KnownUnits, Target};
 
 use crate::{Rewriter, Settings};
@@ -13,13 +13,15 @@ use crate::{Rewriter, Settings};
 pub(super) fn apply(rewriter: &mut Rewriter<'_>, module: &mut Module, id: GraphId, suspects: &BTreeSet<NodeId>) {
     let settings = rewriter.settings;
     for rule in settings.rules.iter().filter(|rule| rule.role() == Role::Repair) {
-        let has_suspect = |patch: &Patch| patch.region.nodes.iter().any(|node| suspects.contains(node));
-        let matches = module[id]
-            .order()
-            .into_iter()
-            .filter_map(|root| patch_at(&settings, rule, &module[id], root).map(|patch| (root, has_suspect(&patch))));
-        let (roots, are_suspect): (Vec<_>, Vec<_>) = matches.unzip();
-        for root in roots.into_iter().filter(|_| are_suspect.contains(&true)) {
+        let graph = &module[id];
+        let patches =
+            graph.order().into_iter().filter_map(|root| Some((root, patch_at(&settings, rule, graph, root)?)));
+        let patches = Vec::from_iter(patches);
+        if !patches.iter().flat_map(|(_, patch)| &patch.region.nodes).any(|node| suspects.contains(node)) {
+            continue;
+        }
+        // An earlier patch may have replaced what a later one matched.
+        for (root, _) in patches {
             patch_at(&settings, rule, &module[id], root).and_then(|patch| rewriter.commit(module, id, &patch));
         }
     }
@@ -27,7 +29,9 @@ pub(super) fn apply(rewriter: &mut Rewriter<'_>, module: &mut Module, id: GraphI
 
 /// A group that a device runs as one kernel is left whole.
 fn patch_at(settings: &Settings<'_>, rule: &Rule, graph: &Graph, root: NodeId) -> Option<Patch> {
-    let patch = graph.has_node(root).then(|| rule.patch_at(settings.dialect, graph, root).ok())??;
+    let anchor = graph.has_node(root).then(|| Anchor::new(settings.dialect, graph, root))?;
+    let candidates = settings.rules.candidates(&anchor, &[Role::Repair]);
+    let patch = candidates.into_iter().find(|candidate| candidate.name() == rule.name())?.patch(&anchor).ok()?;
     let (nodes, units) = (&patch.region.nodes, KnownUnits::default());
     let touches_group =
         |target: &Target| nodes.iter().any(|&node| target.breaks_group(settings.dialect, graph, &[node], &units));

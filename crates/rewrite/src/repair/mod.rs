@@ -1,6 +1,6 @@
 //! Rewrites that keep a model's values within the range and the digits of float16.
 //!
-//! Each is made only at ops that were measured to go wrong, and all are equal to the original over the real numbers
+//! Each is made only once some op was measured to go wrong, and all are equal to the original over the real numbers
 //! for any operands that float16 can hold.
 
 mod by_rule;
