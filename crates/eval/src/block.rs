@@ -9,6 +9,7 @@ use inseam_ir::{Def, Graph, GraphId, IdMap, IdSet, IdTable, Node, NodeId, Tensor
 use inseam_ops::{Dialect, Fact, Instr, Known, Lowered, Op, Program, Undefined, Val, lower, lower_for_ops};
 
 use crate::arithmetic::{Arithmetic, ArithmeticMap};
+use crate::byte_products;
 use crate::error::{Result, fail};
 use crate::kernels::{Arg, same_tensor, takes_bounds};
 use crate::memo::Recall;
@@ -201,6 +202,7 @@ impl<'a> Compiler<'a> {
                 arithmetic.apply(&program, |input| producer(input).is_some_and(rounds)).unwrap_or(program)
             }
         };
+        let program = byte_products::in_integers(&program).unwrap_or(program);
         let arguments = operands.iter().map(|&position| self.slots.get(&node.input(position)?).copied());
         let Some(arguments) = arguments.collect::<Option<Vec<Slot>>>() else {
             fail!(Invalid, "an operand has no data")

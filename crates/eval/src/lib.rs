@@ -7,6 +7,7 @@
 mod arithmetic;
 mod block;
 mod buffer;
+mod byte_products;
 mod error;
 mod evaluate;
 mod fold;

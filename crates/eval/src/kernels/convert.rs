@@ -86,6 +86,11 @@ impl Scales {
         Ok(Scales { pairs, span: span.max(1) })
     }
 
+    /// The zero points of bytes, and for how many elements each holds.
+    pub fn zero_points(&self) -> (Vec<i16>, usize) {
+        (self.pairs.iter().map(|&(_, zero_point)| zero_point as i16).collect(), self.span)
+    }
+
     /// Replaces each value by `f(value, scale, zero point)`.
     pub fn apply<T: Copy>(&self, values: &mut [T], f: impl Fn(T, f64, f64) -> T) {
         for (part, &(scale, zero_point)) in values.chunks_mut(self.span).zip(self.pairs.iter().cycle()) {

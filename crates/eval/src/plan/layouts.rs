@@ -24,6 +24,9 @@ impl Builder {
                 self.share(task.results[0], task.operands[0], &order);
             }
             Op::Reshape(_) => self.append_reshape(&task)?,
+            Op::Bitcast(_) if self.arg(task.operands[0]).element.dtype == self.arg(task.results[0]).element.dtype => {
+                self.append_reshape(&task)?
+            }
             Op::Conv { .. } if self.has_taps_last(&task) => {
                 let filter = Arg { has_taps_last: true, ..self.arg(task.operands[1]).clone() };
                 task.operands[1] = self.alias(task.operands[1], filter);

@@ -1,5 +1,7 @@
 //! The `onnx` package's node tests and ONNX Runtime check the rest, from `tests/conformance`.
 
+mod integer_products;
+
 use inseam_eval::Interpreter;
 use inseam_ir::{Attrs, Bytes, DType, Dim, Graph, GraphId, Module, Node, Tensor, TensorType};
 use inseam_onnx::{Error, Onnx, encode, locate_data, raise_opset, read};

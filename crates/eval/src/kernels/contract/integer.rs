@@ -1,6 +1,6 @@
 //! Quantized contractions. Factors are widened less their zero points, so no product saturates and padding is zero.
 
-use inseam_ir::DType;
+use inseam_ir::{DType, Element};
 use inseam_ops::Rescaling;
 
 use super::blocks::{self, Input, repeated};
@@ -8,13 +8,13 @@ use super::layout::Layout;
 use super::rounding::Scaling;
 use super::tiles::{Factor, Rows, pack};
 use super::{Derived, plain};
-use crate::buffer::{Buffer, Scratch, view, view_mut, zeroed};
+use crate::buffer::{Buffer, Scratch, view, view_mut};
 use crate::error::Result;
 use crate::kernels::convert::Scales;
 use crate::kernels::math::nearest_int;
 use crate::kernels::numbers::{read, write};
 use crate::kernels::quantized::{Grid, Rescaler};
-use crate::kernels::simd::{Isa, LANES, map_inline, vectorized};
+use crate::kernels::simd::{Isa, LANES, map_inline, vectorized, zip_inline};
 use crate::kernels::{Arg, Kernel, KernelSpec, kernel};
 
 /// Depthwise sums of bytes are taken in float32. With up to this many taps they stay under 2²².
@@ -40,6 +40,36 @@ pub fn prepare(scaling: Scaling, layout: Layout, spec: &KernelSpec<'_>) -> Resul
         });
     }
     if layout.is_depthwise() { tiled::<f32>(scaling, layout, spec) } else { tiled::<i16>(scaling, layout, spec) }
+}
+
+/// Whether int16 meets bytes, all with a scale of 1, and the result is their sums as they are.
+pub fn gives_sums(spec: &KernelSpec<'_>) -> bool {
+    let [x, weights] = spec.operands else { return false };
+    let has_unit_scales = weights.element.quantization.as_ref().is_some_and(|it| it.scales.iter().all(|&it| it == 1.0));
+    x.element == Element::quantized(DType::I16, 1.0, 0)
+        && weights.dtype().size() == 1
+        && has_unit_scales
+        && spec.result.element == DType::I32.into()
+}
+
+/// For the forms that [`gives_sums`] names. The sums wrap.
+pub fn prepare_sums(layout: Layout, spec: &KernelSpec<'_>) -> Result<Kernel> {
+    fn with<T: Factor>(layout: Layout, spec: &KernelSpec<'_>) -> Result<Kernel> {
+        let weights = packed_weights::<T>(&layout, spec)?;
+        kernel(move |inputs, out| {
+            let (mut packed, widen) = (None, |x: i16| T::from_int(x.into()));
+            let stage = |_, start, out: &mut [T]| {
+                vectorized!(layout.staging.run(view(inputs[0]), start, out, T::zeroed(), widen))
+            };
+            let (input, packed) =
+                (Input::Staged { planes: 1, stage: &stage }, weights.get(&layout, inputs, &mut packed)?);
+            blocks::for_each(&layout, input, packed, out, &|rows, out| {
+                rows[0].multiply(out);
+                Ok(())
+            })
+        })
+    }
+    if layout.is_depthwise() { with::<i32>(layout, spec) } else { with::<i16>(layout, spec) }
 }
 
 /// Int16 inputs whose sums may outgrow their type are split into two planes: the low bytes and the high ones.
@@ -71,11 +101,24 @@ fn tiled<T: Factor>(scaling: Scaling, layout: Layout, spec: &KernelSpec<'_>) -> 
 
 fn packed_weights<T: Factor>(layout: &Layout, spec: &KernelSpec<'_>) -> Result<Derived<Buffer>> {
     let (scales, sign) = (Scales::of(&spec.operands[1])?, i16::from(spec.operands[1].dtype().is_signed_integer()) << 7);
+    let (zero_points, span) = scales.zero_points();
     let make = move |layout: &Layout, bytes: &[u8]| {
-        let mut steps = zeroed::<i16>(bytes.len())?;
-        map_inline(bytes, &mut steps, |byte| (i16::from(byte) ^ sign) - sign);
-        scales.apply(&mut steps, |x, _, zero_point| x - zero_point as i16);
-        match bytemuck::try_cast_slice(&steps) {
+        let mut scratch = Scratch::of::<i16>(bytes.len())?;
+        let steps = view_mut::<i16>(&mut scratch);
+        let centered = move |byte: u8, zero_point: i16| (i16::from(byte) ^ sign) - sign - zero_point;
+        vectorized!(match span {
+            1 =>
+                for (bytes, steps) in bytes.chunks(zero_points.len()).zip(steps.chunks_mut(zero_points.len())) {
+                    zip_inline(bytes, &zero_points, steps, centered);
+                },
+            _ =>
+                for ((bytes, steps), &zero_point) in
+                    bytes.chunks(span).zip(steps.chunks_mut(span)).zip(zero_points.iter().cycle())
+                {
+                    map_inline(bytes, steps, |byte| centered(byte, zero_point));
+                },
+        });
+        match bytemuck::try_cast_slice(steps) {
             Ok(steps) if T::PER_WORD == 2 => pack::<T>(layout, steps),
             _ => pack(layout, &Vec::from_iter(steps.iter().map(|&steps| T::from_int(steps.into())))),
         }

@@ -35,6 +35,10 @@ pub fn prepare(op: &Op, spec: &KernelSpec<'_>) -> Result<Kernel> {
     }
     let (layout, bounds) = (Layout::new(op, spec)?, spec.bounds);
     match dtype {
+        DType::I32 if integer::gives_sums(spec) => match layout.depth() > 0 && bounds == Bounds::NONE {
+            true => holding_weights(spec, integer::prepare_sums(layout, spec)?),
+            false => holding_weights(spec, plain::prepare::<i128>(layout, spec)?),
+        },
         _ if spec.is_quantized() => match Scaling::of(op, spec, &layout) {
             Some(scaling) => holding_weights(spec, integer::prepare(scaling, layout, spec)?),
             None => holding_weights(spec, through(DType::F32, op, spec)?),

@@ -10,7 +10,7 @@ use crate::buffer::{Buffer, Scratch, view, view_mut};
 use crate::error::Result;
 use crate::kernels::movement::transpose_words;
 use crate::kernels::parallel::{ELEMENT_COST, split};
-use crate::kernels::simd::{LANES, Products, WIDE_LANES, vectorized, widely};
+use crate::kernels::simd::{LANES, Products, WIDE_LANES, vectorized, widely, zip_inline};
 
 const WORD: usize = size_of::<u32>();
 /// Where a panel takes a little of each row of the weights, so many rows go to all panels before the next are read.
@@ -138,6 +138,13 @@ fn pack_panel<T: Factor, S: Pod>(layout: &Layout, weights: &[S], rows: Range<usi
         return transpose_words(size, (source, stride), (destination, lanes));
     }
     let (vector, run_words) = (lanes * T::PER_WORD, run.div_ceil(T::PER_WORD));
+    if T::PER_WORD == 2 && column_stride == 1 && [run, rows.start].iter().all(|it| it.is_multiple_of(2)) {
+        let pairs = bytemuck::cast_slice_mut::<S, [S; 2]>(panel)[rows.start / 2 * lanes..].chunks_exact_mut(lanes);
+        return vectorized!(for (row, pairs) in rows.step_by(2).zip(pairs) {
+            let [even, odd] = [row, row + 1].map(|row| &weights[row * depth_stride..][..columns]);
+            zip_inline(even, odd, pairs, |even, odd| [even, odd]);
+        });
+    }
     for (row, tap, i) in rows.map(|row| (&weights[row * depth_stride..], row / run, row % run)) {
         let out = &mut panel[(tap * run_words + i / T::PER_WORD) * vector..];
         if T::PER_WORD == 1 && column_stride == 1 {
