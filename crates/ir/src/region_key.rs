@@ -88,6 +88,13 @@ impl RegionKey {
         self
     }
 
+    /// Likewise for another region. Hashing its key would leave out most of its weights.
+    pub fn joined(mut self, other: RegionKey) -> RegionKey {
+        self.add(other.0);
+        self.1.extend(other.1);
+        self
+    }
+
     /// Likewise for the data of a constant, which it keeps alive.
     pub fn with_data(mut self, data: &Bytes) -> RegionKey {
         self.1.push(Weights(data.clone()));

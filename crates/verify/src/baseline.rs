@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::Range;
 
 use inseam_eval::{Cut, ErrorKind, Interpreter, Memo};
 use inseam_ir::{DType, Def, GraphId, Module, Tensor, Value};
@@ -104,8 +105,10 @@ pub(crate) fn has_large_ops<'a>(calls: impl IntoIterator<Item = &'a Call>, modul
 pub struct Baseline {
     pub(crate) entries: Vec<Entry>,
     pub(crate) calls: Vec<Call>,
-    /// How many of them a candidate takes at most.
-    pub(crate) call_limit: usize,
+    /// The positions of those that a candidate takes.
+    pub(crate) taken: Range<usize>,
+    /// A call may depend on those before it.
+    pub(crate) carries_state: bool,
     pub(crate) tolerance: Tolerance,
     /// Any value passes where the original's is not finite.
     pub(crate) forgives_overflow: bool,
@@ -118,11 +121,12 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    pub(crate) fn empty(settings: &Settings) -> Baseline {
+    pub(crate) fn empty(module: &Module, settings: &Settings) -> Baseline {
         Baseline {
             entries: Vec::new(),
             calls: Vec::new(),
-            call_limit: usize::MAX,
+            taken: 0..usize::MAX,
+            carries_state: carries_state(module),
             forgives_overflow: false,
             tolerance: match settings.tolerance {
                 _ if settings.exact => Tolerance::Exact,
@@ -162,12 +166,18 @@ impl Baseline {
             (Tolerance::Exact, None) => Tolerance::Rounding,
             (own, None) => own,
         };
-        Baseline { tolerance, call_limit: self.entries.len(), ..self.clone() }
+        Baseline { tolerance, taken: 0..self.entries.len(), ..self.clone() }
     }
 
-    /// The same calls, of which a candidate takes only the first so many.
-    pub fn until(&self, calls: usize) -> Baseline {
-        Baseline { call_limit: calls.min(self.call_limit), ..self.clone() }
+    /// The same calls, of which a candidate takes only the one with this number, and any that it depends on.
+    pub fn only(&self, number: usize) -> Baseline {
+        let first = if self.carries_state { 0 } else { number.saturating_sub(1) };
+        Baseline { taken: first..number, ..self.clone() }
+    }
+
+    /// Those that a candidate takes, with their numbers.
+    pub(crate) fn taken_calls(&self) -> impl Iterator<Item = (usize, &Call)> {
+        (1..).zip(&self.calls).take(self.taken.end).skip(self.taken.start)
     }
 
     /// The graphs of the original that ran. A rewrite in any other is not covered.

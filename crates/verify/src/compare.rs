@@ -49,8 +49,8 @@ pub enum Mismatch {
 }
 
 impl Mismatch {
-    /// How many calls it takes to show.
-    pub fn calls(&self) -> usize {
+    /// The number of the call in which it shows, or 0 if it takes none.
+    pub fn call(&self) -> usize {
         match *self {
             Mismatch::Interface(_) => 0,
             Mismatch::Fails { call, .. } | Mismatch::Output { call, .. } => call,
@@ -74,9 +74,11 @@ impl Baseline {
     /// Makes the recorded calls of `candidate`, two at a time unless it has state or large ops.
     pub fn compare(&self, candidate: &Module, dialect: &dyn Dialect) -> Comparison {
         let replay = || Replay::new(self, candidate, dialect, None);
-        let calls = &self.calls[..self.calls.len().min(self.call_limit)];
-        let is_paired =
-            calls.len() > 1 && !carries_state(candidate) && holds_little(candidate) && !has_large_ops(calls, candidate);
+        let calls = Vec::from_iter(self.taken_calls().map(|(_, call)| call));
+        let is_paired = calls.len() > 1
+            && !carries_state(candidate)
+            && holds_little(candidate)
+            && !has_large_ops(calls.clone(), candidate);
         let (first, second) = match (replay(), is_paired.then(replay)) {
             (Ok(first), Some(Ok(second))) => (first, second),
             (alone, _) => return self.judge(alone),
@@ -126,13 +128,13 @@ impl Baseline {
         let Ok(mut replay) = Replay::new(self, candidate, dialect, explicit_state.cloned()) else {
             return f64::INFINITY;
         };
-        let error = |call: &Call| {
+        let mut error = |call: &Call| {
             let found = replay.run(call, |interpreter, graph, inputs| interpreter.run(graph, inputs));
             let Ok(found) = found else { return f64::INFINITY };
             let floats = call.outputs.iter().zip(&found).filter(|(expected, _)| expected.dtype().is_float());
             floats.map(|(expected, found)| deviation(expected, found, Yardstick::Output)).fold(0.0, f64::max)
         };
-        self.calls.iter().take(self.call_limit).map(error).fold(0.0, f64::max)
+        self.taken_calls().map(|(_, call)| error(call)).fold(0.0, f64::max)
     }
 
     /// Makes the recorded calls of a function that stands for an original with one entry point.
@@ -188,7 +190,7 @@ impl Baseline {
 
     fn judge_calls(&self, mut run: impl FnMut(&Call) -> Result<(Vec<Tensor>, Vec<Cut>), Unchecked>) -> Comparison {
         let mut comparison = Comparison::default();
-        for (number, call) in (1..).zip(&self.calls).take(self.call_limit) {
+        for (number, call) in self.taken_calls() {
             match run(call) {
                 Ok((outputs, cuts)) => self.judge_call(number, call, &outputs, cuts, &mut comparison),
                 Err(reason) => comparison.mismatch = Some(Mismatch::Fails { call: number, reason }),

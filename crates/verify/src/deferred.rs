@@ -3,7 +3,6 @@
 use inseam_ir::{GraphId, Module, Tensor};
 use inseam_ops::Dialect;
 
-use crate::baseline::carries_state;
 use crate::feed::{Length, Shapes};
 use crate::record::{CALLS_PER_VARIATION, Caller, Recorder};
 use crate::{Baseline, Comparison, Settings, Unchecked, proof};
@@ -31,7 +30,7 @@ impl Baseline {
             settings.exact || settings.extra_calls > 0 || settings.later_inputs.values().any(|it| !it.is_empty());
         let first = &recorder.baseline.calls[0];
         let is_plain = module.graph_count() == 1
-            && !carries_state(module)
+            && !recorder.baseline.carries_state
             && first.cuts.is_empty()
             && first.outputs.iter().all(Tensor::is_finite);
         if is_plain && !wants_calls && first.work > MIN_WORK_PER_NODE * module.node_count().max(MIN_NODES) as u64 {

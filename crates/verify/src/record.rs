@@ -6,7 +6,7 @@ use inseam_eval::{ErrorKind, Interpreter};
 use inseam_ir::{GraphId, Module, Tensor};
 use inseam_ops::Dialect;
 
-use crate::baseline::{Call, carries_state, first_success, non_finite_count};
+use crate::baseline::{Call, first_success, non_finite_count};
 use crate::feed::{Feed, Length, Shapes};
 use crate::interface::Entry;
 use crate::sample::{Narrowing, Spread};
@@ -122,7 +122,6 @@ pub(crate) struct Recorder<'a> {
     module: &'a Module,
     dialect: &'a dyn Dialect,
     settings: &'a Settings,
-    carries_state: bool,
     /// Candidates will take the same calls.
     is_compared: bool,
     /// Has seen exactly the recorded calls. Absent after a call that was not kept.
@@ -139,12 +138,11 @@ impl<'a> Recorder<'a> {
             module,
             dialect,
             settings,
-            carries_state: carries_state(module),
             is_compared: true,
             interpreter: None,
             last_work: 0,
             retry_work: RETRY_WORK,
-            baseline: Baseline::empty(settings),
+            baseline: Baseline::empty(module, settings),
         }
     }
 
@@ -231,7 +229,7 @@ impl<'a> Recorder<'a> {
 
     /// Makes one more call. That of [`Spread::Wide`] gives dynamic axes another length, if the model takes one.
     fn follow_up(&mut self, caller: &mut Caller, spread: Spread) {
-        if !caller.is_seeded() && !self.carries_state {
+        if !caller.is_seeded() && !self.baseline.carries_state {
             return;
         }
         let (usual, mut lengths) = (caller.shapes.clone(), SECOND_LENGTHS);
@@ -339,7 +337,7 @@ impl<'a> Recorder<'a> {
         }
         self.baseline.graphs_run.extend(interpreter.graphs_run());
         self.baseline.calls.push(call);
-        self.interpreter = Some(interpreter).filter(|_| !(self.settings.stateless && self.carries_state));
+        self.interpreter = Some(interpreter).filter(|_| !(self.settings.stateless && self.baseline.carries_state));
         Ok(())
     }
 
@@ -389,7 +387,7 @@ impl<'a> Recorder<'a> {
     fn replay(&self) -> Result<Interpreter<'a>, Unchecked> {
         let mut interpreter =
             self.baseline.interpreter(self.module, self.dialect).with_memo(&self.baseline.memo, self.is_compared);
-        for call in self.baseline.calls.iter().filter(|_| self.carries_state && !self.settings.stateless) {
+        for call in self.baseline.calls.iter().filter(|_| self.baseline.carries_state && !self.settings.stateless) {
             interpreter.run(self.baseline.entries[call.entry].graph, &call.inputs)?;
         }
         Ok(interpreter)

@@ -20,7 +20,7 @@ const SMALL_SHARE: f64 = 1.0 / 16.0;
 /// The rest of a larger tensor is made of runs of these, from random places. No axis is likely to fit their length.
 const MAX_DRAWN: usize = 1 << 18;
 const COPIED_RUN: usize = 251;
-/// Fewer floats are drawn one by one.
+/// Fewer values are drawn one by one.
 const MIN_BULK: usize = 1 << 12;
 
 /// Where in an input's domain the values lie.
@@ -93,7 +93,7 @@ pub(crate) struct Domain {
     pub is_size: bool,
     /// Thresholds, each with a value above and one below.
     pub landmarks: Vec<f64>,
-    /// Many floats are drawn in a quicker way. A model has few inputs, but thousands of patches.
+    /// Many floats or bytes are drawn in a quicker way. A model has few inputs, but thousands of patches.
     pub is_for_patch: bool,
 }
 
@@ -179,7 +179,10 @@ impl Domain {
                 Tensor::from_vec(element, shape, fill(rng, values, count, ends.map(|ends| ends.map(|end| end as f32))))
             }
             DType::I8 | DType::U8 => {
-                let values = (0..drawn).map(|_| draw(rng) as i32 as u8).collect();
+                let values = match avoided {
+                    None if self.is_for_patch && drawn >= MIN_BULK => bytes_in_bulk(rng, drawn, window, &marks),
+                    _ => (0..drawn).map(|_| draw(rng) as i32 as u8).collect(),
+                };
                 Tensor::from_vec(
                     element,
                     shape,
@@ -285,12 +288,29 @@ fn floats_in_bulk(rng: &mut Rng, count: usize, (low, high): (f64, f64), marks: &
         *pair = [bits as u32, (bits >> 32) as u32].map(|bits| (low + f64::from(bits) * step) as f32);
     }
     values.truncate(count);
+    with_marks(rng, values, Vec::from_iter(marks.iter().map(|&mark| mark as f32)))
+}
+
+/// The same for whole numbers that are stored in a byte.
+fn bytes_in_bulk(rng: &mut Rng, count: usize, (low, high): (f64, f64), marks: &[f64]) -> Vec<u8> {
+    let (low, span) = (low as i32, (high - low) as i32 + 1);
+    let mut values = vec![0; count.next_multiple_of(4)];
+    for four in values.as_chunks_mut().0 {
+        let bits = rng.u64(..);
+        *four = [0, 16, 32, 48].map(|shift| (low + ((i32::from((bits >> shift) as u16) * span) >> 16)) as u8);
+    }
+    values.truncate(count);
+    with_marks(rng, values, Vec::from_iter(marks.iter().map(|&mark| mark as i32 as u8)))
+}
+
+fn with_marks<T: Copy>(rng: &mut Rng, mut values: Vec<T>, marks: Vec<T>) -> Vec<T> {
+    let count = values.len();
     if !marks.is_empty() {
         // Some places are hit twice.
         for _ in 0..count * 2 / 7 {
             let bits = rng.u64(..);
             let below = |bits: u32, end: usize| ((u64::from(bits) * end as u64) >> 32) as usize;
-            values[below(bits as u32, count)] = marks[below((bits >> 32) as u32, marks.len())] as f32;
+            values[below(bits as u32, count)] = marks[below((bits >> 32) as u32, marks.len())];
         }
     }
     values
@@ -367,6 +387,16 @@ mod tests {
         assert!(distinct(&others) + 9 > others.len() && others.iter().all(|x| x.abs() <= 4.0));
         assert!([-3.99, 3.99].iter().all(|end| others.iter().any(|x| x / end > 1.0)));
         assert!(draw(Spread::NotANumber).iter().any(|x| x.is_nan()));
+    }
+
+    #[test]
+    fn many_bytes_take_every_value_of_their_range_and_no_other() {
+        for (dtype, low, high) in [(DType::I8, -128, 127), (DType::U8, 0, 255), (DType::I8, -3, 9)] {
+            let domain = Domain::new(&dtype.into(), Some((low as f64, high as f64)), &Hints::default()).unwrap();
+            let (domain, rng) = (Domain { is_for_patch: true, ..domain }, &mut Rng::with_seed(1));
+            let drawn = domain.sample(rng, &[9999], Spread::Usual, Narrowing::None).to_ints().unwrap();
+            assert!(std::collections::BTreeSet::from_iter(drawn).into_iter().eq(low..=high), "{dtype}");
+        }
     }
 
     #[test]

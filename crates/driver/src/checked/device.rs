@@ -103,7 +103,7 @@ impl<'a> DeviceCheck<'a> {
 
     /// Whether the measured model already fails the comparison's first call, so that its attempt will be discarded.
     pub fn fails_as_declared(&self, measurement: &Measurement, journal: &Journal) -> bool {
-        let calls = self.reference.calls_for(journal).until(1);
+        let calls = self.reference.first_call_for(journal);
         !self.reference.compare(&calls, &measurement.module, self.dialect).is_same()
     }
 

@@ -98,7 +98,15 @@ impl Reference {
         if let Some(proven) = provable.and_then(|it| it.prove(&self.first, original, (candidate, dialect))) {
             return (Cow::Borrowed(&self.first), proven);
         }
-        let calls = self.calls_for(journal);
+        // A model that amplifies a step mostly shows it at once, and the extra calls then need not be recorded.
+        if rounds_steps(journal) && self.thorough.get().is_none() {
+            let call = self.first_call_for(journal);
+            let comparison = self.compare(&call, candidate, dialect);
+            if !comparison.is_same() {
+                return (Cow::Owned(call), comparison);
+            }
+        }
+        let calls = as_strict_as(journal, self.enough_calls_for(journal));
         let comparison = self.compare(&calls, candidate, dialect);
         (calls, comparison)
     }
@@ -115,17 +123,13 @@ impl Reference {
         }
     }
 
-    /// The calls that a model must pass after these rewrites.
-    pub fn calls_for(&self, journal: &Journal) -> Cow<'_, Baseline> {
-        let calls = self.enough_calls_for(journal);
-        match journal.applied.iter().any(|record| repair::widens_range(&record.key.name)) {
-            true => Cow::Owned(calls.forgiving_overflow()),
-            false => Cow::Borrowed(calls),
-        }
+    /// The first of the calls that a model must pass after these rewrites.
+    pub fn first_call_for(&self, journal: &Journal) -> Baseline {
+        as_strict_as(journal, self.usual()).only(1)
     }
 
     fn enough_calls_for(&self, journal: &Journal) -> &Baseline {
-        if !journal.applied.iter().any(|record| record.rounds_steps) {
+        if !rounds_steps(journal) {
             return self.usual();
         }
         let (settings, dialect) =
@@ -157,5 +161,16 @@ impl Reference {
             Some(initial) => calls.compare_with_explicit_state(candidate, dialect, initial),
             None => calls.compare(candidate, dialect),
         }
+    }
+}
+
+fn rounds_steps(journal: &Journal) -> bool {
+    journal.applied.iter().any(|record| record.rounds_steps)
+}
+
+fn as_strict_as<'a>(journal: &Journal, calls: &'a Baseline) -> Cow<'a, Baseline> {
+    match journal.applied.iter().any(|record| repair::widens_range(&record.key.name)) {
+        true => Cow::Owned(calls.forgiving_overflow()),
+        false => Cow::Borrowed(calls),
     }
 }

@@ -88,7 +88,7 @@ impl Job<'_> {
                 continue;
             }
             if let Some(mismatch) = &comparison.mismatch {
-                let calls = calls.until(mismatch.calls());
+                let calls = calls.only(mismatch.call());
                 let faulty = self.first_faulty(reference, &calls, &journal).ok_or_else(|| match searches {
                     true => {
                         format!("the outputs would change even without any rewrite, so nothing was written: {mismatch}")

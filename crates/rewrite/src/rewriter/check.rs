@@ -5,6 +5,7 @@ use inseam_ops::{Dialect, is_quantized};
 use inseam_verify::{PatchCheck, check_patch, check_patch_in_float16};
 
 use super::Rewriter;
+use crate::memo::{MAX_REMEMBERED_BYTES, new_bytes};
 use crate::ranges::Ranges;
 use crate::{Check, Settings, repair};
 
@@ -45,8 +46,10 @@ impl Rewriter<'_> {
 /// All that the check of a patch goes by. Each layer of a model, and each attempt at it, brings the same patches.
 fn check_key(dialect: &dyn Dialect, graph: &Graph, patch: &Patch, bounds: &[Option<(f64, f64)>]) -> Option<RegionKey> {
     let Patch { region, body, exactness, .. } = patch;
-    let sides = (RegionKey::of(graph, region)?, RegionKey::of(body, &Region::whole(body))?);
+    (new_bytes(graph, patch) <= MAX_REMEMBERED_BYTES).then_some(())?;
+    let key = |graph, region: &Region| RegionKey::with_weights(graph, region, MAX_REMEMBERED_BYTES);
+    let sides = key(graph, region)?.joined(key(body, &Region::whole(body))?);
     let in_steps = Vec::from_iter(region.outputs.iter().map(|&output| is_quantized(dialect, graph, output)));
     let bounds = Vec::from_iter(bounds.iter().map(|ends| ends.map(|(low, high)| [low, high].map(f64::to_bits))));
-    Some(sides.0.with((sides.1, dialect.name(), dialect.revision(), *exactness as u8, in_steps, bounds)))
+    Some(sides.with((dialect.name(), dialect.revision(), *exactness as u8, in_steps, bounds)))
 }

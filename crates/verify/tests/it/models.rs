@@ -185,6 +185,16 @@ fn state_counts_from_call_to_call() {
 }
 
 #[test]
+fn a_call_is_made_alone_unless_it_depends_on_state() {
+    let plain = [1.0, 2.0].map(|factor| scaled(floats(&[64]), factor));
+    let failing = |baseline: Baseline, candidate| baseline.compare(candidate, &Toy).mismatch.map(|it| it.call());
+    assert_eq!(failing(record(&plain[0]).only(3), &plain[1]), Some(3));
+    assert_eq!(failing(record(&plain[0]).only(3), &plain[0]), None);
+    let stateful = accumulator(1.0);
+    assert_eq!(failing(record(&stateful).only(3), &stateful), None);
+}
+
+#[test]
 fn explicit_state_is_fed_back() {
     let explicit = |factor: f64| {
         let mut builder = Builder(graph(&[floats(&[4]), floats(&[4])], |b, x| b.binary(Add, x[0], x[1])));
