@@ -42,6 +42,7 @@ impl Attrs {
         Attrs::default()
     }
 
+    #[inline]
     pub fn get(&self, name: &str) -> Option<&Attr> {
         self.iter().find(|(key, _)| &***key == name).map(|(_, value)| value)
     }
@@ -78,6 +79,7 @@ impl Attrs {
         Some(value)
     }
 
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Attr)> {
         self.entries().iter().map(|(name, value)| (name, value))
     }

@@ -87,6 +87,7 @@ impl Graph {
         self.values().filter_map(|(_, value)| Some(value.constant()?.bytes.len())).sum()
     }
 
+    #[inline]
     pub fn has_node(&self, id: NodeId) -> bool {
         self.nodes.get(id).is_some_and(|slot| !slot.removed)
     }
@@ -95,6 +96,7 @@ impl Graph {
         self.values.get(id).is_some_and(|slot| !slot.removed)
     }
 
+    #[inline]
     pub fn producer(&self, value: ValueId) -> Option<NodeId> {
         match self[value].def {
             Def::Result(node, _) => Some(node),
@@ -103,16 +105,19 @@ impl Graph {
     }
 
     /// Each reader of a value, with the position at which it reads.
+    #[inline]
     pub fn uses(&self, value: ValueId) -> impl Iterator<Item = (NodeId, usize)> + '_ {
         self.values[value].uses.iter().map(|(node, position)| (node, position as usize))
     }
 
     /// A node appears once for each time that it reads the value.
+    #[inline]
     pub fn users(&self, value: ValueId) -> impl Iterator<Item = NodeId> + '_ {
         self.uses(value).map(|(node, _)| node)
     }
 
     /// Being an output of the graph counts as a use.
+    #[inline]
     pub fn use_count(&self, value: ValueId) -> usize {
         self.values[value].uses.len() + usize::from(self.is_output(value))
     }
@@ -125,6 +130,7 @@ impl Graph {
         self.values[value].is_output
     }
 
+    #[inline]
     pub fn is_constant(&self, value: ValueId) -> bool {
         self[value].constant().is_some()
     }
@@ -333,6 +339,7 @@ impl Graph {
 impl Index<ValueId> for Graph {
     type Output = Value;
 
+    #[inline]
     fn index(&self, id: ValueId) -> &Value {
         &self.values[id].value
     }
@@ -341,6 +348,7 @@ impl Index<ValueId> for Graph {
 impl Index<NodeId> for Graph {
     type Output = Node;
 
+    #[inline]
     fn index(&self, id: NodeId) -> &Node {
         &self.nodes[id].node
     }

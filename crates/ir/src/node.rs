@@ -109,6 +109,7 @@ impl Node {
         Node { attrs, ..self }
     }
 
+    #[inline]
     pub fn input(&self, position: usize) -> Option<ValueId> {
         self.inputs.get(position).copied().flatten()
     }
@@ -119,6 +120,7 @@ impl Node {
     }
 
     /// The inputs that are present, implicit ones included.
+    #[inline]
     pub fn reads(&self) -> impl Iterator<Item = ValueId> + '_ {
         self.inputs.iter().flatten().copied()
     }

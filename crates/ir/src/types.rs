@@ -194,10 +194,12 @@ impl TensorType {
         self.dims.as_ref()?.iter().map(|dim| usize::try_from(dim.fixed()?).ok()).collect()
     }
 
+    #[inline]
     pub fn is_static(&self) -> bool {
         self.element_count().is_some()
     }
 
+    #[inline]
     pub fn element_count(&self) -> Option<usize> {
         self.dims.as_ref()?.iter().try_fold(1usize, |count, dim| count.checked_mul(dim.fixed()?.try_into().ok()?))
     }

@@ -9,6 +9,9 @@ mod detection;
 mod problem_ops;
 mod remedy;
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use inseam_targets::{Precision, RefusalKind};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -166,24 +169,24 @@ impl<'a> Adviser<'a> {
 
     /// The remedies that improve on `fitted`, each alone and then all at once.
     fn improvements(&self, fitted: &Placement) -> Vec<Improvement> {
+        let is_cured = AtomicBool::new(false);
         let trial = |remedies: Vec<Remedy>| {
             let tried = self.rehearse(&remedies).filter(|tried| tried.badness() < fitted.badness())?;
             Some((remedies, ProblemOps::of(&tried)))
         };
-        let each = |remedies: Vec<Remedy>| {
-            Vec::from_par_iter(remedies.into_par_iter().map(|remedy| (remedy.clone(), trial(vec![remedy]))))
+        let alone = |remedy: &Remedy| {
+            trial(vec![remedy.clone()]).inspect(|(_, left)| _ = is_cured.fetch_or(left.is_empty(), Relaxed))
         };
-        let (evident, lenient) = rayon::join(
-            || each(candidates::evident(self.model, self.options, fitted)),
-            || each(candidates::lenient(self.model, self.options, fitted, self.constraints)),
-        );
-        let (candidates, results): (Vec<_>, Vec<_>) = evident.into_iter().chain(lenient).unzip();
-        let (mut improvements, together) =
-            (Vec::from_iter(results.into_iter().flatten()), remedy::compatible(candidates));
-        if together.len() > 1 && improvements.iter().all(|(_, problems)| !problems.is_empty()) {
-            improvements.extend(trial(together));
-        }
-        improvements
+        let each = |remedies: &[Remedy]| Vec::from_par_iter(remedies.par_iter().filter_map(alone));
+        let evident = candidates::evident(self.model, self.options, fitted);
+        // One remedy seldom cures all, so a thread that is free tries them together without waiting to know.
+        let others = || {
+            let lenient = candidates::lenient(self.model, self.options, fitted, self.constraints);
+            let all = remedy::compatible([&evident[..], &lenient].concat());
+            rayon::join(|| each(&lenient), || (all.len() > 1 && !is_cured.load(Relaxed)).then(|| trial(all))?)
+        };
+        let (evident, (lenient, together)) = rayon::join(|| each(&evident), others);
+        evident.into_iter().chain(lenient).chain(together.filter(|_| !is_cured.into_inner())).collect()
     }
 }
 
