@@ -2,6 +2,7 @@ mod advising;
 mod converting;
 mod coverage;
 mod drawing;
+mod effort;
 #[path = "../../examples/make_example/model.rs"]
 mod example;
 mod fitting;

@@ -174,6 +174,20 @@ fn a_check_that_passed_serves_no_patch_with_other_constants_or_bounds() {
 }
 
 #[test]
+fn a_check_that_passed_serves_no_patch_with_other_weights() {
+    let factors = |middle: &str| format!("int32:[{0}{middle},{0}2]", "2,".repeat(499));
+    let text = format!(
+        "a : int32 1000\nb : int32 1000\np = Mul a {}\nq = Mul b {}\ny = Concat p q axis=0\nreturn y",
+        factors("2"),
+        factors("3")
+    );
+    let model = listing::model(17, &text);
+    let (_, changes) = fit(&model, "ort-webgpu", with_rule(&model, "simplify", "match Mul(x, const k) into Add(x, x)"));
+    let applied = changes.rewrites.iter().find(|rewrite| rewrite.name == RULE).map(|rewrite| rewrite.count);
+    assert!(applied == Some(1) && changes.dropped[0].reason.contains(ALONE), "{changes}");
+}
+
+#[test]
 fn a_wrong_alternative_is_caught() {
     let model = tflite(|s, a, b| s.op("ATAN2", &[a, b]));
     assert_dropped(&model, fit(&model, GPU, with_rule(&model, "alternative", "match ATAN2(y, x) into DIV(y, x)")));

@@ -23,6 +23,7 @@ mod tests;
 
 pub use arithmetic::{Arithmetic, ArithmeticMap, FLOAT16_MAX, FLOAT16_MIN_NORMAL, real_values};
 pub use block::Peaks;
+pub use byte_products::in_integers;
 pub use error::{Error, ErrorKind};
 pub use evaluate::{evaluate, evaluate_op};
 pub use fold::{FoldPolicy, NotFolded};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use inseam_eval::{Arithmetic, ArithmeticMap, Interpreter, Step, evaluate, peak, side_by_side};
+use inseam_eval::{Arithmetic, ArithmeticMap, ErrorKind, Interpreter, Step, evaluate, in_integers, peak, side_by_side};
 use inseam_ir::{GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
 use inseam_ops::{Dialect, Fact, Known, Lowered, lower};
 
@@ -42,15 +42,26 @@ type Idle<'a> = Mutex<Vec<Replay<'a>>>;
 
 /// What one module gives on each rung in the arithmetic that it declares, once that is known. Clones share it.
 #[derive(Clone)]
-pub struct References(Arc<[OnceLock<Option<Arc<Observed>>>]>);
+pub struct References(Arc<[OnceLock<Reference>]>);
+
+type Reference = Result<Arc<Observed>, Unusable>;
+
+/// Why a rung sets no standard.
+#[derive(Clone, Copy)]
+enum Unusable {
+    /// The model fails on it, or gives NaN.
+    Fails,
+    TakesTooLong,
+}
 
 impl References {
     /// For a module that was made from this one and should give the same. It may give numbers where this one has
     /// overflowed, and rank scores of another scale, so such rungs are run again.
     pub fn inherited(&self) -> References {
         let holds = |own: &Arc<Observed>| own.rankings.is_empty() && own.outputs.iter().all(Tensor::is_finite);
-        let inherit = |rung: &OnceLock<Option<Arc<Observed>>>| match rung.get() {
-            Some(Some(observed)) if holds(observed) => rung.clone(),
+        let inherit = |rung: &OnceLock<Reference>| match rung.get() {
+            Some(Ok(observed)) if holds(observed) => rung.clone(),
+            Some(Err(Unusable::TakesTooLong)) => rung.clone(),
             _ => OnceLock::new(),
         };
         References(self.0.iter().map(inherit).collect())
@@ -176,14 +187,14 @@ impl<'a> Simulation<'a> {
         }
         let found = self.with_replay(&self.resumable, Interpreter::resumable, |replay| {
             replay.set_arithmetic(arithmetic);
-            self.observe(replay, rung, Some(expected))
+            self.observe(replay, rung, Some(expected)).ok()
         });
         Some(expected.deviation(found.flatten()))
     }
 
     fn on_devices(&self, idle: &Idle<'a>, rung: usize, expected: Option<&Observed>) -> Option<Observed> {
         let configure = |interpreter: Interpreter<'a>| interpreter.with_arithmetic(self.arithmetic);
-        self.with_replay(idle, configure, |replay| self.observe(replay, rung, expected))?
+        self.with_replay(idle, configure, |replay| self.observe(replay, rung, expected))?.ok()
     }
 
     fn as_declared<T>(&self, work: impl FnOnce(&mut Replay<'a>) -> T) -> Option<T> {
@@ -266,10 +277,11 @@ impl<'a> Simulation<'a> {
         let Lowered { program, operands } = lower(self.dialect, node, &facts, &declared).ok()?;
         let wide = operands.iter().map(|&position| step.operands[position].clone()).collect::<Option<Vec<_>>>()?;
         // An index that rounding has taken out of range is an error.
-        let found = evaluate(&arithmetic.apply(&program, |_| true).ok()?, &wide);
+        let on_device = arithmetic.apply(&program, |_| true).ok()?;
+        let found = evaluate(&in_integers(&on_device).unwrap_or(on_device), &wide);
         let deviation = match found {
             Ok(found) => worst(&*step.results, &found, Yardstick::Magnitude),
-            Err(error) if error.kind == inseam_eval::ErrorKind::BadData => f64::INFINITY,
+            Err(error) if error.kind == ErrorKind::BadData => f64::INFINITY,
             Err(_) => return None,
         };
         (deviation > SUSPECT).then_some(())?;
@@ -288,8 +300,11 @@ impl<'a> Simulation<'a> {
             |tensor: &Tensor| !tensor.is_finite() && tensor.to_floats().into_iter().flatten().any(f64::is_nan);
         // The model is not for inputs on which it gives NaN even in float32.
         let is_usable = |observed: &Observed| self.rungs[rung].is_expected || !observed.outputs.iter().any(has_nan);
-        let observe = || self.as_declared(|replay| self.observe(replay, rung, None))?.filter(is_usable).map(Arc::new);
-        self.references.0[rung].get_or_init(observe).as_deref()
+        let observe = || {
+            let observed = self.as_declared(|replay| self.observe(replay, rung, None)).ok_or(Unusable::Fails)??;
+            is_usable(&observed).then(|| Arc::new(observed)).ok_or(Unusable::Fails)
+        };
+        self.references.0[rung].get_or_init(observe).as_deref().ok()
     }
 
     /// What was seen before a failure still counts.
@@ -304,7 +319,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// Near-ties may swap, so each ranking is given the `expected` result, and is judged by the scores that it was shown.
-    fn observe(&self, replay: &mut Replay<'a>, rung: usize, expected: Option<&Observed>) -> Option<Observed> {
+    fn observe(&self, replay: &mut Replay<'a>, rung: usize, expected: Option<&Observed>) -> Result<Observed, Unusable> {
         let mut observed = Observed::default();
         replay.limit_work(self.rungs[rung].allowance.filter(|_| expected.is_none()));
         for call in &self.rungs[rung].calls {
@@ -320,12 +335,18 @@ impl<'a> Simulation<'a> {
                     observed.rankings.push((scores.collect(), step.results.to_vec()));
                 }
             };
-            let outputs =
-                replay.run(call, |interpreter, graph, inputs| interpreter.watch(graph, inputs, &mut at_ranking));
-            observed.outputs.extend(outputs.ok()?);
+            let mut why = Unusable::Fails;
+            let outputs = replay.run(call, |interpreter, graph, inputs| {
+                interpreter.watch(graph, inputs, &mut at_ranking).inspect_err(|error| {
+                    if error.kind == ErrorKind::Limit && self.rungs[rung].allowance.is_some() {
+                        why = Unusable::TakesTooLong;
+                    }
+                })
+            });
+            observed.outputs.extend(outputs.map_err(|_| why)?);
             observed.outputs.extend(replay.take_cuts().into_iter().flat_map(|cut| cut.operands));
         }
-        Some(observed)
+        Ok(observed)
     }
 
     /// Lends an interpreter in the model's initial state: an idle one, or else a new one.

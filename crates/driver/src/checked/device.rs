@@ -35,7 +35,7 @@ pub(super) struct DeviceCheck<'a> {
     /// No application relies on what the original does on the device, so it sets no standard on rare inputs.
     pub is_new_model: bool,
     /// The model before any rewrite, and how it runs.
-    start: Module,
+    pub start: Module,
     before: Execution,
     rankings: BTreeSet<Origin>,
     references_before: References,
@@ -77,15 +77,15 @@ impl<'a> DeviceCheck<'a> {
         self.completed(self.unmeasured(settings, module, References::for_rungs(&self.rungs)))
     }
 
-    /// Like [`DeviceCheck::measure`], but a model that does not load on the devices is not run.
-    pub fn measure_if_it_loads(&self, rewriter: &Rewriter<'_>, module: &Module) -> Measurement {
+    /// A measurement of an attempt, on which no rung has run yet.
+    pub fn to_measure(&self, rewriter: &Rewriter<'_>, module: &Module) -> Measurement {
         let mut measurement = self.unmeasured(&rewriter.settings, module, References::for_rungs(&self.rungs));
         if let Some(references) = &*self.earlier.borrow()
             && self.declares_the_original(&measurement, &rewriter.journal)
         {
             measurement.references = references.inherited();
         }
-        if measurement.execution.loads { self.completed(measurement) } else { measurement }
+        measurement
     }
 
     /// Whether the model's references are those of any other such attempt, up to the rounding of floats. A device that
@@ -133,6 +133,10 @@ impl<'a> DeviceCheck<'a> {
     pub fn completed(&self, measurement: Measurement) -> Measurement {
         let pending = measurement.pending.clone();
         if pending.is_empty() { measurement } else { self.on(measurement, &pending) }
+    }
+
+    pub fn completed_if_it_loads(&self, measurement: Measurement) -> Measurement {
+        if measurement.execution.loads { self.completed(measurement) } else { measurement }
     }
 
     fn on(&self, mut measurement: Measurement, rungs: &[usize]) -> Measurement {

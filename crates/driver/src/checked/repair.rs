@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use inseam_eval::FLOAT16_MAX;
 use inseam_ir::{Graph, Module, NodeId};
-use inseam_ops::{Dialect, Instr, lower_for_ops};
+use inseam_ops::{Dialect, Instr, has_steps, lower_for_ops};
 use inseam_rewrite::{Rewriter, repair};
 use inseam_verify::{Peaks, Place, Suspect};
 
@@ -25,16 +25,20 @@ struct Candidate<'a> {
 }
 
 impl DeviceCheck<'_> {
-    /// Returns the measurement of the module as it is left.
+    /// Returns the measurement of the module as it is left. Its rungs may be pending if the attempt is doomed.
     pub fn repair(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, settle: Settle<'_>) -> Measurement {
-        let measurement = self.measure_if_it_loads(rewriter, module);
-        // Repairs take many calls, and this takes one.
-        if rewriter.journal.shows_rounding()
-            && !measurement.wrong_rungs().is_empty()
-            && self.fails_as_declared(&measurement, &rewriter.journal)
+        let (mut measurement, journal) = (self.to_measure(rewriter, module), &rewriter.journal);
+        // Rungs and repairs take many calls, and the comparison's first is one. A model with steps often fails it.
+        let is_in_doubt = journal.shows_rounding() && has_steps(self.dialect, &self.start);
+        if !is_in_doubt {
+            measurement = self.completed_if_it_loads(measurement);
+        }
+        if (is_in_doubt || (journal.shows_rounding() && !measurement.wrong_rungs().is_empty()))
+            && self.fails_as_declared(&measurement, journal)
         {
             return measurement;
         }
+        let measurement = self.completed_if_it_loads(measurement);
         let mut best = Candidate { rewriter: rewriter.clone(), module: module.clone(), measurement };
         // The very same errors as in an earlier attempt come from the same arithmetic, unless all are 0 or infinite.
         let deviations = best.measurement.deviations.clone();
@@ -67,17 +71,22 @@ impl DeviceCheck<'_> {
         goals.retain(|&rung| stable.as_ref().is_none_or(|stable| stable.measurement.is_wrong(rung)));
         goals.retain(|&rung| self.matters(&start.measurement, rung));
         goals.sort_by(|&a, &b| self.rungs[a].scale.total_cmp(&self.rungs[b].scale));
-        let mut candidates = Vec::from_iter(stable);
+        let (unscaled, mut candidates) = (&stable.as_ref().unwrap_or(start).measurement, Vec::new());
         // One power of two may not serve both ends of the ladder, and the largest inputs are the least likely.
         while let Some(&largest) = goals.last() {
             let Some(scaled) = self.rescaled(start, &goals, settle) else { break };
             let cure = self.with_stable_forms(scaled, &start.measurement, settle);
-            let is_done = cure.as_ref().is_some_and(|cure| self.faults(&cure.measurement).0 == [0; 4]);
+            let is_done = match cure.as_ref().map(|cure| &cure.measurement) {
+                Some(cure) if self.faults(cure).0 == [0; 4] => true,
+                Some(cure) if cure.cures(unscaled) => false,
+                // Factors that suit all goals and help none would do no better on fewer.
+                _ => !repair::strain_any_factor(&start.rewriter, &start.module, &self.served_peaks(start, &goals)),
+            };
             candidates.extend(cure);
             goals.retain(|&rung| !is_done && self.rungs[rung].scale < self.rungs[largest].scale);
         }
-        candidates.retain(|candidate| self.faults(&candidate.measurement) < self.faults(&start.measurement));
-        candidates.into_iter().min_by_key(|candidate| self.faults(&candidate.measurement))
+        let helps = |candidate: &Candidate<'_>| self.faults(&candidate.measurement) < self.faults(&start.measurement);
+        stable.into_iter().chain(candidates).filter(helps).min_by_key(|candidate| self.faults(&candidate.measurement))
     }
 
     /// Scales down the results of layers that real text could drive past the end of the range.
@@ -173,16 +182,20 @@ impl DeviceCheck<'_> {
     /// Scales what leaves the range on the `goals`, and is measured on those alone.
     fn rescaled<'r>(&self, start: &Candidate<'r>, goals: &[usize], settle: Settle<'_>) -> Option<Candidate<'r>> {
         let before = &start.measurement;
-        let served =
-            Vec::from_iter((0..self.rungs.len()).filter(|rung| goals.contains(rung) || !before.is_wrong(*rung)));
         let simulation = self.simulation_of(before);
         let peaks = before.peaks(&simulation, goals);
         let ops = repair::rescalable(&start.rewriter, &start.module, &before.execution.inexact, &peaks);
         (!ops.is_empty()).then_some(())?;
         let suspects = Some(places(simulation.suspects_among(goals, &ops).concat())).filter(|it| !it.is_empty())?;
-        let peaks = before.peaks(&simulation, &served);
         drop(simulation);
+        let peaks = self.served_peaks(start, goals);
         self.repaired(start, goals, settle, |rewriter, module| repair::rescale(rewriter, module, &suspects, &peaks))
+    }
+
+    /// Those on the goals, and on the rungs that are right and must stay so.
+    fn served_peaks(&self, Candidate { measurement, .. }: &Candidate<'_>, goals: &[usize]) -> Peaks {
+        let served = (0..self.rungs.len()).filter(|rung| goals.contains(rung) || !measurement.is_wrong(*rung));
+        measurement.peaks(&self.simulation_of(measurement), &Vec::from_iter(served))
     }
 
     /// A rescaled model, with stable forms for what is still wrong if those help. `None` if no goal is cured.

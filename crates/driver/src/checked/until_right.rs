@@ -102,7 +102,10 @@ impl Job<'_> {
             let Some(check) = check else { return self.finish(module, journal, constraints, compared) };
             // A model that was stopped early is only reported on.
             let is_whole_run = measurement.is_some();
-            let after = measurement.unwrap_or_else(|| self.with_settings(|settings| check.measure(&settings, &module)));
+            let after = match measurement {
+                Some(measurement) => check.completed_if_it_loads(measurement),
+                None => self.with_settings(|settings| check.measure(&settings, &module)),
+            };
             let before = constraints.clone();
             if is_whole_run && check.constrain(&after, &journal, &mut constraints) {
                 if first_to_load.is_none() && check.has_come_to_load(&after) {

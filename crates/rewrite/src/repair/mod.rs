@@ -93,6 +93,11 @@ pub fn rescalable(rewriter: &Rewriter<'_>, module: &Module, ops: &[Place], peaks
     graphs.flat_map(in_graph).collect()
 }
 
+/// Whether the peaks of some stretch are too far apart for [`rescale`] to serve all their rungs.
+pub fn strain_any_factor(rewriter: &Rewriter<'_>, module: &Module, peaks: &Peaks) -> bool {
+    module.graphs().any(|(id, graph)| scaling::is_strained(&rewriter.settings, graph, &|value| peaks.get(&(id, value))))
+}
+
 /// Multiplies the stretches around the suspects by powers of two that bring their `peaks` into range.
 pub fn rescale(rewriter: &mut Rewriter<'_>, module: &mut Module, suspects: &[Place], peaks: &Peaks) -> bool {
     let settings = rewriter.settings;

@@ -52,6 +52,8 @@ struct Analysis {
     passive: HashSet<ValueId>,
     /// The classes that need an exponent, each with that.
     unfit: Vec<(Vec<ValueId>, f64)>,
+    /// Some class has peaks that are too far apart for any exponent.
+    is_strained: bool,
 }
 
 impl Analysis {
@@ -73,12 +75,18 @@ impl Analysis {
             let results = region.nodes.iter().flat_map(|&node| &graph[node].outputs);
             passive.extend(results.filter(|value| !region.outputs.contains(value)));
         }
-        let with_exponent = |class: Vec<ValueId>| {
-            exponent_for(&Vec::from_iter(class.iter().filter_map(|&value| peaks(value)))).map(|own| (class, own))
+        let with_ends = |class: Vec<ValueId>| {
+            extreme_peaks(&Vec::from_iter(class.iter().filter_map(|&value| peaks(value)))).map(|ends| (class, ends))
         };
-        let unfit = classes(graph, &order, &scalings, &passive).into_iter().filter_map(with_exponent).collect();
-        Analysis { order, scalings, passive, unfit }
+        let classes = Vec::from_iter(classes(graph, &order, &scalings, &passive).into_iter().filter_map(with_ends));
+        let is_strained = classes.iter().any(|(_, [least, greatest])| greatest / least > HIGH / TINY);
+        let unfit = classes.into_iter().filter_map(|(class, ends)| Some((class, exponent_for(ends)?))).collect();
+        Analysis { order, scalings, passive, unfit, is_strained }
     }
+}
+
+pub(super) fn is_strained(settings: &Settings<'_>, graph: &Graph, peaks: PeaksOf<'_, '_>) -> bool {
+    Analysis::of(settings, graph, peaks).is_strained
 }
 
 fn touching(graph: &Graph, class: &[ValueId]) -> impl Iterator<Item = NodeId> {
@@ -97,7 +105,7 @@ pub(super) fn rescaled(
     suspects: &BTreeSet<NodeId>,
     peaks: PeaksOf<'_, '_>,
 ) -> Option<(Graph, Vec<Location>)> {
-    let Analysis { order, scalings, passive, unfit } = Analysis::of(settings, graph, peaks);
+    let Analysis { order, scalings, passive, unfit, .. } = Analysis::of(settings, graph, peaks);
     let (mut exponents, mut ops) = (HashMap::new(), Vec::new());
     for (class, exponent) in unfit {
         let suspect = touching(graph, &class).filter(|node| suspects.contains(node)).min();
@@ -132,11 +140,15 @@ fn squares(scaling: &Scaling) -> bool {
     matches!(scaling, Scaling::Power(_, 2.0))
 }
 
-/// `peaks` has, for each value of a class, its peak on each rung. `None` if they are fine, or past help.
-fn exponent_for(peaks: &[&Vec<f64>]) -> Option<f64> {
+/// The least and the greatest peak of a class that is not zero. `peaks` has each value's on each rung.
+fn extreme_peaks(peaks: &[&Vec<f64>]) -> Option<[f64; 2]> {
     let on_rung = |rung: usize| peaks.iter().map(|peaks| peaks[rung]).fold(0.0, f64::max);
     let by_rung = Vec::from_iter((0..peaks.first()?.len()).map(on_rung).filter(|&peak| peak > 0.0));
-    let (least, greatest) = (by_rung.iter().copied().reduce(f64::min)?, by_rung.iter().copied().reduce(f64::max)?);
+    Some([by_rung.iter().copied().reduce(f64::min)?, by_rung.iter().copied().reduce(f64::max)?])
+}
+
+/// `None` if such peaks are fine, or past help.
+fn exponent_for([least, greatest]: [f64; 2]) -> Option<f64> {
     let highest = (HIGH / greatest).log2().floor();
     let exponent = match () {
         _ if greatest > FLOAT16_MAX / 2.0 => Some(highest),
@@ -413,7 +425,7 @@ mod tests {
 
     #[test]
     fn no_exponent_takes_values_near_the_ends_of_float32() {
-        let exponents = [1.0, 1e6, 1e-6, f32::MAX.into(), 1e-30].map(|peak| exponent_for(&[&vec![peak]]));
+        let exponents = [1.0, 1e6, 1e-6, f32::MAX.into(), 1e-30].map(|peak| exponent_for([peak; 2]));
         assert_eq!(exponents, [None, Some(-7.0), Some(14.0), None, None]);
     }
 }
