@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{Sender, channel};
 
-use inseam::Fitted;
+use inseam::{FitOptions, Fitted, RewriteOptions};
 use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, Event};
 use tracing_subscriber::layer::{Context, SubscriberExt};
@@ -23,10 +23,14 @@ impl Layer<Registry> for Messages {
 
 /// Also lists the events: `called` for a call of the original, `compared`, and `simulated` for a measurement on rungs.
 fn fit_on_core_ml(text: &str) -> (Fitted, Vec<String>) {
+    fit_with(text, on("ort-coreml"))
+}
+
+fn fit_with(text: &str, options: FitOptions) -> (Fitted, Vec<String>) {
     let (model, (sender, messages)) = (listing::model(21, &text.replace(';', "\n")), channel());
     // With only one subscriber, a thread that has none would switch the events off for all.
     let _second = Dispatch::new(NoSubscriber::default());
-    let fit = || inseam::fit(&model, &on("ort-coreml").advice(false)).unwrap();
+    let fit = || inseam::fit(&model, &options.advice(false)).unwrap();
     let fitted = tracing::subscriber::with_default(Registry::default().with(Messages(sender)), fit);
     (fitted, messages.try_iter().collect())
 }
@@ -43,6 +47,14 @@ fn an_attempt_that_fails_its_first_call_gets_no_rungs_and_no_extra_calls() {
         (fitted.changes.dropped.is_empty(), calls > 20, before_comparing().any(|event| event == "simulated"))
     };
     assert_eq!([first_attempt("1.5"), first_attempt("1e5")], [(true, true, true), (false, false, false)]);
+}
+
+#[test]
+fn an_attempt_whose_new_kernels_the_model_would_amplify_is_never_compared() {
+    let text = "x : 1,2,8; c = Conv x w2x2x3; m = Mul c 1e6; y = Sin m; return y";
+    let (fitted, events) = fit_with(text, on("ort-nnapi").rewrite(RewriteOptions::new().keep("Mul")));
+    assert!(fitted.changes.notes.iter().any(|note| note.contains("amplifies rounding")), "{fitted}");
+    assert_eq!(events.iter().filter(|event| *event == "compared").count(), 1, "{events:?}");
 }
 
 #[test]
