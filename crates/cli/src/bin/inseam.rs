@@ -61,7 +61,7 @@ mod memory {
 
     /// Allows huge pages after a while, and keeps the process within an eighth more than it has needed at once.
     pub fn tend() {
-        let (start, mut ceiling) = (Instant::now(), MIN_CEILING);
+        let (start, mut ceiling, mut most_needed) = (Instant::now(), MIN_CEILING, 0);
         loop {
             std::thread::sleep(TICK);
             if start.elapsed() > SHORT_RUN && HUGE_PAGES_ARE_PUT_OFF.swap(false, Ordering::Relaxed) {
@@ -69,10 +69,10 @@ mod memory {
             }
             let Some((anonymous, mapped)) = resident_bytes() else { continue };
             ceiling = ceiling.max(MIN_CEILING + (mapped / 4 * 3).min(MAX_ALLOWANCE));
-            if anonymous > ceiling {
+            if anonymous > ceiling && anonymous + mapped > most_needed / 8 * 9 {
                 // SAFETY: any thread may call it at any time.
                 unsafe { libmimalloc_sys::mi_collect(true) };
-                ceiling = ceiling.max(resident_bytes().map_or(0, |(needed, _)| needed / 8 * 9));
+                most_needed = most_needed.max(resident_bytes().map_or(0, |(anonymous, mapped)| anonymous + mapped));
             }
         }
     }

@@ -245,5 +245,5 @@ impl Builder {
 }
 
 fn is_large_weight(tensor: &Tensor) -> bool {
-    tensor.bytes().len() >= MIN_STREAMED_BYTES && (tensor.dtype().is_float() || tensor.dtype().size() == 1)
+    tensor.bytes().len() >= MIN_STREAMED_BYTES && tensor.dtype().is_numeric()
 }

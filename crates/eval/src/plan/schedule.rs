@@ -153,7 +153,9 @@ impl<'a> Scheduler<'a> {
         // A result that is too large must be refused before its kernel makes tables for it.
         let (start, len) = self.allocate(destination)?;
         let packs = kernels::packs_any_weights(&task.op, recipe.1.iter().chain([&recipe.2]));
-        let needs_alignment = |position| !(kernels::only_copies(&task.op) || (packs && position == 1));
+        let is_index = |position| matches!(task.op, Op::Gather { .. } | Op::GatherNd) && position == 1;
+        let needs_alignment =
+            |position| is_index(position) || !(kernels::only_copies(&task.op) || (packs && position == 1));
         let kernel = self.prepare(recipe, which)?;
         let kernel = self.aligning(kernel, &task.operands, needs_alignment);
         let place = |(position, &slot): (usize, &Slot)| match self.slots[slot.0].ty.as_ref() {

@@ -146,3 +146,17 @@ fn streamed_weights_may_lie_at_any_address() {
         assert_eq!(net.check(&[&y]), 3 * 131 * 4);
     }
 }
+
+#[test]
+fn so_may_tables_of_integers_and_indices() {
+    let rng = &mut Rng::with_seed(4);
+    let shifted = |values: &[i64]| {
+        let bytes = Bytes::from([&[0], &ints(&[values.len()], values).bytes()[..]].concat()).slice(1..);
+        Tensor::from_bytes(DType::I32, vec![values.len()], bytes).unwrap()
+    };
+    let numbers = Vec::from_iter((0..20_000).map(|_| rng.i64(0..3)));
+    let (mut net, x) = Net::new(ints(&[3], &[7, 19_999, 0]));
+    let large = net.constant(shifted(&numbers));
+    let (rows, picked) = (net.op(gather(0), &[&large, &x]), net.op(gather(0), &[&x, &large]));
+    net.check(&[&rows, &picked]);
+}
