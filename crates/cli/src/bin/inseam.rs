@@ -59,20 +59,22 @@ mod memory {
         HUGE_PAGES_ARE_PUT_OFF.store(are_put_off, Ordering::Relaxed);
     }
 
-    /// Allows huge pages after a while, and keeps the process within an eighth more than it has needed at once.
+    /// Allows huge pages after a while, and keeps the process within an eighth more than it has needed at once,
+    /// with and without the pages of mapped files.
     pub fn tend() {
-        let (start, mut ceiling, mut most_needed) = (Instant::now(), MIN_CEILING, 0);
+        let (start, mut allowed, mut most_anonymous, mut most_in_all) = (Instant::now(), MIN_CEILING, 0, 0);
         loop {
             std::thread::sleep(TICK);
             if start.elapsed() > SHORT_RUN && HUGE_PAGES_ARE_PUT_OFF.swap(false, Ordering::Relaxed) {
                 _ = disable(false);
             }
             let Some((anonymous, mapped)) = resident_bytes() else { continue };
-            ceiling = ceiling.max(MIN_CEILING + (mapped / 4 * 3).min(MAX_ALLOWANCE));
-            if anonymous > ceiling && anonymous + mapped > most_needed / 8 * 9 {
+            allowed = allowed.max(MIN_CEILING + (mapped / 4 * 3).min(MAX_ALLOWANCE));
+            if anonymous > allowed && (anonymous > most_anonymous / 8 * 9 || anonymous + mapped > most_in_all / 8 * 9) {
                 // SAFETY: any thread may call it at any time.
                 unsafe { libmimalloc_sys::mi_collect(true) };
-                most_needed = most_needed.max(resident_bytes().map_or(0, |(anonymous, mapped)| anonymous + mapped));
+                let (anonymous, mapped) = resident_bytes().unwrap_or_default();
+                (most_anonymous, most_in_all) = (most_anonymous.max(anonymous), most_in_all.max(anonymous + mapped));
             }
         }
     }

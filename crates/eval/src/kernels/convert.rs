@@ -88,7 +88,10 @@ impl Scales {
 
     /// The zero points of bytes, and for how many elements each holds.
     pub fn zero_points(&self) -> (Vec<i16>, usize) {
-        (self.pairs.iter().map(|&(_, zero_point)| zero_point as i16).collect(), self.span)
+        match self.pairs[..] {
+            [] => (vec![0], usize::MAX),
+            _ => (self.pairs.iter().map(|&(_, zero_point)| zero_point as i16).collect(), self.span),
+        }
     }
 
     /// Replaces each value by `f(value, scale, zero point)`.

@@ -47,6 +47,7 @@ pub fn gives_sums(spec: &KernelSpec<'_>) -> bool {
     let [x, weights] = spec.operands else { return false };
     let has_unit_scales = weights.element.quantization.as_ref().is_some_and(|it| it.scales.iter().all(|&it| it == 1.0));
     x.element == Element::quantized(DType::I16, 1.0, 0)
+        && weights.dtype().is_integer()
         && weights.dtype().size() == 1
         && has_unit_scales
         && spec.result.element == DType::I32.into()
