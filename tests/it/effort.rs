@@ -21,11 +21,11 @@ impl Layer<Registry> for Messages {
     }
 }
 
-/// Also lists the events: `called` for a call of the original, `compared`, and `simulated` for a measurement on rungs.
 fn fit_on_core_ml(text: &str) -> (Fitted, Vec<String>) {
     fit_with(text, on("ort-coreml"))
 }
 
+/// Also lists the events: `called` for a call of the original, `compared`, and `simulated` for a measurement on rungs.
 fn fit_with(text: &str, options: FitOptions) -> (Fitted, Vec<String>) {
     let (model, (sender, messages)) = (listing::model(21, &text.replace(';', "\n")), channel());
     // With only one subscriber, a thread that has none would switch the events off for all.

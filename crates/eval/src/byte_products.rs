@@ -3,13 +3,10 @@
 //! A format whose zero points are operands states such a product on floats, since that is what devices can take: each
 //! factor less its zero point, in parts that are short enough to be exact. Here the weights stay bytes.
 
-use inseam_ir::{DType, Element, EntitySet, Granularity, IdMap, Quantization};
-use inseam_ops::{Binary, Instr, Op, Program, Result, SliceAxis, Val};
+use inseam_ir::{DType, Element, Granularity, IdMap, Quantization};
+use inseam_ops::{Binary, EXACT_DEPTH, Instr, Op, Program, Result, SliceAxis, Val, prune, rebuild};
 
 use crate::kernels::takes_bounds;
-
-/// The most products of two differences of bytes whose sum float32 holds exactly.
-const EXACT_DEPTH: i64 = 256;
 
 /// A product or a convolution whose result is int32.
 struct ByteProduct<'a> {
@@ -31,39 +28,20 @@ struct Factor<'a> {
 
 /// `None` if the program has no such product.
 pub fn in_integers(program: &Program) -> Option<Program> {
-    program.instrs().iter().any(|instr| takes_bounds(&instr.op)).then_some(())?;
-    let (mut needed, mut products) = (EntitySet::new(), IdMap::default());
-    needed.extend(program.outputs.iter().copied());
-    for instr in program.instrs().iter().rev() {
-        (!instr.op.needs_module()).then_some(())?;
-        if !instr.results.iter().any(|&val| needed.contains(val)) {
-            continue;
+    let has = |test: fn(&Op) -> bool| program.instrs().iter().any(|instr| test(&instr.op));
+    // Pruning would drop effects.
+    (has(takes_bounds) && !has(Op::needs_module)).then_some(())?;
+    let with_result = |instr| ByteProduct::ending_in(program, instr).map(|product| (instr.results[0], product));
+    let (products, mut copies) = (IdMap::from_iter(program.instrs().iter().filter_map(with_result)), IdMap::default());
+    (!products.is_empty()).then_some(())?;
+    let replaced = rebuild(program, |out, instr, operands| {
+        copies.extend(instr.operands.iter().copied().zip(operands.iter().copied()));
+        match products.get(&instr.results[0]) {
+            Some(product) => Ok(vec![product.emit(out, &copies)?]),
+            None => out.emit_copy(program, instr, operands),
         }
-        match ByteProduct::ending_in(program, instr) {
-            Some(product) => {
-                needed.extend([product.input.centered, product.weights.bytes].into_iter().chain(product.bias));
-                products.insert(instr.results[0], product);
-            }
-            None => needed.extend(instr.operands.iter().copied()),
-        }
-    }
-    (!products.is_empty()).then(|| rebuilt(program, &needed, &products).ok())?
-}
-
-fn rebuilt(program: &Program, needed: &EntitySet<Val>, products: &IdMap<Val, ByteProduct<'_>>) -> Result<Program> {
-    let mut out = Program::new();
-    let mut copies = IdMap::from_iter(program.inputs().iter().map(|&val| (val, out.input(program.ty(val).clone()))));
-    let constants = program.vals().filter(|&val| needed.contains(val));
-    copies.extend(constants.filter_map(|val| Some((val, out.constant(program.tensor(val)?.clone())))));
-    for instr in program.instrs().iter().filter(|instr| instr.results.iter().any(|&val| needed.contains(val))) {
-        let results = match products.get(&instr.results[0]) {
-            Some(product) => vec![product.emit(&mut out, &copies)?],
-            None => out.emit_copy(program, instr, &Vec::from_iter(instr.operands.iter().map(|val| copies[val])))?,
-        };
-        copies.extend(instr.results.iter().copied().zip(results));
-    }
-    out.outputs = program.outputs.iter().map(|val| copies[val]).collect();
-    Ok(out)
+    });
+    prune(&replaced.ok()?).ok()
 }
 
 impl<'a> ByteProduct<'a> {

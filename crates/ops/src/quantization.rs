@@ -4,6 +4,9 @@ use inseam_ir::{DType, Graph, Module, Node, NodeId, TensorType, ValueId};
 
 use crate::{Dialect, Op, Program, lower_for_ops};
 
+/// The most products of two differences of bytes whose sum float32 holds exactly.
+pub const EXACT_DEPTH: i64 = 256;
+
 /// Whether a value stands for real numbers on a grid of steps: it holds the steps, or floats on their way to or from them.
 pub fn is_quantized(dialect: &dyn Dialect, graph: &Graph, value: ValueId) -> bool {
     is_quantized_for(dialect, graph, value, graph.users(value))

@@ -29,14 +29,14 @@ impl DeviceCheck<'_> {
     pub fn repair(&self, rewriter: &mut Rewriter<'_>, module: &mut Module, settle: Settle<'_>) -> Measurement {
         let (mut measurement, journal) = (self.to_measure(rewriter, module), &rewriter.journal);
         // Rungs and repairs take many calls, and the comparison's first is one. A model with steps often fails it.
-        let is_in_doubt = journal.shows_rounding() && has_steps(self.dialect, &self.start);
-        if !is_in_doubt {
-            measurement = self.completed_if_it_loads(measurement);
-        }
-        if (is_in_doubt || (journal.shows_rounding() && !measurement.wrong_rungs().is_empty()))
-            && self.fails_as_declared(&measurement, journal)
-        {
-            return measurement;
+        if journal.shows_rounding() {
+            let has_steps = has_steps(self.dialect, &self.start);
+            if !has_steps {
+                measurement = self.completed_if_it_loads(measurement);
+            }
+            if (has_steps || !measurement.wrong_rungs().is_empty()) && self.fails_as_declared(&measurement, journal) {
+                return measurement;
+            }
         }
         let measurement = self.completed_if_it_loads(measurement);
         let mut best = Candidate { rewriter: rewriter.clone(), module: module.clone(), measurement };

@@ -1,13 +1,11 @@
 //! Quantization. Scales and zero points are operands here, so all types are plain.
 
 use inseam_ir::DType::U8;
+use inseam_ops::EXACT_DEPTH;
 
 use super::conv::{convolve, convolving};
 use super::matmul::product;
 use super::prelude::*;
-
-/// The most products of two differences of bytes whose sum float32 holds exactly.
-const EXACT_DEPTH: i64 = 256;
 
 pub fn ops(_: i64) -> Vec<OpDef> {
     let scaled = |name, since| op(name, since, 2..=3).attr("axis", 1).attr("block_size", 0).attr("output_dtype", 0);

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use inseam_ir::{Dim, TensorType};
-use inseam_ops::{Instr, Op, Program, Result, SliceAxis, Val, broadcast_dims};
+use inseam_ops::{Instr, Op, Program, Result, SliceAxis, Val, broadcast_dims, prune, rebuild};
 
+use super::tidy;
 use super::tidy::Tidier;
 use super::view::View;
-use super::{prune, rebuild, tidy};
 
 /// Composes chains of data movement, looks through joins, and leaves broadcasting to the ops that can do it.
 pub(crate) fn canonicalize(program: &Program) -> Result<Program> {

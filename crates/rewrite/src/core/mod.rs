@@ -2,10 +2,10 @@
 
 mod bytes;
 mod canonical;
+mod evaluate;
 mod folds;
 mod layout;
 mod lift;
-mod rebuild;
 mod select;
 #[cfg(test)]
 mod tests;
@@ -14,9 +14,9 @@ mod view;
 
 pub(crate) use self::bytes::{fidelity, is_byte, table_of};
 pub(crate) use self::canonical::canonicalize;
+pub(crate) use self::evaluate::{evaluate, folding_exactness};
 pub(crate) use self::layout::permuted;
 pub(crate) use self::lift::{in_dependency_order, lift, liftable_meaning, pure_meaning};
-pub(crate) use self::rebuild::{evaluate, folding_exactness, prune, rebuild};
 pub(crate) use self::select::{Price, Selector, Unit, add_selection, finish_body, units};
 pub(crate) use self::tidy::{Tidier, is_lossless, signed, tidy, tidy_keeping_weights};
 pub(crate) use inseam_ops::inverse;

@@ -1,10 +1,9 @@
 //! Cancels the reshapes and casts that expansions wrap around ops. It never undoes an expansion.
 
 use inseam_ir::{DType, Element, IdMap, Tensor, TensorType};
-use inseam_ops::{Instr, Op, Program, Result, Unary, Val};
+use inseam_ops::{Instr, Op, Program, Result, Unary, Val, is_pruned, prune, rebuild};
 
-use super::rebuild::is_pruned;
-use super::{folds, prune, rebuild};
+use super::folds;
 
 /// A fold may make constants this many times larger, which covers widening int8 to float32.
 const MAX_GROWTH_FACTOR: usize = 4;

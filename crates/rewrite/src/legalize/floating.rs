@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use inseam_ir::{DType, Element, Graph, NodeId, TensorType};
-use inseam_ops::{Op, Program, Unary, Val};
+use inseam_ops::{Op, Program, Unary, Val, rebuild};
 
 use crate::Interval;
-use crate::core::{Selector, rebuild, units};
+use crate::core::{Selector, units};
 
 impl Selector<'_> {
     /// Whether the target can turn tensors of this quantized type into floats.

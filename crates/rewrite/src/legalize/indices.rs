@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use inseam_ir::DType;
-use inseam_ops::{Binary, Instr, Op, Program, Result, Val};
+use inseam_ops::{Binary, Instr, Op, Program, Result, Val, rebuild};
 
-use crate::core::{rebuild, tidy};
+use crate::core::tidy;
 use crate::ranges::{self, Interval};
 
 /// How far above a gather its indices are narrowed.

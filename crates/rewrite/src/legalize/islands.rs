@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use inseam_ir::{DType, Exactness, Tensor};
-use inseam_ops::{Binary, Op, Program, Unary, Val};
+use inseam_ops::{Binary, Op, Program, Unary, Val, prune, rebuild};
 
 use super::expand::{TABLE_FORMS, with_table};
 use super::search::{Outcome, Search};
 use super::{CLOSE_ISLAND, RESPELL};
-use crate::core::{Price, evaluate, fidelity, is_byte, prune, rebuild, table_of};
+use crate::core::{Price, evaluate, fidelity, is_byte, table_of};
 use crate::ranges::{self, Interval};
 
 /// Longer stretches are real float computation, not a gap in a converter's table of ops.

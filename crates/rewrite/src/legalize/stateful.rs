@@ -1,10 +1,10 @@
 use std::collections::HashMap;
 
 use inseam_ir::{Def, Graph, NodeId, Region};
-use inseam_ops::{Op, Program, lower_node};
+use inseam_ops::{Op, Program, lower_node, rebuild};
 
 use super::search::{Carriers, Search};
-use crate::core::{Selector, rebuild};
+use crate::core::Selector;
 use crate::{Interval, Settings};
 
 /// An op that keeps state in its operands, such as a fused LSTM, unrolled into plain ops.

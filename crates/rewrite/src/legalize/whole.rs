@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use inseam_ir::{DType, Exactness};
-use inseam_ops::{Op, Program, Val};
+use inseam_ops::{Op, Program, Val, prune, rebuild};
 
 use super::expand::{FLATTEN_GATHER, expansions};
 use super::search::{MAX_DEPTH, Outcome, Search};
 use super::{MOVE_DATA, REDUCE_RANK, RESPELL, indices, islands};
 use crate::Interval;
-use crate::core::{canonicalize, folding_exactness, is_lossless, prune, rebuild, tidy};
+use crate::core::{canonicalize, folding_exactness, is_lossless, tidy};
 
 impl Search<'_> {
     /// Whether the target can run the program, supposing that its neighbours cancel the glue at its ends.

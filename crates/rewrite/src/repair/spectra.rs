@@ -5,12 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use inseam_ir::{DType, Exactness, Graph, NodeId, Patch, Region, ValueId};
-use inseam_ops::{Binary, Instr, Op, Program, Reduction, Result, Unary, Val, require};
+use inseam_ops::{Binary, Instr, Op, Program, Reduction, Result, Unary, Val, rebuild, require};
 
 use super::stretch::{Kind, leaf_kind, may_carry, number};
 use super::{SCALE_SPECTRUM, is_weight, scale_norms, selector};
 use crate::Rewriter;
-use crate::core::{lift, rebuild, tidy};
+use crate::core::{lift, tidy};
 use crate::legalize::region_around;
 
 /// How many nodes may lie between the signal and the logarithm.

@@ -1,9 +1,9 @@
 use inseam_ir::{DType, Exactness, Graph, NodeId, Patch, Region, ValueId};
-use inseam_ops::{Binary, Op, Reduction};
+use inseam_ops::{Binary, Op, Reduction, rebuild};
 
 use super::{SUM_AS_MEAN, selector};
 use crate::Rewriter;
-use crate::core::{lift, rebuild};
+use crate::core::lift;
 
 /// A sum and the constant factor after it, as a mean and one factor. The sum itself is then never formed.
 pub(super) fn as_mean(rewriter: &Rewriter<'_>, graph: &Graph, node: NodeId) -> Option<Patch> {

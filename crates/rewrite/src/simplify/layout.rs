@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use inseam_ir::{Dim, Exactness, NodeId, Patch, Region, ValueId};
-use inseam_ops::{Instr, Op, Program, Result, Val};
+use inseam_ops::{Instr, Op, Program, Result, Val, rebuild};
 
 use super::movement::pays;
 use super::stand_ins::recomposed;
 use super::work::{Gate, Work};
-use crate::core::{in_dependency_order, inverse, permuted, rebuild};
+use crate::core::{in_dependency_order, inverse, permuted};
 
 pub(crate) const PUSH_TRANSPOSES: &str = "push-transposes";
 
