@@ -38,10 +38,14 @@ impl Net {
     fn check(mut self, outputs: &[&Known]) -> u64 {
         self.graph.set_outputs(outputs.iter().map(|(id, _)| *id).collect());
         let (module, dialect) = (Module::new(self.graph), Toy(self.ops));
-        let mut interpreter = Interpreter::new(&module, &dialect).with_streamed_weights();
-        let found = interpreter.run(GraphId::MAIN, &[self.input]).unwrap();
-        assert!(found.iter().eq(outputs.iter().map(|(_, tensor)| tensor)), "{:?}", dialect.0);
-        interpreter.work()
+        let work = [Choice::Narrow, Choice::Portable, Choice::PortableWide, Choice::Best].map(|choice| {
+            CHOICE.set(choice);
+            let mut interpreter = Interpreter::new(&module, &dialect).with_streamed_weights();
+            let found = interpreter.run(GraphId::MAIN, std::slice::from_ref(&self.input)).unwrap();
+            assert!(found.iter().eq(outputs.iter().map(|(_, tensor)| tensor)), "{choice:?}: {:?}", dialect.0);
+            interpreter.work()
+        });
+        work[0]
     }
 }
 
@@ -159,4 +163,31 @@ fn so_may_tables_of_integers_and_indices() {
     let large = net.constant(shifted(&numbers));
     let (rows, picked) = (net.op(gather(0), &[&large, &x]), net.op(gather(0), &[&x, &large]));
     net.check(&[&rows, &picked]);
+}
+
+/// An op by itself packs its weights. With so few rows, a plan reads them where they lie.
+#[test]
+fn streamed_weights_give_the_bits_of_packed_ones() {
+    let (rng, activations) = (&mut Rng::with_seed(12), Activations::AsGiven);
+    for round in 0..20 {
+        let (rows, columns, depth) = (rng.usize(1..=[9, 36][round % 2]), rng.usize(80..150), rng.usize(205..240));
+        let (size, stride, dilation) = (rng.i64(1..=3), rng.i64(1..=2), rng.i64(1..=2));
+        let window = vec![WindowAxis { size, stride, dilation, before: 2, after: 2 }];
+        let (filter, product) = (vec![columns, depth, size as usize], super::contractions::matmul);
+        let (op, input, weights) = match round / 2 % 5 {
+            0 => (product(false, false, activations), vec![rows, depth], vec![depth, columns]),
+            1 => (product(true, false, activations), vec![depth, rows], vec![depth, columns]),
+            2 => (product(false, true, activations), vec![2, rows.div_ceil(2), depth], vec![columns, depth]),
+            3 => (Op::ConvTranspose { window, groups: 1, activations }, vec![1, 5 + rows / 4, depth], filter),
+            _ => (Op::Conv { window, groups: 1, activations }, vec![1, rows, depth], filter),
+        };
+        let (mut net, x) = Net::new(noise(rng, &input));
+        let [mut weights, bias] = [weights, vec![columns]].map(|shape| noise(rng, &shape));
+        if weights.shape().len() == 3 {
+            weights = run(Op::Transpose(vec![0, 2, 1]), &[&weights]);
+        }
+        let [weights, bias] = [weights, bias].map(|tensor| net.constant(tensor));
+        let y = net.op(op, &[&x, &weights, &bias]);
+        net.check(&[&y]);
+    }
 }

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod hybrid;
+mod in_place;
 mod integer;
 mod layout;
 mod plain;

@@ -120,7 +120,7 @@ fn pack_panel_by_tap<T: Factor, S: Pod>(layout: &Layout, weights: &[S], columns:
 }
 
 #[inline(always)]
-fn copy_inline<S: Pod>(source: &[S], out: &mut [S]) {
+pub fn copy_inline<S: Pod>(source: &[S], out: &mut [S]) {
     let (pieces, rest) = source.as_chunks::<LANES>();
     out.as_chunks_mut::<LANES>().0.iter_mut().zip(pieces).for_each(|(out, piece)| *out = *piece);
     if !rest.is_empty() {

@@ -2,9 +2,10 @@
 
 use super::Derived;
 use super::blocks::{self, Input, repeated};
+use super::in_place;
 use super::layout::Layout;
 use super::tiles::{Factor, pack_words};
-use crate::buffer::{view, view_mut};
+use crate::buffer::{Scratch, view, view_mut};
 use crate::error::Result;
 use crate::kernels::simd::{update_inline, vectorized};
 use crate::kernels::{Bounds, Kernel, KernelSpec, kernel};
@@ -22,18 +23,28 @@ pub fn prepare<T: Factor>(
     let bias = Derived::new(spec, 2, &layout, Box::new(biases))?;
     let is_ready =
         layout.staging.is_identity() && (!layout.is_depthwise() || layout.columns.is_multiple_of(layout.lanes));
+    let is_in_place = spec.operands[1].constant.is_none() && in_place::pays(&layout);
     kernel(move |inputs, out| {
         let (mut packed, mut made, x) = (None, None, view::<T>(inputs[0]));
-        let (packed, bias) = (weights.get(&layout, inputs, &mut packed)?, bias.get(&layout, inputs, &mut made)?);
+        let bias = bias.get(&layout, inputs, &mut made)?;
         let stage = |_, start, out: &mut [T]| vectorized!(layout.staging.run(x, start, out, T::zeroed(), |x| x));
-        let input = if is_ready { Input::Ready(x) } else { Input::Staged { planes: 1, stage: &stage } };
-        blocks::for_each(&layout, input, packed, out, &|rows, out| {
-            rows[0].multiply(out);
+        let finish = |out: &mut [u8]| {
             if has_finish {
                 vectorized!(for sums in view_mut(out).chunks_mut(bias.len()) {
                     update_inline(sums, bias, finish);
                 });
             }
+        };
+        if is_in_place {
+            let mut staged = (!is_ready).then(|| Scratch::of::<T>(layout.staging.len)).transpose()?;
+            staged.iter_mut().for_each(|staged| stage(0, 0, view_mut(staged)));
+            return in_place::multiply(&layout, staged.as_deref().map_or(x, view), inputs[1], out)
+                .map(|()| finish(out));
+        }
+        let input = if is_ready { Input::Ready(x) } else { Input::Staged { planes: 1, stage: &stage } };
+        blocks::for_each(&layout, input, weights.get(&layout, inputs, &mut packed)?, out, &|rows, out| {
+            rows[0].multiply(out);
+            finish(out);
             Ok(())
         })
     })

@@ -66,6 +66,16 @@ pub trait Products: Copy {
         vector[0]
     }
 
+    /// Asks for the cache line, which need not be readable.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: it reads nothing, and every such CPU has the instruction.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+        }
+    }
+
     /// `sum + a × b` on floats, rounded once.
     #[inline(always)]
     fn add_float_product(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {

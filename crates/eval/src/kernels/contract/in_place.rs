@@ -1,0 +1,243 @@
+//! Contractions of a few rows with large weights that come anew in each run. Packing those would take longer than
+//! multiplying, so they are read where they lie. Each sum has its terms in the usual order, and so the same bits.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::layout::Layout;
+use super::tiles::{Factor, copy_inline};
+use crate::buffer::{Scratch, view_mut};
+use crate::error::Result;
+use crate::kernels::movement::transpose_words;
+use crate::kernels::parallel::{ELEMENT_COST, split};
+use crate::kernels::simd::{LANES, Products, WIDE_LANES, has_wide_vectors, vectorized, widely};
+
+type Word = [u8; 4];
+
+/// Smaller weights are packed within the cache.
+const MIN_WEIGHTS: usize = 1 << 14;
+/// With more, packing is a small share of the work. Rows count once for each pass over a filter with its taps last.
+const MAX_ROWS: usize = 384;
+/// How many scalars a tile multiplies at once. So many sums hide the latency of each addition.
+const HEIGHT: usize = 8;
+/// How many rows of the weights are added to the sums before those go back to memory. Twice as many if they are copied.
+const BAND: usize = 64;
+/// The sums of a strip of columns stay in the second-level cache.
+const STRIP_SUMS: usize = 1 << 16;
+/// Reading a weight from memory takes as long as this many multiply-adds.
+const READ_COST: usize = 16;
+
+pub fn pays(layout: &Layout) -> bool {
+    let (rows, columns) = (layout.origins.len(), layout.columns);
+    layout.groups == 1
+        && layout.matrices == [0]
+        && columns * layout.depth() >= MIN_WEIGHTS
+        && rows * layout.adjacent_taps <= MAX_ROWS
+        && columns >= 2 * rows.max(WIDE_LANES)
+}
+
+/// Fills `out` with the sums, given the whole staged input. The weights need not be aligned.
+pub fn multiply<T: Factor>(layout: &Layout, staged: &[T], weights: &[u8], out: &mut [u8]) -> Result<()> {
+    let (staged, lanes) = (bytemuck::cast_slice::<T, u8>(staged), if has_wide_vectors() { WIDE_LANES } else { LANES });
+    let product = Product { layout, lanes, staged: staged.as_chunks().0, weights: weights.as_chunks().0 };
+    match layout.depth_stride {
+        1 => product.by_columns::<T>(view_mut(out)),
+        _ => product.by_bands::<T>(view_mut(out)),
+    }
+}
+
+struct Product<'a> {
+    layout: &'a Layout,
+    lanes: usize,
+    staged: &'a [Word],
+    weights: &'a [Word],
+}
+
+impl Product<'_> {
+    /// Where the weights of a column lie together, they are the scalars, and the rows are packed as the vectors.
+    fn by_columns<T: Factor>(&self, out: &mut [Word]) -> Result<()> {
+        let Layout { columns, column_stride, adjacent_taps: taps, .. } = *self.layout;
+        let (rows, depth, lanes) = (self.layout.origins.len(), self.layout.depth(), self.lanes);
+        let (packed, width, channels) = (self.packed_rows()?, rows.next_multiple_of(lanes), depth / taps);
+        let mut sums = Scratch::of::<Word>(columns.next_multiple_of(HEIGHT) * width)?;
+        let (unit, cost) = (HEIGHT * width, HEIGHT * depth * (width + READ_COST));
+        split(&mut sums, unit * size_of::<Word>(), cost, &|first, sums| {
+            sums.fill(0);
+            for (column, sums) in (first * HEIGHT..).step_by(HEIGHT).zip(view_mut(sums).chunks_exact_mut(unit)) {
+                let starts: [usize; HEIGHT] = std::array::from_fn(|r| (column + r).min(columns - 1) * column_stride);
+                let next = self.weights.as_ptr().wrapping_add((column + HEIGHT) * column_stride);
+                for (row, tap) in (0..width).step_by(2 * lanes).flat_map(|row| (0..taps).map(move |tap| (row, tap))) {
+                    let vectors = [row, row + lanes].map(|row| row * depth + tap * channels * lanes);
+                    let tile = Tile {
+                        steps: channels,
+                        scalars: Factors { words: self.weights, starts: starts.map(|start| start + tap), step: taps },
+                        vectors: Factors { words: packed.as_chunks().0, starts: vectors, step: lanes },
+                        is_pair: row + lanes < width,
+                        upcoming: (next.wrapping_add(tap * channels * HEIGHT), HEIGHT),
+                    };
+                    tile.add_to::<T>(lanes, &mut sums[row..], width);
+                }
+            }
+            Ok(())
+        })?;
+        transpose_words([columns, rows], (sums.as_chunks().0, width), (out, columns));
+        Ok(())
+    }
+
+    /// `[panel, depth, lane]`. The last row fills the spare lanes.
+    fn packed_rows(&self) -> Result<Scratch> {
+        let (Layout { origins, taps, run, .. }, depth, lanes) = (self.layout, self.layout.depth(), self.lanes);
+        let (mut packed, size) = (Scratch::of::<Word>(origins.len().next_multiple_of(lanes) * depth)?, lanes * depth);
+        split(&mut packed, size * size_of::<Word>(), size * ELEMENT_COST, &|first, packed| {
+            let mut windows = Scratch::of::<Word>(size)?;
+            for (origins, panel) in origins.chunks(lanes).skip(first).zip(view_mut(packed).chunks_exact_mut(size)) {
+                let origins = (0..lanes).map(|lane| origins[lane.min(origins.len() - 1)]);
+                let starts = origins.flat_map(|origin| taps.iter().map(move |tap| origin + tap));
+                for (start, part) in starts.zip(view_mut(&mut windows).chunks_exact_mut(*run)) {
+                    part.copy_from_slice(&self.staged[start..][..*run]);
+                }
+                transpose_words([lanes, depth], (windows.as_chunks().0, depth), (panel, lanes));
+            }
+            Ok(())
+        })?;
+        Ok(packed)
+    }
+
+    /// Where the columns of a matrix lie side by side, they are the vectors. Each thread reads strips of them, a band
+    /// at a time, and keeps the sums as `[pair of vectors, row, lane]`.
+    fn by_bands<T: Factor>(&self, out: &mut [Word]) -> Result<()> {
+        let (columns, depth, width) = (self.layout.columns, self.layout.depth(), 2 * self.lanes);
+        let (pairs, height) = (columns.div_ceil(width), self.layout.origins.len().next_multiple_of(HEIGHT));
+        // The last pair overlaps the one before it.
+        let left = |pair: usize| (pair * width).min(columns - width);
+        let strips = (columns * height).div_ceil(STRIP_SUMS).next_multiple_of(rayon::current_num_threads());
+        let (strip, size) = (pairs.div_ceil(strips), height * width);
+        let (mut sums, cost) = (Scratch::of::<Word>(pairs * size)?, strip * width * depth * (height + READ_COST));
+        split(&mut sums, strip * size * size_of::<Word>(), cost, &|first, sums| {
+            let (mut spare, band) =
+                (Scratch::of::<Word>(2 * BAND * width)?, if height > 2 * HEIGHT { 2 * BAND } else { BAND });
+            sums.fill(0);
+            for (first, sums) in (first * strip..).step_by(strip).zip(view_mut(sums).chunks_mut(strip * size)) {
+                for band in (0..depth).step_by(band).map(|start| start..depth.min(start + band)) {
+                    for (pair, sums) in (first..).zip(sums.chunks_exact_mut(size)) {
+                        self.add_band::<T>(band.clone(), left(pair), view_mut(&mut spare), sums);
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        vectorized!(for (row, out) in out.chunks_exact_mut(columns).enumerate() {
+            for (pair, sums) in sums.as_chunks().0.chunks_exact(size).enumerate() {
+                copy_inline(&sums[row * width..][..width], &mut out[left(pair)..]);
+            }
+        });
+        Ok(())
+    }
+
+    /// Adds the products with some rows of the weights to the sums of the pair of vectors that starts at `column`.
+    fn add_band<T: Factor>(&self, band: Range<usize>, column: usize, spare: &mut [Word], sums: &mut [Word]) {
+        let (origins, columns, lanes) = (&self.layout.origins, self.layout.columns, self.lanes);
+        let (start, width) = (band.start * columns + column, 2 * lanes);
+        let mut vectors = Factors { words: self.weights, starts: [start, start + lanes], step: columns };
+        // Rows that lie far apart would drive each other out of the cache before the next tile reads them.
+        if origins.len() > 2 * HEIGHT {
+            let rows = self.weights[start..].chunks(columns).take(band.len());
+            vectorized!(for (row, copy) in rows.zip(spare.chunks_exact_mut(width)) {
+                copy_inline(&row[..width], copy);
+            });
+            vectors = Factors { words: spare, starts: [0, lanes], step: width };
+        }
+        for (index, sums) in sums.chunks_exact_mut(HEIGHT * width).enumerate() {
+            let starts = std::array::from_fn(|r| origins[(index * HEIGHT + r).min(origins.len() - 1)] + band.start);
+            let next = self.weights.as_ptr().wrapping_add(start + band.len() * columns + index % 2 * lanes);
+            let tile = Tile {
+                steps: band.len(),
+                scalars: Factors { words: self.staged, starts, step: 1 },
+                vectors,
+                is_pair: true,
+                upcoming: (next, if index < 2 { columns } else { 0 }),
+            };
+            tile.add_to::<T>(lanes, sums, width);
+        }
+    }
+}
+
+/// `N` sequences that advance together.
+#[derive(Clone, Copy)]
+struct Factors<'a, const N: usize> {
+    words: &'a [Word],
+    starts: [usize; N],
+    step: usize,
+}
+
+impl<const N: usize> Factors<'_, N> {
+    /// Where the first `M` start. Each has `steps` items of `len` words.
+    #[inline(always)]
+    fn pointers<const M: usize>(&self, steps: usize, len: usize) -> [*const Word; M] {
+        std::array::from_fn(|i| self.words[self.starts[i]..][..(steps - 1) * self.step + len].as_ptr())
+    }
+}
+
+/// The products of some scalars with one or two vectors.
+struct Tile<'a> {
+    steps: usize,
+    scalars: Factors<'a, HEIGHT>,
+    vectors: Factors<'a, 2>,
+    is_pair: bool,
+    /// Weights that a later tile reads, and how far they advance with each step. They are only asked into the cache.
+    upcoming: (*const Word, usize),
+}
+
+impl Tile<'_> {
+    /// The sums of neighbouring scalars lie `stride` apart.
+    fn add_to<T: Factor>(&self, lanes: usize, sums: &mut [Word], stride: usize) {
+        match (lanes == WIDE_LANES, self.is_pair) {
+            (true, true) => widely!(isa => self.add::<T, _, 2>(isa, sums, stride), self.on_any_cpu::<T>(sums, stride)),
+            (true, false) => widely!(isa => self.add::<T, _, 1>(isa, sums, stride), self.on_any_cpu::<T>(sums, stride)),
+            // Two vectors of sums would not leave enough registers.
+            (false, _) => vectorized!(isa => self.add_singly::<T, _>(isa, sums, stride)),
+        }
+    }
+
+    #[cfg_attr(not(test), allow(unused_variables))]
+    fn on_any_cpu<T: Factor>(&self, sums: &mut [Word], stride: usize) {
+        #[cfg(test)]
+        self.add_singly::<T, _>(crate::kernels::simd::Portable::<WIDE_LANES>, sums, stride);
+        #[cfg(not(test))]
+        unreachable!("the CPU has wide vectors")
+    }
+
+    #[inline(always)]
+    fn add_singly<T: Factor, I: Products>(&self, isa: I, sums: &mut [Word], stride: usize) {
+        for vector in 0..1 + usize::from(self.is_pair) {
+            let vectors = Factors { starts: [self.vectors.starts[vector]; 2], ..self.vectors };
+            Tile { vectors, ..*self }.add::<T, I, 1>(isa, &mut sums[vector * I::LANES..], stride);
+        }
+    }
+
+    #[inline(always)]
+    fn add<T: Factor, I: Products, const P: usize>(&self, isa: I, out: &mut [Word], stride: usize) {
+        let scalars = self.scalars.pointers::<HEIGHT>(self.steps, 1);
+        let vectors = self.vectors.pointers::<P>(self.steps, I::LANES);
+        let out = out[..(HEIGHT - 1) * stride + P * I::LANES].as_mut_ptr();
+        // SAFETY: `HEIGHT` rows of `P` vectors were sliced above.
+        let mut sums: [[I::Vector; P]; HEIGHT] =
+            std::array::from_fn(|r| unsafe { out.add(r * stride).cast::<[I::Vector; P]>().read_unaligned() });
+        for step in 0..self.steps {
+            isa.prefetch(self.upcoming.0.wrapping_add(step * self.upcoming.1).cast());
+            // SAFETY: `pointers` has sliced each sequence to its last item.
+            let ys = vectors.map(|at| unsafe { at.add(step * self.vectors.step).cast::<I::Vector>().read_unaligned() });
+            for (sums, at) in sums.iter_mut().zip(scalars) {
+                // SAFETY: as above.
+                let x = isa.splat(unsafe { at.add(step * self.scalars.step).cast::<i32>().read_unaligned() });
+                for p in 0..P {
+                    sums[p] = T::accumulate(isa, sums[p], x, ys[p]);
+                }
+            }
+        }
+        for (r, sums) in sums.into_iter().enumerate() {
+            // SAFETY: these were read above.
+            unsafe { out.add(r * stride).cast::<[I::Vector; P]>().write_unaligned(sums) };
+        }
+    }
+}
