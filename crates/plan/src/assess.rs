@@ -5,8 +5,9 @@ use inseam_ir::{Graph, GraphId, Module, NodeId, Patch, ValueId};
 use inseam_rewrite::{Rewriter, Settings, alternatives, expected_runs, trace};
 use inseam_targets::{RefusalKind, Target, Verdict};
 
-use crate::cost_graph::{Alternative, CostGraph, Flow};
+use crate::cost_graph::{Alternative, CostGraph};
 use crate::simulate::Score;
+use crate::variant::Flow;
 use crate::{Device, Planner, problem, waste};
 
 /// To learn of a greater growth, the wider weights would have to be made, which takes that much memory and more.

@@ -64,10 +64,10 @@ fn improve(
 ) -> (Score, Vec<usize>) {
     let (mut selection, mut trials) =
         (Selection::of(cost_graph, chosen), SIMULATION_BUDGET / cost_graph.ops.len().max(1));
-    // Most trials gain nothing, so the next few are scored at the same time.
-    let at_once = if cost_graph.ops.len() < MIN_PARALLEL_OPS { 1 } else { 2 * rayon::current_num_threads() };
+    // The next few trials are scored at the same time, as long as none is taken and so outdates the others.
+    let most_at_once = if cost_graph.ops.len() < MIN_PARALLEL_OPS { 1 } else { 4 * rayon::current_num_threads() };
     for _ in 0..MAX_PASSES {
-        let (mut changed, mut next) = (false, 0);
+        let (mut changed, mut next, mut in_vain) = (false, 0, 0);
         loop {
             let is_hopeless = |switch: &Switch| {
                 // The ops that no device takes are a floor to those on the CPU.
@@ -77,6 +77,7 @@ fn improve(
                     && selection.refused + switch.lost > best.cpu_ops as isize;
                 leaves_more || selection.is_only_dearer(switch)
             };
+            let at_once = (in_vain / 2).clamp(1, most_at_once);
             let switches = (next..cost_graph.alternatives.len()).map(|index| selection.switch(index));
             let switches = Vec::from_iter(switches.filter(|switch| !is_hopeless(switch)).take(at_once.min(trials)));
             if switches.is_empty() {
@@ -84,9 +85,10 @@ fn improve(
             }
             let scores = Vec::from_par_iter(switches.par_iter().map(|switch| score(&selection.after(switch))));
             for (switch, found) in switches.iter().zip(scores) {
-                (next, trials) = (switch.index + 1, trials - 1);
+                (next, trials, in_vain) = (switch.index + 1, trials - 1, in_vain + 1);
                 if found.beats(best) || (!switch.is_on && !best.beats(found)) {
                     (best, selection, changed) = (found, Selection::of(cost_graph, selection.after(switch)), true);
+                    in_vain = 0;
                     break;
                 }
             }

@@ -1,6 +1,6 @@
 //! A graph and its alternatives, reduced to what placement and cost depend on, so that many variants can be scored.
 
-use inseam_ir::{Few, Graph, IdSet, IdTable, NodeId, Patch, ValueId, stable_topological_order};
+use inseam_ir::{Few, Graph, IdSet, IdTable, NodeId, Patch, ValueId};
 use inseam_rewrite::{Settings, Survey};
 use inseam_targets::{Refusal, RefusalKind, Target, Traits, Verdict};
 
@@ -12,11 +12,11 @@ pub(crate) struct Op {
     /// Positions among the cost graph's tensors. Constants are left out.
     pub reads: Few<usize>,
     /// Those of `reads` that a target's kernel reads in the CPU's memory, each with that target.
-    host_reads: Few<(usize, usize)>,
+    pub host_reads: Few<(usize, usize)>,
     pub writes: Few<usize>,
     pub has_effects: bool,
     /// Nothing read its results to begin with, and a runtime runs it all the same.
-    is_unread: bool,
+    pub is_unread: bool,
     pub is_unloadable: bool,
     /// For each target.
     pub verdicts: Vec<Verdict>,
@@ -50,7 +50,6 @@ pub(crate) struct Tensor {
     pub value: ValueId,
     /// The cost of moving it between the host and each target.
     pub crossings: Few<f64>,
-    pub is_output: bool,
 }
 
 pub(crate) struct Alternative {
@@ -63,7 +62,7 @@ pub(crate) struct Alternative {
     /// It replaces an op that keeps the model from loading, or that a device gets wrong.
     pub mends: bool,
     /// What takes the place of each replaced tensor. `None` is a constant.
-    results: Vec<(usize, Option<usize>)>,
+    pub results: Vec<(usize, Option<usize>)>,
 }
 
 pub(crate) struct CostGraph {
@@ -71,25 +70,11 @@ pub(crate) struct CostGraph {
     pub nodes: Vec<NodeId>,
     pub ops: Vec<Op>,
     pub tensors: Vec<Tensor>,
+    /// The positions of the tensors that the graph returns.
+    pub outputs: Vec<usize>,
     pub alternatives: Vec<Alternative>,
     /// The graph is run by an op of another.
     is_body: bool,
-}
-
-/// The ops that are left with some alternatives chosen, in the order in which they would be written.
-pub(crate) struct Variant<'a> {
-    pub ops: Vec<&'a Op>,
-    /// The tensors that some op reads or that the graph returns.
-    pub flows: Vec<Flow<'a>>,
-}
-
-pub(crate) struct Flow<'a> {
-    pub tensor: &'a Tensor,
-    pub producer: Option<usize>,
-    pub readers: Few<usize>,
-    /// Those of `readers` that want it in the CPU's memory, each with a target on which it does.
-    pub host_readers: Few<(usize, usize)>,
-    pub is_output: bool,
 }
 
 /// Estimates are commonly off by this factor, so where time is all that counts, new ops are priced that much higher.
@@ -122,15 +107,19 @@ impl CostGraph {
         patches: Vec<Patch>,
     ) -> CostGraph {
         let nodes = graph.order();
-        let mut cost_graph =
-            CostGraph { nodes: nodes.clone(), ops: Vec::new(), tensors: Vec::new(), alternatives: Vec::new(), is_body };
+        let mut cost_graph = CostGraph {
+            nodes: nodes.clone(),
+            ops: Vec::new(),
+            tensors: Vec::new(),
+            outputs: Vec::new(),
+            alternatives: Vec::new(),
+            is_body,
+        };
         let mut numbers = Numbering::default();
         let judged = Judged::new(planner, settings, graph);
         cost_graph.ops =
             nodes.iter().map(|&node| cost_graph.describe(planner, settings, &judged, node, &mut numbers)).collect();
-        for output in graph.outputs().iter().filter_map(|&output| numbers.get(output)) {
-            cost_graph.tensors[*output].is_output = true;
-        }
+        cost_graph.outputs = graph.outputs().iter().filter_map(|&output| numbers.get(output).copied()).collect();
         let positions: IdTable<NodeId, usize> = nodes.into_iter().zip(0..).collect();
         for patch in patches {
             let mut replaces: Vec<usize> = owned_nodes(graph, &patch).map(|node| positions[node]).collect();
@@ -206,7 +195,7 @@ impl CostGraph {
                 let ty = graph[value].type_as_run();
                 let crossings = planner.targets.iter().map(|target| target.transfer_cost(&ty)).collect();
                 numbers.insert(value, self.tensors.len());
-                self.tensors.push(Tensor { value, crossings, is_output: false });
+                self.tensors.push(Tensor { value, crossings });
             }
             numbers.get(value).copied()
         };
@@ -254,76 +243,6 @@ impl CostGraph {
             pin: if let Placer::Planner(pins) = planner.placer { pins(node) } else { None },
             verdicts,
         }
-    }
-
-    /// What [`Graph::apply`] would leave after each chosen alternative.
-    pub fn variant(&self, chosen: &[usize]) -> Variant<'_> {
-        let mut becomes: Vec<Option<usize>> = (0..self.tensors.len()).map(Some).collect();
-        let (mut after, mut replaced) = (vec![None; self.ops.len()], vec![false; self.ops.len()]);
-        for alternative in chosen.iter().map(|&index| &self.alternatives[index]) {
-            alternative.results.iter().for_each(|&(old, new)| becomes[old] = new);
-            alternative.replaces.iter().for_each(|&position| replaced[position] = true);
-            after[alternative.replaces[alternative.replaces.len() - 1]] = Some(&alternative.ops);
-        }
-        let resolve = |mut tensor: usize| loop {
-            match becomes[tensor] {
-                Some(next) if next != tensor => tensor = next,
-                settled => return settled,
-            }
-        };
-        let mut listed: Vec<(&Op, bool)> = Vec::with_capacity(self.ops.len());
-        for (position, op) in self.ops.iter().enumerate() {
-            listed.push((op, !replaced[position] && (op.has_effects || op.is_unread)));
-            listed.extend(after[position].into_iter().flatten().map(|op| (op, op.has_effects)));
-        }
-        let mut producer = vec![None; self.tensors.len()];
-        for (position, (op, _)) in listed.iter().enumerate() {
-            op.writes.iter().for_each(|&tensor| producer[tensor] = Some(position));
-        }
-        let outputs: Vec<usize> =
-            (0..self.tensors.len()).filter(|&tensor| self.tensors[tensor].is_output).filter_map(resolve).collect();
-        let sources =
-            |position: usize| listed[position].0.reads.iter().filter_map(|&tensor| producer[resolve(tensor)?]);
-
-        let mut pending: Vec<usize> = (0..listed.len()).filter(|&position| listed[position].1).collect();
-        pending.extend(outputs.iter().filter_map(|&tensor| producer[tensor]));
-        let (mut is_live, mut is_in_order) = (vec![false; listed.len()], true);
-        while let Some(position) = pending.pop() {
-            if !std::mem::replace(&mut is_live[position], true) {
-                pending.extend(sources(position).inspect(|&source| is_in_order &= source < position));
-            }
-        }
-        let mut order = Vec::from_iter((0..listed.len()).filter(|&position| is_live[position]));
-        if !is_in_order {
-            let mut successors = vec![Few::new(); listed.len()];
-            order.iter().for_each(|&position| sources(position).for_each(|source| successors[source].push(position)));
-            order.retain(|&position| listed[position].0.has_effects);
-            order.windows(2).for_each(|pair| successors[pair[0]].push(pair[1]));
-            order = stable_topological_order(&successors);
-            order.retain(|&position| is_live[position]);
-        }
-        let ops: Vec<&Op> = order.into_iter().map(|position| listed[position].0).collect();
-
-        // Most tensors belong to alternatives that are not chosen.
-        let mut numbers = vec![None; self.tensors.len()];
-        let read = ops.iter().flat_map(|op| &op.reads).filter_map(|&tensor| resolve(tensor));
-        read.chain(outputs.iter().copied()).for_each(|tensor| numbers[tensor] = Some(0));
-        let mut flows = Vec::with_capacity(2 * ops.len());
-        for (number, tensor) in numbers.iter_mut().zip(&self.tensors).filter(|(number, _)| number.is_some()) {
-            *number = Some(flows.len() as u32);
-            let (readers, host_readers) = Default::default();
-            flows.push(Flow { tensor, producer: None, readers, host_readers, is_output: false });
-        }
-        let flow = |tensor: usize| Some(numbers[resolve(tensor)?]? as usize);
-        outputs.into_iter().filter_map(flow).for_each(|at| flows[at].is_output = true);
-        for (position, op) in ops.iter().enumerate() {
-            op.reads.iter().filter_map(|&tensor| flow(tensor)).for_each(|at| flows[at].readers.push(position));
-            let on_host = op.host_reads.iter().filter_map(|&(tensor, target)| Some((flow(tensor)?, target)));
-            on_host.for_each(|(at, target)| flows[at].host_readers.push((position, target)));
-            let written = op.writes.iter().filter_map(|&tensor| numbers[tensor]);
-            written.for_each(|at| flows[at as usize].producer = Some(position));
-        }
-        Variant { ops, flows }
     }
 }
 

@@ -17,6 +17,7 @@ mod placement;
 mod problem;
 mod simulate;
 pub mod solver;
+mod variant;
 mod waste;
 
 use inseam_ir::Node;

@@ -2,8 +2,9 @@
 
 use inseam_targets::Verdict;
 
-use crate::cost_graph::{CostGraph, Op, Variant};
+use crate::cost_graph::{CostGraph, Op};
 use crate::solver::{self, Choice, Decision, Link, Problem};
+use crate::variant::Variant;
 use crate::{Device, Objective, Placer, Planner};
 
 /// The solver adds up single numbers. These weights make it compare faults, then CPU ops, then time, as a score does:
@@ -65,9 +66,9 @@ fn weighted(planner: &Planner<'_>, variant: &Variant<'_>, weights: Weights) -> P
     let travels = |producer: Option<usize>| {
         producer.is_none_or(|producer| !variant.ops[producer].verdicts.contains(&Verdict::Absorbed))
     };
-    let links = variant.flows.iter().filter(|flow| travels(flow.producer)).map(|flow| Link {
-        producer: flow.producer,
-        consumers: flow.readers.to_vec(),
+    let links = variant.flows.iter().filter(|flow| travels(flow.producer())).map(|flow| Link {
+        producer: flow.producer(),
+        consumers: variant.readers(flow).collect(),
         to_host: flow.is_output,
         crossing: [&flow.tensor.crossings[..], &[0.0]].concat(),
     });

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use inseam_ir::Few;
 use inseam_targets::{Step, Taken, Traits, Verdict};
 
-use crate::cost_graph::{Flow, Op, Variant};
+use crate::cost_graph::Op;
+use crate::variant::{Flow, Variant};
 use crate::{Device, Objective, Placer, Planner, problem, solver};
 
 /// Where an op runs: a target and one of its partitions, or the CPU.
@@ -41,38 +42,39 @@ impl std::iter::Sum for Score {
 impl Flow<'_> {
     /// In whose memory the tensor is made.
     fn home(&self, variant: &Variant<'_>, assignments: &[Assignment]) -> Device {
-        let (producer, (target, _)) = self.producer.and_then(|producer| Some((producer, assignments[producer]?)))?;
+        let (producer, (target, _)) = self.producer().and_then(|producer| Some((producer, assignments[producer]?)))?;
         (!variant.ops[producer].traits[target].has_host_results).then_some(target)
     }
 
     /// In whose memory each reader wants it.
-    fn destinations(&self, assignments: &[Assignment]) -> impl Iterator<Item = Device> {
-        // Both lists are in the order of the ops.
-        let is_on_host = |reader: usize, target: usize| self.host_readers.binary_search(&(reader, target)).is_ok();
-        let device = move |&reader: &usize| {
-            assignments[reader].map(|(target, _)| target).filter(|&target| !is_on_host(reader, target))
-        };
-        self.readers.iter().map(device)
+    fn destinations(&self, variant: &Variant<'_>, assignments: &[Assignment]) -> impl Iterator<Item = Device> {
+        variant.readers(self).map(move |reader| {
+            assignments[reader]
+                .map(|(target, _)| target)
+                .filter(|&target| !variant.is_read_on_host(self, reader, target))
+        })
     }
 
     /// The time of leaving its device once and entering each other one once. `None` if it stays where it is.
     pub(crate) fn transfer(&self, variant: &Variant<'_>, assignments: &[Assignment]) -> Option<f64> {
-        // Weights that are prepared while the model loads do not travel on each call.
-        if self.producer.is_some_and(|producer| variant.ops[producer].verdicts.contains(&Verdict::Absorbed)) {
-            return None;
-        }
         let (home, mut ends) = (self.home(variant, assignments), Few::<Device>::new());
-        for to in self.destinations(assignments).chain(self.is_output.then_some(None)) {
+        for to in self.destinations(variant, assignments).chain(self.is_output.then_some(None)) {
             if to != home && !ends.contains(&to) {
                 ends.push(to);
             }
         }
-        (!ends.is_empty()).then(|| ends.iter().chain([&home]).flatten().map(|&to| self.tensor.crossings[to]).sum())
+        // Weights that are prepared while the model loads do not travel on each call.
+        let is_weight = |producer: usize| variant.ops[producer].verdicts.contains(&Verdict::Absorbed);
+        (!ends.is_empty() && !self.producer().is_some_and(is_weight))
+            .then(|| ends.iter().chain([&home]).flatten().map(|&to| self.tensor.crossings[to]).sum())
     }
 
     pub(crate) fn is_copied(&self, variant: &Variant<'_>, assignments: &[Assignment]) -> bool {
-        let mut places =
-            self.producer.map(|_| self.home(variant, assignments)).into_iter().chain(self.destinations(assignments));
+        let mut places = self
+            .producer()
+            .map(|_| self.home(variant, assignments))
+            .into_iter()
+            .chain(self.destinations(variant, assignments));
         places.next().is_some_and(|first| places.any(|place| place != first))
     }
 }
@@ -94,7 +96,9 @@ impl Planner<'_> {
         };
         let mut steps: Vec<Step> = variant.ops.iter().map(step).collect();
         for flow in &variant.flows {
-            flow.readers.iter().for_each(|&reader| steps[reader].producers.extend(flow.producer));
+            if let Some(producer) = flow.producer() {
+                variant.readers(flow).for_each(|reader| steps[reader].producers.push(producer));
+            }
         }
         let mut assignments = vec![None; steps.len()];
         for (index, target) in self.targets.iter().enumerate() {
@@ -130,12 +134,12 @@ impl Planner<'_> {
         }
         let mut fed = BTreeSet::new();
         for flow in &variant.flows {
-            let is_from_outside = |reader: usize| match (flow.producer, assignments[reader]) {
+            let is_from_outside = |reader: usize| match (flow.producer(), assignments[reader]) {
                 (Some(producer), own) => assignments[producer] != own,
                 (None, own) => own.is_some_and(|(target, _)| variant.ops[reader].traits[target].reads_input),
             };
             fed.extend(
-                flow.readers.iter().filter(|&&reader| is_from_outside(reader)).map(|&reader| assignments[reader]),
+                variant.readers(flow).filter(|&reader| is_from_outside(reader)).map(|reader| assignments[reader]),
             );
         }
         let is_unfed = |own: Assignment| own.is_some_and(|(target, _)| is_strict(target)) && !fed.contains(&own);

@@ -1,7 +1,5 @@
 //! How a runtime groups the ops that its device takes.
 
-use std::collections::BTreeMap;
-
 use inseam_ir::Few;
 use serde::Deserialize;
 
@@ -141,18 +139,19 @@ impl Policy {
 
     /// Gives the CPU the partitions that the runtime thinks not worth starting, and numbers the rest anew.
     fn drop_slight(&self, steps: &[Step], partitions: &mut [Option<u32>]) {
-        let mut members: BTreeMap<u32, Vec<&Step>> = BTreeMap::new();
-        for (step, partition) in steps.iter().zip(&*partitions) {
-            partition.iter().for_each(|&partition| members.entry(partition).or_default().push(step));
+        let count = partitions.iter().flatten().max().map_or(0, |&last| last as usize + 1);
+        // For each partition, its ops in halves, of which one that is never alone has just one, and whether it is fed.
+        let mut found = vec![(0, !self.needs_input); count];
+        for (step, own) in steps.iter().zip(&*partitions).filter_map(|(step, own)| Some((step, (*own)?))) {
+            let (halves, is_fed) = &mut found[own as usize];
+            *halves += if step.traits.is_never_alone { 1 } else { 2 };
+            *is_fed =
+                *is_fed || step.traits.reads_input || step.producers.iter().any(|&at| partitions[at] != Some(own));
         }
-        members.retain(|&own, members| {
-            let is_fed =
-                |step: &&Step| step.traits.reads_input || step.producers.iter().any(|&at| partitions[at] != Some(own));
-            !matches!(members[..], [only] if only.traits.is_never_alone)
-                && (!self.needs_input || members.iter().any(is_fed))
-        });
-        let numbers: BTreeMap<u32, u32> = members.into_keys().zip(0..).collect();
-        partitions.iter_mut().for_each(|partition| *partition = partition.and_then(|old| numbers.get(&old).copied()));
+        let mut free = 0..;
+        let numbers =
+            Vec::from_iter(found.into_iter().map(|(halves, is_fed)| (halves > 1 && is_fed).then(|| free.next())?));
+        partitions.iter_mut().for_each(|partition| *partition = partition.and_then(|old| numbers[old as usize]));
     }
 
     /// Which steps the device asks for.
