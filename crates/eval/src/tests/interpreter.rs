@@ -48,7 +48,11 @@ impl Dialect for Toy {
             other if let Ok(position) = other.parse::<usize>() => (self.0[position].clone(), &x[..]),
             other => unsupported!("the op {other}"),
         };
-        if op.needs_module() { Ok(cx.emit_declared(op, operands, declared)) } else { cx.emit_all(op, operands) }
+        match op {
+            _ if op.needs_module() => Ok(cx.emit_declared(op, operands, declared)),
+            Op::MatMul { .. } => Ok(vec![cx.emit_as(op, operands, declared[0].element.clone())?]),
+            _ => cx.emit_all(op, operands),
+        }
     }
 
     fn select(&self, _: &Op, _: &[Operand<'_>], _: &[&TensorType]) -> Vec<Selection> {

@@ -1,6 +1,6 @@
 //! Weights that a plan takes in another form than the ops say, against the ops one by one.
 
-use inseam_ir::{Bytes, Graph, GraphId, Module, Node, ValueId};
+use inseam_ir::{Bytes, Granularity, Graph, GraphId, Module, Node, Quantization, ValueId};
 use inseam_ops::{Activations, Binary, WindowAxis};
 
 use super::interpreter::Toy;
@@ -28,7 +28,11 @@ impl Net {
     }
 
     fn op(&mut self, op: Op, operands: &[&Known]) -> Known {
-        let result = run(op.clone(), &Vec::from_iter(operands.iter().map(|(_, tensor)| tensor)));
+        self.op_as(op, operands, None)
+    }
+
+    fn op_as(&mut self, op: Op, operands: &[&Known], element: Option<Element>) -> Known {
+        let result = try_as(op.clone(), &Vec::from_iter(operands.iter().map(|(_, tensor)| tensor)), element).unwrap();
         let node = Node::new(self.ops.len().to_string(), operands.iter().map(|(id, _)| *id));
         self.ops.push(op);
         (self.graph.add_op(node, [result.ty()])[0], result)
@@ -188,6 +192,28 @@ fn streamed_weights_give_the_bits_of_packed_ones() {
         }
         let [weights, bias] = [weights, bias].map(|tensor| net.constant(tensor));
         let y = net.op(op, &[&x, &weights, &bias]);
+        net.check(&[&y]);
+    }
+}
+
+#[test]
+fn streamed_bytes_give_the_sums_of_packed_ones() {
+    let rng = &mut Rng::with_seed(13);
+    for round in 0..8 {
+        let (rows, columns, depth) = (rng.usize(1..40), rng.usize(200..240), 2 * rng.usize(170..200) + round / 7);
+        let (dtype, count) = ([DType::U8, DType::I8][round % 2], [1, columns][round / 2 % 2]);
+        let (low, high) = dtype.bounds().unwrap();
+        let zero_points = Vec::from_iter((0..count).map(|_| rng.i64(low..=high)));
+        let granularity = if count == 1 { Granularity::Tensor } else { Granularity::Axis(1) };
+        let element =
+            Element::with_quantization(dtype, Quantization { scales: vec![1.0; count], zero_points, granularity });
+        let (mut net, x) = Net::new(random(rng, Element::quantized(DType::I16, 1.0, 0), &[rows, depth]));
+        let weights = net.constant(random(rng, element, &[depth, columns]));
+        let y = net.op_as(
+            super::contractions::matmul(false, false, Activations::AsGiven),
+            &[&x, &weights],
+            Some(DType::I32.into()),
+        );
         net.check(&[&y]);
     }
 }

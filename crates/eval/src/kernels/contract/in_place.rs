@@ -33,29 +33,82 @@ pub fn pays(layout: &Layout) -> bool {
         && layout.matrices == [0]
         && columns * layout.depth() >= MIN_WEIGHTS
         && rows * layout.adjacent_taps <= MAX_ROWS
-        && columns >= 2 * rows.max(WIDE_LANES)
+        && columns >= 2 * WIDE_LANES
+        // Otherwise packing the rows would be no better.
+        && (layout.depth_stride > 1 || columns >= 2 * rows)
+}
+
+/// Weights that are bytes are widened to pairs of int16, so they must have whole pairs of rows.
+pub fn pays_for_bytes(layout: &Layout) -> bool {
+    pays(layout) && layout.depth_stride > 1 && layout.depth().is_multiple_of(2)
 }
 
 /// Fills `out` with the sums, given the whole staged input. The weights need not be aligned.
 pub fn multiply<T: Factor>(layout: &Layout, staged: &[T], weights: &[u8], out: &mut [u8]) -> Result<()> {
-    let (staged, lanes) = (bytemuck::cast_slice::<T, u8>(staged), if has_wide_vectors() { WIDE_LANES } else { LANES });
-    let product = Product { layout, lanes, staged: staged.as_chunks().0, weights: weights.as_chunks().0 };
-    match layout.depth_stride {
-        1 => product.by_columns::<T>(view_mut(out)),
-        _ => product.by_bands::<T>(view_mut(out)),
+    let (product, weights) = (Product::new(layout, staged), weights.as_chunks().0);
+    if layout.depth_stride == 1 {
+        return product.by_columns::<T>(weights, view_mut(out));
     }
+    let (columns, lanes) = (layout.columns, product.lanes);
+    product.by_bands::<T>(weights.as_flattened(), view_mut(out), &|band, column, spare| {
+        let start = band.start * columns + column;
+        // Rows that lie far apart would drive each other out of the cache before the next tile reads them.
+        if layout.origins.len() <= 2 * HEIGHT {
+            return Some(Factors { words: weights, starts: [start, start + lanes], step: columns });
+        }
+        let rows = weights[start..].chunks(columns).take(band.len());
+        vectorized!(for (row, copy) in rows.zip(spare.chunks_exact_mut(2 * lanes)) {
+            copy_inline(&row[..2 * lanes], copy);
+        });
+        None
+    })
 }
+
+/// The same for weights that are bytes. `centred` gives the steps of one from the zero point of its column.
+pub fn multiply_bytes(
+    layout: &Layout,
+    staged: &[i16],
+    (weights, zero_points): (&[u8], &[i16]),
+    centred: impl Fn(u8, i16) -> i16 + Sync,
+    out: &mut [u8],
+) -> Result<()> {
+    let (product, columns) = (Product::new(layout, staged), layout.columns);
+    product.by_bands::<i16>(weights, view_mut(out), &|band, column, spare| {
+        let (width, spare) = (2 * product.lanes, view_mut::<[[i16; 2]; 2 * LANES]>(spare.as_flattened_mut()));
+        let piece = |row: usize| weights[row * columns + column..][..width].as_chunks::<{ 2 * LANES }>().0;
+        let zero_points = zero_points[column..][..width].as_chunks::<{ 2 * LANES }>().0;
+        vectorized!(for (pair, spare) in band.zip(spare.chunks_exact_mut(zero_points.len())) {
+            for (((even, odd), zero), out) in
+                piece(2 * pair).iter().zip(piece(2 * pair + 1)).zip(zero_points).zip(spare)
+            {
+                let (mut pairs, even, odd, zero) = ([[0; 2]; 2 * LANES], *even, *odd, *zero);
+                for i in 0..2 * LANES {
+                    pairs[i] = [centred(even[i], zero[i]), centred(odd[i], zero[i])];
+                }
+                *out = pairs;
+            }
+        });
+        None
+    })
+}
+
+/// Gives some steps of the pair of vectors that starts at a column, or else writes them to the spare room.
+type Fetch<'f, 'w> = dyn Fn(Range<usize>, usize, &mut [Word]) -> Option<Factors<'w, 2>> + Sync + 'f;
 
 struct Product<'a> {
     layout: &'a Layout,
     lanes: usize,
     staged: &'a [Word],
-    weights: &'a [Word],
 }
 
-impl Product<'_> {
+impl<'a> Product<'a> {
+    fn new<T: Factor>(layout: &'a Layout, staged: &'a [T]) -> Product<'a> {
+        let lanes = if has_wide_vectors() { WIDE_LANES } else { LANES };
+        Product { layout, lanes, staged: bytemuck::cast_slice::<T, u8>(staged).as_chunks().0 }
+    }
+
     /// Where the weights of a column lie together, they are the scalars, and the rows are packed as the vectors.
-    fn by_columns<T: Factor>(&self, out: &mut [Word]) -> Result<()> {
+    fn by_columns<T: Factor>(&self, weights: &[Word], out: &mut [Word]) -> Result<()> {
         let Layout { columns, column_stride, adjacent_taps: taps, .. } = *self.layout;
         let (rows, depth, lanes) = (self.layout.origins.len(), self.layout.depth(), self.lanes);
         let (packed, width, channels) = (self.packed_rows()?, rows.next_multiple_of(lanes), depth / taps);
@@ -65,15 +118,15 @@ impl Product<'_> {
             sums.fill(0);
             for (column, sums) in (first * HEIGHT..).step_by(HEIGHT).zip(view_mut(sums).chunks_exact_mut(unit)) {
                 let starts: [usize; HEIGHT] = std::array::from_fn(|r| (column + r).min(columns - 1) * column_stride);
-                let next = self.weights.as_ptr().wrapping_add((column + HEIGHT) * column_stride);
+                let next = weights.as_ptr().wrapping_add((column + HEIGHT) * column_stride);
                 for (row, tap) in (0..width).step_by(2 * lanes).flat_map(|row| (0..taps).map(move |tap| (row, tap))) {
                     let vectors = [row, row + lanes].map(|row| row * depth + tap * channels * lanes);
                     let tile = Tile {
                         steps: channels,
-                        scalars: Factors { words: self.weights, starts: starts.map(|start| start + tap), step: taps },
+                        scalars: Factors { words: weights, starts: starts.map(|start| start + tap), step: taps },
                         vectors: Factors { words: packed.as_chunks().0, starts: vectors, step: lanes },
                         is_pair: row + lanes < width,
-                        upcoming: (next.wrapping_add(tap * channels * HEIGHT), HEIGHT),
+                        upcoming: (next.wrapping_add(tap * channels * HEIGHT).cast(), size_of::<[Word; HEIGHT]>()),
                     };
                     tile.add_to::<T>(lanes, &mut sums[row..], width);
                 }
@@ -105,11 +158,14 @@ impl Product<'_> {
 
     /// Where the columns of a matrix lie side by side, they are the vectors. Each thread reads strips of them, a band
     /// at a time, and keeps the sums as `[pair of vectors, row, lane]`.
-    fn by_bands<T: Factor>(&self, out: &mut [Word]) -> Result<()> {
-        let (columns, depth, width) = (self.layout.columns, self.layout.depth(), 2 * self.lanes);
+    fn by_bands<T: Factor>(&self, stored: &[u8], out: &mut [Word], fetch: &Fetch<'_, '_>) -> Result<()> {
+        let (columns, depth, width) = (self.layout.columns, self.layout.depth() / T::PER_WORD, 2 * self.lanes);
         let (pairs, height) = (columns.div_ceil(width), self.layout.origins.len().next_multiple_of(HEIGHT));
         // The last pair overlaps the one before it.
         let left = |pair: usize| (pair * width).min(columns - width);
+        // In bytes as they are stored: a step, and how far the second half of a pair is from the first.
+        let (step, column_size) = (stored.len() / depth, stored.len() / self.layout.depth() / columns);
+        let half = if T::PER_WORD == 1 { self.lanes * column_size } else { step / 2 };
         let strips = (columns * height).div_ceil(STRIP_SUMS).next_multiple_of(rayon::current_num_threads());
         let (strip, size) = (pairs.div_ceil(strips), height * width);
         let (mut sums, cost) = (Scratch::of::<Word>(pairs * size)?, strip * width * depth * (height + READ_COST));
@@ -120,7 +176,11 @@ impl Product<'_> {
             for (first, sums) in (first * strip..).step_by(strip).zip(view_mut(sums).chunks_mut(strip * size)) {
                 for band in (0..depth).step_by(band).map(|start| start..depth.min(start + band)) {
                     for (pair, sums) in (first..).zip(sums.chunks_exact_mut(size)) {
-                        self.add_band::<T>(band.clone(), left(pair), view_mut(&mut spare), sums);
+                        let in_place = fetch(band.clone(), left(pair), view_mut(&mut spare));
+                        let copy = Factors { words: spare.as_chunks().0, starts: [0, self.lanes], step: width };
+                        let next = stored.as_ptr().wrapping_add(band.end * step + left(pair) * column_size);
+                        let upcoming = [(next, step), (next.wrapping_add(half), step)];
+                        self.add_band::<T>(band.clone(), in_place.unwrap_or(copy), upcoming, sums);
                     }
                 }
             }
@@ -134,30 +194,29 @@ impl Product<'_> {
         Ok(())
     }
 
-    /// Adds the products with some rows of the weights to the sums of the pair of vectors that starts at `column`.
-    fn add_band<T: Factor>(&self, band: Range<usize>, column: usize, spare: &mut [Word], sums: &mut [Word]) {
-        let (origins, columns, lanes) = (&self.layout.origins, self.layout.columns, self.lanes);
-        let (start, width) = (band.start * columns + column, 2 * lanes);
-        let mut vectors = Factors { words: self.weights, starts: [start, start + lanes], step: columns };
-        // Rows that lie far apart would drive each other out of the cache before the next tile reads them.
-        if origins.len() > 2 * HEIGHT {
-            let rows = self.weights[start..].chunks(columns).take(band.len());
-            vectorized!(for (row, copy) in rows.zip(spare.chunks_exact_mut(width)) {
-                copy_inline(&row[..width], copy);
-            });
-            vectors = Factors { words: spare, starts: [0, lanes], step: width };
-        }
+    /// Adds a band's products to the sums of one pair of vectors. `upcoming` is where the next band has that pair.
+    fn add_band<T: Factor>(
+        &self,
+        band: Range<usize>,
+        vectors: Factors<'_, 2>,
+        upcoming: [(*const u8, usize); 2],
+        sums: &mut [Word],
+    ) {
+        let (origins, width) = (&self.layout.origins, 2 * self.lanes);
         for (index, sums) in sums.chunks_exact_mut(HEIGHT * width).enumerate() {
-            let starts = std::array::from_fn(|r| origins[(index * HEIGHT + r).min(origins.len() - 1)] + band.start);
-            let next = self.weights.as_ptr().wrapping_add(start + band.len() * columns + index % 2 * lanes);
+            let origin = |r: usize| origins[(index * HEIGHT + r).min(origins.len() - 1)] / T::PER_WORD;
             let tile = Tile {
                 steps: band.len(),
-                scalars: Factors { words: self.staged, starts, step: 1 },
+                scalars: Factors {
+                    words: self.staged,
+                    starts: std::array::from_fn(|r| origin(r) + band.start),
+                    step: 1,
+                },
                 vectors,
                 is_pair: true,
-                upcoming: (next, if index < 2 { columns } else { 0 }),
+                upcoming: upcoming.get(index).copied().unwrap_or((upcoming[0].0, 0)),
             };
-            tile.add_to::<T>(lanes, sums, width);
+            tile.add_to::<T>(self.lanes, sums, width);
         }
     }
 }
@@ -184,8 +243,8 @@ struct Tile<'a> {
     scalars: Factors<'a, HEIGHT>,
     vectors: Factors<'a, 2>,
     is_pair: bool,
-    /// Weights that a later tile reads, and how far they advance with each step. They are only asked into the cache.
-    upcoming: (*const Word, usize),
+    /// Weights that a later tile reads, and how many bytes they advance with each step. They are only asked into the cache.
+    upcoming: (*const u8, usize),
 }
 
 impl Tile<'_> {
@@ -224,7 +283,7 @@ impl Tile<'_> {
         let mut sums: [[I::Vector; P]; HEIGHT] =
             std::array::from_fn(|r| unsafe { out.add(r * stride).cast::<[I::Vector; P]>().read_unaligned() });
         for step in 0..self.steps {
-            isa.prefetch(self.upcoming.0.wrapping_add(step * self.upcoming.1).cast());
+            isa.prefetch(self.upcoming.0.wrapping_add(step * self.upcoming.1));
             // SAFETY: `pointers` has sliced each sequence to its last item.
             let ys = vectors.map(|at| unsafe { at.add(step * self.vectors.step).cast::<I::Vector>().read_unaligned() });
             for (sums, at) in sums.iter_mut().zip(scalars) {

@@ -7,7 +7,7 @@ use super::blocks::{self, Input, repeated};
 use super::layout::Layout;
 use super::rounding::Scaling;
 use super::tiles::{Factor, Rows, pack};
-use super::{Derived, plain};
+use super::{Derived, in_place, plain};
 use crate::buffer::{Buffer, Scratch, view, view_mut};
 use crate::error::Result;
 use crate::kernels::convert::Scales;
@@ -70,7 +70,24 @@ pub fn prepare_sums(layout: Layout, spec: &KernelSpec<'_>) -> Result<Kernel> {
             })
         })
     }
+    let (zero_points, span) = Scales::of(&spec.operands[1])?.zero_points();
+    let is_by_column = zero_points.len() == 1 || (span == 1 && zero_points.len() == layout.columns);
+    if is_by_column && spec.operands[1].constant.is_none() && in_place::pays_for_bytes(&layout) {
+        let (zero_points, centred) =
+            (zero_points.repeat(layout.columns / zero_points.len()), centring(&spec.operands[1]));
+        return kernel(move |inputs, out| {
+            let mut staged = Scratch::of::<i16>(layout.staging.len)?;
+            vectorized!(layout.staging.run(view(inputs[0]), 0, view_mut(&mut staged), 0, |x: i16| x));
+            in_place::multiply_bytes(&layout, view(&staged), (inputs[1], &zero_points), centred, out)
+        });
+    }
     if layout.is_depthwise() { with::<i32>(layout, spec) } else { with::<i16>(layout, spec) }
+}
+
+/// How many steps a byte of these weights is from a zero point.
+fn centring(weights: &Arg) -> impl Fn(u8, i16) -> i16 + Copy + Send + Sync + use<> {
+    let sign = i16::from(weights.dtype().is_signed_integer()) << 7;
+    move |byte, zero_point| (i16::from(byte) ^ sign) - sign - zero_point
 }
 
 /// Int16 inputs whose sums may outgrow their type are split into two planes: the low bytes and the high ones.
@@ -101,22 +118,20 @@ fn tiled<T: Factor>(scaling: Scaling, layout: Layout, spec: &KernelSpec<'_>) -> 
 }
 
 fn packed_weights<T: Factor>(layout: &Layout, spec: &KernelSpec<'_>) -> Result<Derived<Buffer>> {
-    let (scales, sign) = (Scales::of(&spec.operands[1])?, i16::from(spec.operands[1].dtype().is_signed_integer()) << 7);
-    let (zero_points, span) = scales.zero_points();
+    let ((zero_points, span), centred) = (Scales::of(&spec.operands[1])?.zero_points(), centring(&spec.operands[1]));
     let make = move |layout: &Layout, bytes: &[u8]| {
         let mut scratch = Scratch::of::<i16>(bytes.len())?;
         let steps = view_mut::<i16>(&mut scratch);
-        let centered = move |byte: u8, zero_point: i16| (i16::from(byte) ^ sign) - sign - zero_point;
         vectorized!(match span {
             1 =>
                 for (bytes, steps) in bytes.chunks(zero_points.len()).zip(steps.chunks_mut(zero_points.len())) {
-                    zip_inline(bytes, &zero_points, steps, centered);
+                    zip_inline(bytes, &zero_points, steps, centred);
                 },
             _ =>
                 for ((bytes, steps), &zero_point) in
                     bytes.chunks(span).zip(steps.chunks_mut(span)).zip(zero_points.iter().cycle())
                 {
-                    map_inline(bytes, steps, |byte| centered(byte, zero_point));
+                    map_inline(bytes, steps, |byte| centred(byte, zero_point));
                 },
         });
         match bytemuck::try_cast_slice(steps) {
