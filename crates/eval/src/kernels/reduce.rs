@@ -10,6 +10,9 @@ use super::{Arg, Kernel, KernelSpec, kernel, movement, through, with_operand};
 use crate::buffer::{Scratch, view, view_mut, zeroed};
 use crate::error::{Result, fail};
 
+/// Along a shorter row, finding an extreme by its bits saves nothing.
+const LONG_ROW: usize = 256;
+
 /// The operand is `[outer, length, inner]`, and the middle axis is reduced.
 #[derive(Clone, Copy)]
 struct Extent {
@@ -43,6 +46,9 @@ fn contiguous(kind: Reduction, extent: Extent, x: &Arg, result: &Arg) -> Result<
     match kind {
         Reduction::Sum if x.is_f32() => float32(extent, 0.0, 1.0, |a, b| a + b),
         Reduction::Mean if x.is_f32() => float32(extent, 0.0, extent.length as f32, |a, b| a + b),
+        Reduction::Max | Reduction::Min if x.is_f32() && extent.inner == 1 && extent.length >= LONG_ROW => {
+            extreme_of_rows(kind == Reduction::Max, extent.length)
+        }
         Reduction::Max if x.is_f32() => float32(extent, f32::NEG_INFINITY, 1.0, greater),
         Reduction::Min if x.is_f32() => float32(extent, f32::INFINITY, 1.0, lesser),
         Reduction::Mean if extent.length == 0 && !x.dtype().is_float() => fail!(BadData, "the mean of no integers"),
@@ -63,6 +69,28 @@ fn float32(
             let x = &view(inputs[0])[first * length * inner..][..out.len() * length];
             vectorized!(fold(x, out, extent, identity, f))?;
             vectorized!(out.iter_mut().for_each(|total| *total /= divisor));
+            Ok(())
+        })
+    })
+}
+
+/// Floats are ordered as their bits are once those of negative ones are flipped, and integers may be compared in any
+/// order. That order matters only to a NaN and to which zero wins, so such rows are folded as usual.
+fn extreme_of_rows(is_greatest: bool, length: usize) -> Result<Kernel> {
+    let flip = |bits: i32| bits ^ ((bits >> 31) & i32::MAX);
+    let widen = move |(low, high): (i32, i32), &bits: &i32| (low.min(flip(bits)), high.max(flip(bits)));
+    kernel(move |inputs, out| {
+        split(out, size_of::<f32>(), length * ELEMENT_COST, &|first, out| {
+            for (row, out) in view::<f32>(inputs[0]).chunks(length).skip(first).zip(view_mut::<f32>(out)) {
+                let ends = vectorized!(bytemuck::cast_slice(row).iter().fold((i32::MAX, i32::MIN), widen));
+                let [low, high] = [ends.0, ends.1].map(|key| f32::from_bits(flip(key) as u32));
+                let (extreme, outer_zero) = if is_greatest { (high, 0f32) } else { (low, -0f32) };
+                *out = match low.is_nan() || high.is_nan() || extreme.to_bits() == outer_zero.to_bits() {
+                    false => extreme,
+                    true if is_greatest => vectorized!(fold_lanes(row, f32::NEG_INFINITY, greater)),
+                    true => vectorized!(fold_lanes(row, f32::INFINITY, lesser)),
+                };
+            }
             Ok(())
         })
     })

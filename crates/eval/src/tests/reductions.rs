@@ -157,3 +157,25 @@ fn a_peak_reaches_the_ends_of_the_finite_numbers_and_no_further() {
     let ends = [f32::MAX, f32::from_bits(1), 0.0];
     assert_eq!(ends.map(|end| peak(-end)), ends.map(f64::from));
 }
+
+#[test]
+fn the_extremes_of_long_rows_are_those_of_columns_to_the_bit() {
+    let rng = &mut Rng::with_seed(20);
+    let pools: [&[f64]; 7] = [
+        &[-3.0, -1e-40, 2.5, 7.0],
+        &[0.0, -0.0, 1.0],
+        &[0.0, -0.0, -1.0],
+        &[0.0, 2.0],
+        &[-0.0, -2.0],
+        &[f64::NEG_INFINITY, f64::INFINITY],
+        &[1.0, f64::NAN, -f64::NAN],
+    ];
+    let rows =
+        pools.repeat(4).into_iter().flat_map(|pool| Vec::from_iter((0..301).map(|_| pool[rng.usize(..pool.len())])));
+    let rows = floats(&[28, 301], &Vec::from_iter(rows));
+    let columns = run(Op::Transpose(vec![1, 0]), &[&rows]);
+    for kind in [Reduction::Max, Reduction::Min] {
+        let along = |axis, x| bits(&run(Op::Reduce { kind, axes: vec![axis], keep_dims: false }, &[x]));
+        assert_eq!(along(1, &rows), along(0, &columns));
+    }
+}

@@ -43,9 +43,10 @@ pub fn pays_for_bytes(layout: &Layout) -> bool {
     pays(layout) && layout.depth_stride > 1 && layout.depth().is_multiple_of(2)
 }
 
-/// Fills `out` with the sums, given the whole staged input. The weights need not be aligned.
-pub fn multiply<T: Factor>(layout: &Layout, staged: &[T], weights: &[u8], out: &mut [u8]) -> Result<()> {
-    let (product, weights) = (Product::new(layout, staged), weights.as_chunks().0);
+/// Fills `out` with the sums. The weights need not be aligned.
+pub fn multiply<T: Factor>(layout: &Layout, x: &[T], weights: &[u8], out: &mut [u8]) -> Result<()> {
+    let mut staged = None;
+    let (product, weights) = (Product::new(layout, x, &mut staged)?, weights.as_chunks().0);
     if layout.depth_stride == 1 {
         return product.by_columns::<T>(weights, view_mut(out));
     }
@@ -67,12 +68,13 @@ pub fn multiply<T: Factor>(layout: &Layout, staged: &[T], weights: &[u8], out: &
 /// The same for weights that are bytes. `centred` gives the steps of one from the zero point of its column.
 pub fn multiply_bytes(
     layout: &Layout,
-    staged: &[i16],
+    x: &[i16],
     (weights, zero_points): (&[u8], &[i16]),
     centred: impl Fn(u8, i16) -> i16 + Sync,
     out: &mut [u8],
 ) -> Result<()> {
-    let (product, columns) = (Product::new(layout, staged), layout.columns);
+    let mut staged = None;
+    let (product, columns) = (Product::new(layout, x, &mut staged)?, layout.columns);
     product.by_bands::<i16>(weights, view_mut(out), &|band, column, spare| {
         let (width, spare) = (2 * product.lanes, view_mut::<[[i16; 2]; 2 * LANES]>(spare.as_flattened_mut()));
         let piece = |row: usize| weights[row * columns + column..][..width].as_chunks::<{ 2 * LANES }>().0;
@@ -102,9 +104,15 @@ struct Product<'a> {
 }
 
 impl<'a> Product<'a> {
-    fn new<T: Factor>(layout: &'a Layout, staged: &'a [T]) -> Product<'a> {
+    /// `room` holds the staged input, unless that is `x` as it is.
+    fn new<T: Factor>(layout: &'a Layout, mut x: &'a [T], room: &'a mut Option<Scratch>) -> Result<Product<'a>> {
+        if !layout.staging.is_identity() {
+            let staged = view_mut(room.insert(Scratch::of::<T>(layout.staging.len)?));
+            vectorized!(layout.staging.run(x, 0, staged, T::zeroed(), |x| x));
+            x = staged;
+        }
         let lanes = if has_wide_vectors() { WIDE_LANES } else { LANES };
-        Product { layout, lanes, staged: bytemuck::cast_slice::<T, u8>(staged).as_chunks().0 }
+        Ok(Product { layout, lanes, staged: bytemuck::cast_slice::<T, u8>(x).as_chunks().0 })
     }
 
     /// Where the weights of a column lie together, they are the scalars, and the rows are packed as the vectors.
@@ -163,9 +171,11 @@ impl<'a> Product<'a> {
         let (pairs, height) = (columns.div_ceil(width), self.layout.origins.len().next_multiple_of(HEIGHT));
         // The last pair overlaps the one before it.
         let left = |pair: usize| (pair * width).min(columns - width);
-        // In bytes as they are stored: a step, and how far the second half of a pair is from the first.
+        // In bytes as they are stored: a step, and the ends of the two pieces that make a pair of vectors.
         let (step, column_size) = (stored.len() / depth, stored.len() / self.layout.depth() / columns);
-        let half = if T::PER_WORD == 1 { self.lanes * column_size } else { step / 2 };
+        let (half, len) =
+            if T::PER_WORD == 1 { (self.lanes * column_size, self.lanes * column_size) } else { (step / 2, width) };
+        let lines = [0, half + len - 1, half, len - 1];
         let strips = (columns * height).div_ceil(STRIP_SUMS).next_multiple_of(rayon::current_num_threads());
         let (strip, size) = (pairs.div_ceil(strips), height * width);
         let (mut sums, cost) = (Scratch::of::<Word>(pairs * size)?, strip * width * depth * (height + READ_COST));
@@ -179,7 +189,7 @@ impl<'a> Product<'a> {
                         let in_place = fetch(band.clone(), left(pair), view_mut(&mut spare));
                         let copy = Factors { words: spare.as_chunks().0, starts: [0, self.lanes], step: width };
                         let next = stored.as_ptr().wrapping_add(band.end * step + left(pair) * column_size);
-                        let upcoming = [(next, step), (next.wrapping_add(half), step)];
+                        let upcoming = lines.map(|offset| (next.wrapping_add(offset), step));
                         self.add_band::<T>(band.clone(), in_place.unwrap_or(copy), upcoming, sums);
                     }
                 }
@@ -199,7 +209,7 @@ impl<'a> Product<'a> {
         &self,
         band: Range<usize>,
         vectors: Factors<'_, 2>,
-        upcoming: [(*const u8, usize); 2],
+        upcoming: [(*const u8, usize); 4],
         sums: &mut [Word],
     ) {
         let (origins, width) = (&self.layout.origins, 2 * self.lanes);

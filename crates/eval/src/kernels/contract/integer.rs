@@ -76,9 +76,7 @@ pub fn prepare_sums(layout: Layout, spec: &KernelSpec<'_>) -> Result<Kernel> {
         let (zero_points, centred) =
             (zero_points.repeat(layout.columns / zero_points.len()), centring(&spec.operands[1]));
         return kernel(move |inputs, out| {
-            let mut staged = Scratch::of::<i16>(layout.staging.len)?;
-            vectorized!(layout.staging.run(view(inputs[0]), 0, view_mut(&mut staged), 0, |x: i16| x));
-            in_place::multiply_bytes(&layout, view(&staged), (inputs[1], &zero_points), centred, out)
+            in_place::multiply_bytes(&layout, view(inputs[0]), (inputs[1], &zero_points), centred, out)
         });
     }
     if layout.is_depthwise() { with::<i32>(layout, spec) } else { with::<i16>(layout, spec) }

@@ -5,7 +5,7 @@ use super::blocks::{self, Input, repeated};
 use super::in_place;
 use super::layout::Layout;
 use super::tiles::{Factor, pack_words};
-use crate::buffer::{Scratch, view, view_mut};
+use crate::buffer::{view, view_mut};
 use crate::error::Result;
 use crate::kernels::simd::{update_inline, vectorized};
 use crate::kernels::{Bounds, Kernel, KernelSpec, kernel};
@@ -36,10 +36,7 @@ pub fn prepare<T: Factor>(
             }
         };
         if is_in_place {
-            let mut staged = (!is_ready).then(|| Scratch::of::<T>(layout.staging.len)).transpose()?;
-            staged.iter_mut().for_each(|staged| stage(0, 0, view_mut(staged)));
-            return in_place::multiply(&layout, staged.as_deref().map_or(x, view), inputs[1], out)
-                .map(|()| finish(out));
+            return in_place::multiply(&layout, x, inputs[1], out).map(|()| finish(out));
         }
         let input = if is_ready { Input::Ready(x) } else { Input::Staged { planes: 1, stage: &stage } };
         blocks::for_each(&layout, input, weights.get(&layout, inputs, &mut packed)?, out, &|rows, out| {
