@@ -218,15 +218,19 @@ fn a_skipped_rule_is_named_although_the_trial_fit_meets_the_same_long_graph() {
     assert_cure(&s.into_model(&[y]), skipping, "`inseam fit` without --skip-rule cures", on("litert-qualcomm"));
 }
 
-/// The listing, with constant bytes in place of its first input.
+/// The listing, with constants in place of its first inputs that are bytes.
 fn with_weights(text: &str) -> Model {
     let mut module = listing::module(17, &text.replace(';', "\n"));
     let graph = &mut module[GraphId::MAIN];
-    let (weights, others) = (graph.inputs()[0], graph.inputs()[1..].to_vec());
-    let shape = Vec::from_iter(graph[weights].ty.dims().iter().map(|dim| dim.fixed().unwrap() as usize));
-    let bytes = Vec::from_iter((0..shape.iter().product()).map(|at: usize| (at % 251) as u8));
-    graph.set_inputs(others);
-    graph.value_mut(weights).def = Def::Constant((&Tensor::from_vec(U8, shape, bytes)).into());
+    let mut weights = graph.inputs().to_vec();
+    graph.set_inputs(weights.split_off(weights.partition_point(|&input| graph[input].ty.dtype() == U8)));
+    for weights in weights {
+        let shape = graph[weights].ty.shape().unwrap();
+        let count = shape.iter().product::<usize>();
+        let mut bytes = Vec::from_iter(0..251u8).repeat(count.div_ceil(251));
+        bytes.truncate(count);
+        graph.value_mut(weights).def = Def::Constant((&Tensor::from_vec(U8, shape, bytes)).into());
+    }
     listing::model_of(17, module)
 }
 
@@ -236,6 +240,19 @@ fn a_large_table_is_widened_only_with_the_growth_that_is_advised() {
         with_weights("table : uint8 6000,1000; ids : int32 4; rows = Gather table ids; y = Cast rows to=1; return y");
     let roomy = on("ort-qnn").rewrite(RewriteOptions::new().max_growth(5.0));
     assert_cure(&model, on("ort-qnn"), "`inseam fit --max-growth ", roomy);
+}
+
+#[test]
+fn a_huge_table_is_not_widened_for_being_a_small_share_of_the_model() {
+    let model = with_weights(
+        "table : uint8 12000,1000; w : uint8 1000,30000; ids : int32 4; x : 1,1000; rows = Gather table ids;\
+         y = Cast rows to=1; q s z = DynamicQuantizeLinear x; m = MatMulInteger q w z; return y m",
+    );
+    let megabytes = |growth| {
+        let options = on("ort-qnn").rewrite(RewriteOptions::new().max_growth(growth).verify(false)).advice(false);
+        inseam::fit(&model, &options).unwrap().model.to_bytes().unwrap().len() / 1_000_000
+    };
+    assert_eq!([2.0, 4.0].map(megabytes), [42, 78]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use inseam_ops::{Dialect, Program};
 use inseam_targets::{Precision, RefusalKind, Target, Verdict};
 
 use super::search::{Carriers, Search};
+use super::tables::Room;
 use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version, steps, tables, weights};
 use crate::core::{Selector, folding_exactness, lift, tidy_keeping_weights};
 use crate::decisive::Decisive;
@@ -55,7 +56,7 @@ impl<'a> Legalizer<'a> {
             || graph.nodes().any(|(id, node)| {
                 matches!(survey.verdicts()[id], Verdict::Fatal(_)) || !settings.runtime_has(graph, node)
             });
-        let table_room = if may_not_load { usize::MAX } else { tables::room(graph, settings.max_growth) };
+        let table_room = if may_not_load { Room::ANY } else { Room::of(graph, settings.max_growth) };
         let searches = |exactness| {
             let selector = Selector::new(Settings { exactness, ..rewriter.settings }, Some(target));
             Searches {
@@ -71,7 +72,7 @@ impl<'a> Legalizer<'a> {
             target,
             usual: searches(rewriter.settings.exactness),
             exact: searches(Exactness::Exact),
-            may_widen: widening <= table_room,
+            may_widen: widening <= table_room.bytes,
             findings: rewriter.settings.findings.cloned().unwrap_or_default(),
         }
     }
@@ -176,7 +177,8 @@ impl<'a> Legalizer<'a> {
             trace::declined(analysed.graph, &region.nodes, RESPELL, &format_args!("declined: {}", steps::PAST_FLOAT16));
             return None;
         }
-        (tables::growth(&program) <= self.usual_search().limits.table_room).then_some(program)
+        let is_table = |at: usize| tables::is_gathered_from(analysed.dialect, analysed.graph, region.outputs[at]);
+        self.usual_search().limits.table_room.holds(&program, is_table).then_some(program)
     }
 
     /// All that a search for the region goes by.
@@ -184,7 +186,9 @@ impl<'a> Legalizer<'a> {
         let search = &self.searches(analysed, region).in_integers;
         let mut region_key = search.keyed(RegionKey::with_weights(analysed.graph, region, usize::MAX)?)?;
         if has_large_weights(analysed.graph, region) {
-            region_key = region_key.with(search.limits.table_room);
+            let is_table = |&value: &ValueId| tables::is_gathered_from(analysed.dialect, analysed.graph, value);
+            region_key =
+                region_key.with((search.limits.table_room, Vec::from_iter(region.outputs.iter().map(is_table))));
         }
         let bits = |bounds: Interval| [bounds.low, bounds.high].map(f64::to_bits);
         Some(analysed.bounds(region).into_iter().map(bits).fold(region_key, RegionKey::with))

@@ -11,6 +11,7 @@ use inseam_targets::{Precision, Target};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions_under};
+use super::tables::Room;
 use super::{CLOSE_ISLAND, RESPELL};
 use crate::Settings;
 use crate::core::{Price, Selector, Unit, tidy, units};
@@ -108,7 +109,7 @@ impl<'a> Search<'a> {
             is_single_precision: !is_half,
             exact_in_float: (carriers == Carriers::Floats).then_some(exact_in_float),
             split: Default::default(),
-            table_room: usize::MAX,
+            table_room: Room::ANY,
         };
         let expansions = expansions_under(&selector.settings);
         let is_own = |name: &str| {
@@ -129,7 +130,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    pub fn with_table_room(self, table_room: usize) -> Search<'a> {
+    pub fn with_table_room(self, table_room: Room) -> Search<'a> {
         Search { limits: Limits { table_room, ..self.limits }, ..self }
     }
 

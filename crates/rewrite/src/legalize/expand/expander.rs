@@ -8,6 +8,7 @@ use inseam_ops::{Binary, Op, Program, SliceAxis, Unary, Val};
 
 use super::declined::{Built, Declined, OrDecline, needs};
 use crate::Interval;
+use crate::legalize::tables::Room;
 
 /// The greatest float16, and the least that is normal.
 pub(super) const HALF_MAX: f64 = 65_504.0;
@@ -24,8 +25,7 @@ pub(crate) struct Limits {
     pub exact_in_float: Option<f64>,
     /// When and how finely an axis of this op may be split.
     pub split: inseam_targets::Split,
-    /// How many bytes a table may gain.
-    pub table_room: usize,
+    pub table_room: Room,
 }
 
 /// The op of an [`IsolatedOp`](super::IsolatedOp), with the program to which an expansion appends.

@@ -8,7 +8,6 @@ use super::expander::{Expander, Limits};
 use super::{Expansion, Shapes};
 use crate::Interval;
 use crate::core::{Unit, fidelity, tidy};
-use crate::legalize::tables;
 
 pub(crate) struct IsolatedOp {
     /// Holds the op's operands, as inputs and constants, and no instruction.
@@ -76,7 +75,7 @@ impl IsolatedOp {
         let result = expansion.build.run(&mut cx)?;
         let declared = cx.exactness;
         let program = cx.finish(result)?;
-        needs(tables::growth(&program) <= self.limits.table_room, "a larger table than --max-growth allows")?;
+        needs(self.limits.table_room.holds(&program, |_| false), "a larger table than --max-growth allows")?;
         let program = tidy(&program)?;
         // A function of bytes has few enough inputs to measure its class on all of them.
         let is_measurable = declared == Exactness::Rounding && self.is_static();

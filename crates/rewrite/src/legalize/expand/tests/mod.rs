@@ -115,7 +115,7 @@ impl Sample {
             is_single_precision: true,
             exact_in_float: Some(2048.0),
             split: inseam_targets::Split { above: Some(2048), max_part: None },
-            table_room: usize::MAX,
+            table_room: crate::legalize::tables::Room::ANY,
         };
         Ok(IsolatedOp::of(&program, &units(&program)[0], &ranges::of_program(&program, &bounds), limits))
     }
