@@ -73,19 +73,29 @@ pub fn prepare_sums(layout: Layout, spec: &KernelSpec<'_>) -> Result<Kernel> {
     let (zero_points, span) = Scales::of(&spec.operands[1])?.zero_points();
     let is_by_column = zero_points.len() == 1 || (span == 1 && zero_points.len() == layout.columns);
     if is_by_column && spec.operands[1].constant.is_none() && in_place::pays_for_bytes(&layout) {
-        let (zero_points, centred) =
-            (zero_points.repeat(layout.columns / zero_points.len()), centring(&spec.operands[1]));
+        let zero_points = zero_points.repeat(layout.columns / zero_points.len());
+        let centring = Centring::of(&spec.operands[1]);
         return kernel(move |inputs, out| {
-            in_place::multiply_bytes(&layout, view(inputs[0]), (inputs[1], &zero_points), centred, out)
+            let weights = in_place::Bytes { stored: inputs[1], zero_points: &zero_points, centring };
+            in_place::multiply_bytes(&layout, view(inputs[0]), weights, out)
         });
     }
     if layout.is_depthwise() { with::<i32>(layout, spec) } else { with::<i16>(layout, spec) }
 }
 
-/// How many steps a byte of these weights is from a zero point.
-fn centring(weights: &Arg) -> impl Fn(u8, i16) -> i16 + Copy + Send + Sync + use<> {
-    let sign = i16::from(weights.dtype().is_signed_integer()) << 7;
-    move |byte, zero_point| (i16::from(byte) ^ sign) - sign - zero_point
+/// Reads weights that are bytes. It holds their sign bit, if they have one.
+#[derive(Clone, Copy)]
+pub struct Centring(i16);
+
+impl Centring {
+    fn of(weights: &Arg) -> Centring {
+        Centring(i16::from(weights.dtype().is_signed_integer()) << 7)
+    }
+
+    #[inline(always)]
+    pub fn steps(self, byte: u8, zero_point: i16) -> i16 {
+        (i16::from(byte) ^ self.0) - self.0 - zero_point
+    }
 }
 
 /// Int16 inputs whose sums may outgrow their type are split into two planes: the low bytes and the high ones.
@@ -116,10 +126,12 @@ fn tiled<T: Factor>(scaling: Scaling, layout: Layout, spec: &KernelSpec<'_>) -> 
 }
 
 fn packed_weights<T: Factor>(layout: &Layout, spec: &KernelSpec<'_>) -> Result<Derived<Buffer>> {
-    let ((zero_points, span), centred) = (Scales::of(&spec.operands[1])?.zero_points(), centring(&spec.operands[1]));
+    let ((zero_points, span), centring) =
+        (Scales::of(&spec.operands[1])?.zero_points(), Centring::of(&spec.operands[1]));
     let make = move |layout: &Layout, bytes: &[u8]| {
         let mut scratch = Scratch::of::<i16>(bytes.len())?;
         let steps = view_mut::<i16>(&mut scratch);
+        let centred = move |byte, zero_point| centring.steps(byte, zero_point);
         vectorized!(match span {
             1 =>
                 for (bytes, steps) in bytes.chunks(zero_points.len()).zip(steps.chunks_mut(zero_points.len())) {
