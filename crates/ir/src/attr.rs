@@ -100,7 +100,10 @@ impl Attrs {
 
 impl PartialEq for Attrs {
     fn eq(&self, other: &Attrs) -> bool {
-        self.entries().len() == other.entries().len() && self.iter().all(|(name, value)| other.get(name) == Some(value))
+        let (own, others) = (self.entries(), other.entries());
+        // They may hold weights, which a clone need not read.
+        std::ptr::eq(own, others)
+            || (own.len() == others.len() && self.iter().all(|(name, value)| other.get(name) == Some(value)))
     }
 }
 

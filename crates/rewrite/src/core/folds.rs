@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use inseam_eval::evaluate_op;
-use inseam_ir::{Bytes, Tensor, TensorType};
+use inseam_ir::{Bytes, RegionKey, Tensor, TensorType};
 use inseam_ops::Op;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
@@ -48,11 +48,23 @@ pub(super) fn result(op: &Op, operands: &[Tensor], ty: &TensorType) -> Option<Te
     Tensor::from_bytes(ty.element.clone(), ty.shape()?, Bytes::from_owner(Shared(bytes)))
 }
 
-/// An earlier result is known by how it was made, and need not be read.
+/// Adds a constant to a key without reading it, and without keeping a result of folding alive.
+pub(crate) fn with_constant(key: RegionKey, bytes: &Bytes) -> RegionKey {
+    match recipe(bytes) {
+        Some(recipe) => key.with((true, recipe)),
+        None => key.with(false).with_data(bytes),
+    }
+}
+
 fn fingerprint(bytes: &[u8]) -> u128 {
+    recipe(bytes).unwrap_or_else(|| xxh3_128(bytes))
+}
+
+/// An earlier result is known by how it was made, and need not be read.
+fn recipe(bytes: &[u8]) -> Option<u128> {
     let is_same = |result: &Weak<Bytes>| result.upgrade().is_some_and(|result| std::ptr::eq(&result[..], bytes));
     let find = || in_use().iter().find_map(|(&recipe, result)| is_same(result).then_some(recipe));
-    (bytes.len() >= MIN_SHARED_BYTES).then(find).flatten().unwrap_or_else(|| xxh3_128(bytes))
+    (bytes.len() >= MIN_SHARED_BYTES).then(find).flatten()
 }
 
 #[cfg(test)]

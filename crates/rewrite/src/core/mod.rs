@@ -15,6 +15,7 @@ mod view;
 pub(crate) use self::bytes::{fidelity, is_byte, table_of};
 pub(crate) use self::canonical::canonicalize;
 pub(crate) use self::evaluate::{evaluate, folding_exactness};
+pub(crate) use self::folds::with_constant;
 pub(crate) use self::layout::permuted;
 pub(crate) use self::lift::{in_dependency_order, lift, liftable_meaning, pure_meaning};
 pub(crate) use self::select::{Price, Selector, Unit, add_selection, finish_body, units};

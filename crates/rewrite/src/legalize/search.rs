@@ -8,13 +8,12 @@ use inseam_ir::{DType, Exactness, IdMap, IdSet, Name, RegionKey};
 use inseam_ops::{Instr, Op, Program, Unary, Val};
 use inseam_rules::Role;
 use inseam_targets::{Precision, Target};
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::expand::{Built, Declined, Expansion, IsolatedOp, Limits, Shapes, expansions_under};
 use super::tables::Room;
 use super::{CLOSE_ISLAND, RESPELL};
 use crate::Settings;
-use crate::core::{Price, Selector, Unit, tidy, units};
+use crate::core::{Price, Selector, Unit, tidy, units, with_constant};
 use crate::ranges::{self, Interval};
 use crate::trace::{ATTEMPTS, is_watched};
 
@@ -254,7 +253,7 @@ impl<'a> Search<'a> {
     fn unless_dead_end(&self, isolated: &IsolatedOp, signature: &str, search: impl FnOnce() -> Found<'a>) -> Found<'a> {
         let Limits { exact_in_float, table_room, .. } = self.limits;
         let constants = isolated.args.iter().filter_map(|&arg| isolated.program.tensor(arg));
-        let key = constants.fold(RegionKey::default(), |key, constant| key.with(xxh3_128(constant.bytes())));
+        let key = constants.fold(RegionKey::default(), |key, constant| with_constant(key, constant.bytes()));
         let key = self.keyed(key.with((signature, exact_in_float.is_some(), table_room)));
         let Some(findings) = self.selector.settings.findings else { return search() };
         let mut found = Found::default();
