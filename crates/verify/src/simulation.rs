@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use inseam_eval::{Arithmetic, ArithmeticMap, ErrorKind, Interpreter, Step, evaluate, in_integers, peak, side_by_side};
 use inseam_ir::{GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
-use inseam_ops::{Dialect, Fact, Known, Lowered, lower};
+use inseam_ops::{Dialect, Fact, Known, Lowered, Op, lower, lower_for_ops};
 
 use crate::baseline::{has_large_ops, non_finite_count};
 use crate::compare::Replay;
@@ -17,6 +17,9 @@ const SUSPECT: f64 = 4e-3;
 
 /// Up to so many bytes of weights, two rungs run at once. Each has copies of its own, in both arithmetics.
 const MAX_PAIRED_WEIGHT_BYTES: usize = 8 << 20;
+
+/// A table that the model widens to more is never computed whole.
+const MAX_WATCHED_TABLE_BYTES: usize = 32 << 20;
 
 /// A node of a module.
 pub type Place = (GraphId, NodeId);
@@ -230,6 +233,7 @@ impl<'a> Simulation<'a> {
 
     /// The same among some ops. The others run at full speed.
     pub fn suspects_among(&self, rungs: &[usize], ops: &[Place]) -> Vec<Vec<Suspect>> {
+        let ops = Vec::from_iter(ops.iter().copied().filter(|&place| !self.looks_up_in_large_table(place)));
         let configure = |it: Interpreter<'a>| it.with_arithmetic(&self.ideal).with_watched(ops.iter().copied());
         let idle = Mutex::default();
         self.on_each(rungs, |rung| {
@@ -246,6 +250,17 @@ impl<'a> Simulation<'a> {
             self.with_replay(&idle, configure, |replay| self.show(replay, rung, &mut observe));
             suspects
         })
+    }
+
+    /// To watch such an op would be to compute all rows of its table. Its readers show what rounding does to the rows.
+    fn looks_up_in_large_table(&self, (id, node): Place) -> bool {
+        let (graph, node) = (&self.module[id], &self.module[id][node]);
+        let is_widened = |table: ValueId| {
+            graph[table].ty.byte_size() > Some(MAX_WATCHED_TABLE_BYTES)
+                && graph.producer(table).is_some_and(|maker| graph[maker].reads().all(|read| graph.is_constant(read)))
+        };
+        let gathers = |it: Lowered| it.program.instrs().iter().any(|instr| matches!(instr.op, Op::Gather { .. }));
+        node.input(0).is_some_and(is_widened) && lower_for_ops(self.dialect, graph, node).is_some_and(gathers)
     }
 
     /// For each of these rungs.
