@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use inseam_ir::{Def, Graph, GraphId, IdMap, IdSet, IdTable, Node, NodeId, Tensor, TensorType, ValueId};
+use inseam_ir::{DType, Def, Granularity, Graph, GraphId, IdMap, IdSet, Node, NodeId, Tensor, TensorType, ValueId};
 use inseam_ops::{Dialect, Fact, Instr, Known, Lowered, Op, Program, Undefined, Val, lower, lower_for_ops};
 
 use crate::arithmetic::{Arithmetic, ArithmeticMap};
@@ -14,6 +14,7 @@ use crate::error::{Result, fail};
 use crate::kernels::{Arg, same_tensor, takes_bounds};
 use crate::memo::Recall;
 use crate::plan::{Builder, MIN_SHARED_BYTES, MIN_STREAMED_BYTES, Plan, Slot, Weights, maps_a_table};
+use crate::sequence::Sequence;
 use crate::stand_in::CutLog;
 
 /// What is gathered for a longer block outgrows the caches.
@@ -36,13 +37,6 @@ pub struct Held {
     pub is_folded: bool,
 }
 
-/// The nodes of a graph in the order in which they run.
-pub struct Sequence {
-    pub nodes: Vec<NodeId>,
-    /// The position of the last reader of each value. Outputs and state are read after all nodes.
-    last_reads: IdTable<ValueId, usize>,
-}
-
 pub struct Block {
     pub plan: Plan,
     /// The position after its last node.
@@ -58,22 +52,6 @@ pub struct Block {
     pub depends_on: Vec<NodeId>,
     /// The inputs and the results of the last run, if they were saved.
     pub saved: Option<[Vec<Tensor>; 2]>,
-}
-
-impl Sequence {
-    pub fn new(graph: &Graph, states: &[ValueId]) -> Sequence {
-        let nodes = graph.order();
-        let mut last_reads = IdTable::default();
-        for (position, &id) in nodes.iter().enumerate() {
-            last_reads.extend(graph[id].reads().map(|value| (value, position)));
-        }
-        last_reads.extend(graph.outputs().iter().chain(states).map(|&value| (value, usize::MAX)));
-        Sequence { nodes, last_reads }
-    }
-
-    fn is_read_from(&self, value: ValueId, position: usize) -> bool {
-        self.last_reads.get(value).is_some_and(|&last| last >= position)
-    }
 }
 
 impl Block {
@@ -255,22 +233,23 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// An op on constants alone is still folded, since the meaning of its readers may depend on its results.
     fn weights(&self, node: &Node, program: &Program) -> Weights {
         let uses_from = |least: usize| {
             let is_large = |value: ValueId| self.graph[value].ty.byte_size().is_some_and(|bytes| bytes >= least);
             let weights = node.reads().filter(|&value| self.graph.is_constant(value) && is_large(value));
             weights.map(|value| self.graph.use_count(value)).max().unwrap_or(0)
         };
-        let uses = uses_from(MIN_STREAMED_BYTES);
-        let streams = self.extras.streams_weights
-            && !self.is_in_loop
-            && !program.inputs().is_empty()
-            && passes_over_weights(program).max(uses) <= MAX_STREAMED_USES;
-        match uses_from(MIN_SHARED_BYTES) {
-            _ if streams || (uses > 0 && program.inputs().is_empty() && self.makes_a_table(node, program)) => {
-                Weights::Streamed
+        let (uses, prepares) = (uses_from(MIN_STREAMED_BYTES), program.inputs().is_empty());
+        let passes = || match prepares {
+            true if uses > 0 && is_quickly_prepared(program) => {
+                node.outputs.iter().map(|&result| self.graph.use_count(result)).sum()
             }
+            true => usize::MAX,
+            false => passes_over_weights(program),
+        };
+        let streams = self.extras.streams_weights && !self.is_in_loop && passes().max(uses) <= MAX_STREAMED_USES;
+        match uses_from(MIN_SHARED_BYTES) {
+            _ if streams || (uses > 0 && prepares && self.makes_a_table(node, program)) => Weights::Streamed,
             2.. => Weights::Shared,
             _ => Weights::Once,
         }
@@ -326,6 +305,21 @@ impl<'a> Compiler<'a> {
     }
 }
 
+/// Whether it only widens, scales or moves weights into floats, and in types that have vector kernels.
+fn is_quickly_prepared(program: &Program) -> bool {
+    use DType::{Bool, F16, F32, I8, I16, I32, U8, U16};
+    let has_kernels = |val: Val| {
+        let element = &program.ty(val).element;
+        match element.granularity() {
+            None => matches!(element.dtype, F32 | F16 | I8 | U8 | I16 | U16 | I32 | Bool),
+            Some(granularity) => granularity == Granularity::Tensor && matches!(element.dtype, I8 | U8),
+        }
+    };
+    program.instrs().iter().all(|instr| instr.op.is_elementwise() || instr.op.is_movement())
+        && program.vals().all(has_kernels)
+        && program.outputs.iter().all(|&val| program.ty(val).dtype().is_float())
+}
+
 /// How often the products of a program read its weights. Those that each take a slice of them make one pass together.
 fn passes_over_weights(program: &Program) -> usize {
     let size = |val: Val| program.ty(val).element_count().unwrap_or(0);
@@ -336,7 +330,6 @@ fn passes_over_weights(program: &Program) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use inseam_ir::DType;
     use inseam_ops::{Activations, Rescaling};
 
     use super::*;

@@ -88,7 +88,11 @@ fn compute(op: &Op, operands: &[Tensor], result: &Arg, which: usize) -> Result<T
         return Ok(same);
     }
     let mut buffer = Buffer::recycled(result.byte_size())?;
-    let args: Vec<Arg> = operands.iter().map(Arg::from).collect();
+    let mut args: Vec<Arg> = operands.iter().map(Arg::from).collect();
+    // Weights that are used once may not be worth packing.
+    if kernels::packs_any_weights(op, args.iter().chain([result])) {
+        args[1].constant = None;
+    }
     let kernel = kernels::prepare(op, &KernelSpec { operands: &args, result, which, bounds: Bounds::NONE })?;
     kernel(&operands.iter().map(|tensor| &tensor.bytes()[..]).collect::<Vec<_>>(), &mut buffer)?;
     Ok(buffer.into_tensor(&result.element, &result.shape))

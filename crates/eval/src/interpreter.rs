@@ -7,12 +7,13 @@ use inseam_ir::{Bytes, DType, Def, Graph, GraphId, Module, NodeId, Tensor, Value
 use inseam_ops::{Dialect, Op};
 
 use crate::arithmetic::ArithmeticMap;
-use crate::block::{Block, Compiler, Extras, Frame, Held, Peaks, Sequence};
+use crate::block::{Block, Compiler, Extras, Frame, Held, Peaks};
 use crate::buffer::Buffer;
 use crate::error::{Error, ErrorKind, Result, fail};
 use crate::memo::{Memo, Recall};
 use crate::peak;
 use crate::plan::{Host, with_element};
+use crate::sequence::Sequence;
 use crate::stand_in::{Cut, CutLog};
 
 const DEFAULT_LOOP_LIMIT: u64 = 1_000_000;

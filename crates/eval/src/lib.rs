@@ -16,6 +16,7 @@ mod interpreter;
 mod kernels;
 mod memo;
 mod plan;
+mod sequence;
 mod stand_in;
 mod statistics;
 #[cfg(test)]

@@ -32,6 +32,13 @@ impl Builder {
                 task.operands[1] = self.alias(task.operands[1], filter);
                 self.append_plainly(task)?;
             }
+            &Op::MatMul { transpose_lhs, transpose_rhs, activations, rescaling }
+                if let Some(stored) = self.stored_transposed(&task) =>
+            {
+                task.op = Op::MatMul { transpose_lhs, transpose_rhs: !transpose_rhs, activations, rescaling };
+                task.operands[1] = self.alias(task.operands[1], stored);
+                self.append_plainly(task)?;
+            }
             _ => match self.best_order(&task).and_then(|order| Some((self.reordered(&task, &order)?, order))) {
                 Some((op, order)) => self.append_in_order(task, op, &order)?,
                 None => self.append_plainly(task)?,
@@ -62,6 +69,17 @@ impl Builder {
         self.slots[filter.0].order.is_some()
             && self.lies_in(filter, &Vec::from_iter([0, rank - 1].into_iter().chain(1..rank - 1)))
             && packs_any_weights(&task.op, task.operands.iter().chain(&task.results).map(|&slot| self.arg(slot)))
+    }
+
+    /// The second factor of a product as it lies, if that is with its last two axes swapped and the kernel takes it so.
+    fn stored_transposed(&self, task: &Task) -> Option<Arg> {
+        let (factor, mut stored) = (task.operands[1], self.arg(task.operands[1]).clone());
+        let rank = self.slots[factor.0].order.as_ref()?.len();
+        stored.shape.swap(rank - 2, rank - 1);
+        let args = task.operands.iter().chain(&task.results).map(|&slot| self.arg(slot));
+        (self.lies_in(factor, &Vec::from_iter((0..rank - 2).chain([rank - 1, rank - 2])))
+            && packs_any_weights(&task.op, args))
+        .then_some(stored)
     }
 
     fn append_reshape(&mut self, task: &Task) -> Result<()> {

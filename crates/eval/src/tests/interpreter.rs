@@ -50,7 +50,7 @@ impl Dialect for Toy {
         };
         match op {
             _ if op.needs_module() => Ok(cx.emit_declared(op, operands, declared)),
-            Op::MatMul { .. } => Ok(vec![cx.emit_as(op, operands, declared[0].element.clone())?]),
+            Op::MatMul { .. } | Op::Cast => Ok(vec![cx.emit_as(op, operands, declared[0].element.clone())?]),
             _ => cx.emit_all(op, operands),
         }
     }

@@ -38,10 +38,12 @@ impl Net {
         (self.graph.add_op(node, [result.ty()])[0], result)
     }
 
-    /// Returns the bytes that the kernels wrote.
+    /// Returns the bytes that the kernels wrote while the weights were streamed.
     fn check(mut self, outputs: &[&Known]) -> u64 {
         self.graph.set_outputs(outputs.iter().map(|(id, _)| *id).collect());
         let (module, dialect) = (Module::new(self.graph), Toy(self.ops));
+        let held = Interpreter::new(&module, &dialect).run(GraphId::MAIN, std::slice::from_ref(&self.input)).unwrap();
+        assert!(held.iter().eq(outputs.iter().map(|(_, tensor)| tensor)), "{:?}", dialect.0);
         let work = [Choice::Narrow, Choice::Portable, Choice::PortableWide, Choice::Best].map(|choice| {
             CHOICE.set(choice);
             let mut interpreter = Interpreter::new(&module, &dialect).with_streamed_weights();
@@ -169,7 +171,7 @@ fn so_may_tables_of_integers_and_indices() {
     net.check(&[&rows, &picked]);
 }
 
-/// An op by itself packs its weights. With so few rows, a plan reads them where they lie.
+/// Weights that are held are packed. With so few rows, streamed ones are read where they lie.
 #[test]
 fn streamed_weights_give_the_bits_of_packed_ones() {
     let (rng, activations) = (&mut Rng::with_seed(12), Activations::AsGiven);
@@ -216,4 +218,31 @@ fn streamed_bytes_give_the_sums_of_packed_ones() {
         );
         net.check(&[&y]);
     }
+}
+
+#[test]
+fn weights_that_other_ops_widen_and_transpose_are_streamed_too() {
+    let (rng, activations) = (&mut Rng::with_seed(14), Activations::AsGiven);
+    let work = |rng: &mut Rng, dtype: DType| {
+        let (mut net, x) = Net::new(noise(rng, &[3, 300]));
+        let stored = net.constant(random(rng, dtype, &[250, 300]));
+        let wide = net.op_as(Op::Cast, &[&stored], Some(DType::F32.into()));
+        let weights = net.op(Op::Transpose(vec![1, 0]), &[&wide]);
+        let y = net.op(super::contractions::matmul(false, false, activations), &[&x, &weights]);
+        net.check(&[&y])
+    };
+    // Nothing is written for the transpose. A type without vector kernels is widened once, as the plan is made.
+    assert_eq!([work(rng, DType::I8), work(rng, DType::I64)], [(300 + 3) * 250 * 4, 3 * 250 * 4]);
+}
+
+#[test]
+fn ops_on_constants_wait_for_their_first_reader() {
+    let (mut net, x) = Net::new(floats(&[], &[2.0]));
+    let (constant, add) = (net.constant(floats(&[], &[3.0])), || Op::Binary(Binary::Add));
+    let [early, late, _unread] = [(); 3].map(|()| net.op(add(), &[&constant, &constant]));
+    let derived = net.op(add(), &[&late, &early]);
+    let first = net.op(add(), &[&x, &early]);
+    net.op(add(), &[&first, &derived]);
+    let nodes = crate::sequence::Sequence::new(&net.graph, &[]).nodes;
+    assert_eq!(Vec::from_iter(nodes.into_iter().map(|id| &*net.graph[id].op)), ["0", "4", "1", "3", "5", "2"]);
 }
