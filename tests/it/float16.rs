@@ -551,3 +551,15 @@ fn an_op_that_causes_little_of_the_error_is_not_blamed_for_it() {
     assert_eq!((&*hazard.name, &*hazard.kind), ("m0", "amplification"), "{hazard:?}");
     assert!(!hazard.advice.contains("--pin"), "{}", hazard.advice);
 }
+
+#[test]
+fn an_overflow_in_a_widened_table_is_found_however_large_that_is() {
+    let hazard = |rows: usize| {
+        let model = crate::advising::with_weights(&format!(
+            "table : uint8 {rows},1000; ids : int32 4; wide = Cast table to=1; large = Mul wide 1000.0;\
+             found = Gather large ids; y = Sin found; return y"
+        ));
+        inseam::explain(&model, &device("Cos")).unwrap().placement.hazards.remove(0).op
+    };
+    assert_eq!([100, 9000].map(hazard), ["Mul", "Mul"]);
+}

@@ -12,6 +12,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 /// An op that also reads a variable has its constants folded up to this size. Larger ones are weights being laid out.
 const MAX_FOLDED_ELEMENTS: usize = 1 << 12;
+/// No rewrite is likely to have stored weights that are so much wider.
+const MAX_GAINED_BYTES: usize = 1 << 20;
 
 /// Whether the graphs give the same outputs for any inputs of the declared types. `false` proves nothing.
 pub(crate) fn are_equal(a: &Graph, b: &Graph, dialect: &dyn Dialect) -> bool {
@@ -56,9 +58,16 @@ impl Numbering {
             let fact = Fact { ty: ty.clone(), known: Known::Nothing };
             values.insert(input, (self.number(format!("input {position}"), Vec::new()), fact));
         }
+        let mut reads = IdMap::<ValueId, usize>::default();
         for node in graph.order().into_iter().map(|id| &graph[id]) {
             let results = self.of_node((graph, dialect), node, &values)?;
             values.extend(node.outputs.iter().copied().zip(results));
+            // Folded weights would pile up.
+            for value in node.reads() {
+                if *reads.entry(value).and_modify(|count| *count += 1).or_insert(1) == graph.use_count(value) {
+                    values.remove(&value);
+                }
+            }
         }
         let output = |id| values.get(id).map(|(number, fact)| (*number, fact.ty.clone())).ok_or(Failure::Unproven);
         graph.outputs().iter().map(output).collect()
@@ -135,6 +144,8 @@ fn folded(program: &Program, instr: &Instr, constants: &HashMap<Val, Tensor>) ->
     let ty = program.ty(instr.results[0]);
     (program.inputs().is_empty() || ty.element_count()? <= MAX_FOLDED_ELEMENTS).then_some(())?;
     let operands = instr.operands.iter().map(|val| constants.get(val).cloned()).collect::<Option<Vec<_>>>()?;
+    let stored = operands.iter().map(|operand| operand.bytes().len()).sum::<usize>();
+    (ty.byte_size()? <= stored + MAX_GAINED_BYTES).then_some(())?;
     evaluate_op(&instr.op, &operands, std::slice::from_ref(ty)).ok()?.pop()
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use inseam_eval::{Arithmetic, ArithmeticMap, ErrorKind, Interpreter, Step, evaluate, in_integers, peak, side_by_side};
-use inseam_ir::{GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
+use inseam_ir::{Graph, GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
 use inseam_ops::{Dialect, Fact, Known, Lowered, Op, lower, lower_for_ops};
 
 use crate::baseline::{has_large_ops, non_finite_count};
@@ -18,8 +18,9 @@ const SUSPECT: f64 = 4e-3;
 /// Up to so many bytes of weights, two rungs run at once. Each has copies of its own, in both arithmetics.
 const MAX_PAIRED_WEIGHT_BYTES: usize = 8 << 20;
 
-/// A table that the model widens to more is never computed whole.
-const MAX_WATCHED_TABLE_BYTES: usize = 32 << 20;
+const MAX_WATCHED_WEIGHT_BYTES: usize = 32 << 20;
+/// Weights are dequantized, transposed and reshaped by at most so many ops in a row.
+const MAX_PREPARING_OPS: usize = 4;
 
 /// A node of a module.
 pub type Place = (GraphId, NodeId);
@@ -233,7 +234,7 @@ impl<'a> Simulation<'a> {
 
     /// The same among some ops. The others run at full speed.
     pub fn suspects_among(&self, rungs: &[usize], ops: &[Place]) -> Vec<Vec<Suspect>> {
-        let ops = Vec::from_iter(ops.iter().copied().filter(|&place| !self.looks_up_in_large_table(place)));
+        let ops = Vec::from_iter(ops.iter().copied().filter(|&place| !self.handles_large_weights(place)));
         let configure = |it: Interpreter<'a>| it.with_arithmetic(&self.ideal).with_watched(ops.iter().copied());
         let idle = Mutex::default();
         self.on_each(rungs, |rung| {
@@ -252,15 +253,18 @@ impl<'a> Simulation<'a> {
         })
     }
 
-    /// To watch such an op would be to compute all rows of its table. Its readers show what rounding does to the rows.
-    fn looks_up_in_large_table(&self, (id, node): Place) -> bool {
+    /// Whether the op makes large weights or gathers from such. To watch it would take several copies of them, and
+    /// the search for culprits finds it all the same.
+    fn handles_large_weights(&self, (id, node): Place) -> bool {
         let (graph, node) = (&self.module[id], &self.module[id][node]);
-        let is_widened = |table: ValueId| {
-            graph[table].ty.byte_size() > Some(MAX_WATCHED_TABLE_BYTES)
-                && graph.producer(table).is_some_and(|maker| graph[maker].reads().all(|read| graph.is_constant(read)))
+        let is_large = |value: ValueId| {
+            graph[value].ty.byte_size() > Some(MAX_WATCHED_WEIGHT_BYTES)
+                && !graph.is_constant(value)
+                && is_from_constants(graph, value, MAX_PREPARING_OPS)
         };
         let gathers = |it: Lowered| it.program.instrs().iter().any(|instr| matches!(instr.op, Op::Gather { .. }));
-        node.input(0).is_some_and(is_widened) && lower_for_ops(self.dialect, graph, node).is_some_and(gathers)
+        node.outputs.iter().copied().any(is_large)
+            || (node.input(0).is_some_and(is_large) && lower_for_ops(self.dialect, graph, node).is_some_and(gathers))
     }
 
     /// For each of these rungs.
@@ -383,4 +387,10 @@ impl<'a> Simulation<'a> {
         idle().extend(is_reset.then_some(replay));
         Some(result)
     }
+}
+
+fn is_from_constants(graph: &Graph, value: ValueId, depth: usize) -> bool {
+    let is_prepared =
+        |node: NodeId| depth > 0 && graph[node].reads().all(|read| is_from_constants(graph, read, depth - 1));
+    graph.is_constant(value) || graph.producer(value).is_some_and(is_prepared)
 }

@@ -11,7 +11,7 @@ use memmap2::MmapMut;
 use super::Loader;
 
 /// No shape depends on the numbers in a result this large, so they are not computed.
-const MAX_EVALUATED_BYTES: usize = 4 << 20;
+const MAX_EVALUATED_BYTES: usize = 256 << 10;
 const MAX_FOLDED_BYTES: usize = 1 << 30;
 
 /// Gives each dynamic length a name, so that ops can be lowered whatever their lengths are.
