@@ -219,7 +219,7 @@ fn a_skipped_rule_is_named_although_the_trial_fit_meets_the_same_long_graph() {
 }
 
 /// The listing, with constants in place of its first inputs that are bytes.
-fn with_weights(text: &str) -> Model {
+pub fn with_weights(text: &str) -> Model {
     let mut module = listing::module(17, &text.replace(';', "\n"));
     let graph = &mut module[GraphId::MAIN];
     let mut weights = graph.inputs().to_vec();
@@ -246,13 +246,31 @@ fn a_large_table_is_widened_only_with_the_growth_that_is_advised() {
 fn a_huge_table_is_not_widened_for_being_a_small_share_of_the_model() {
     let model = with_weights(
         "table : uint8 12000,1000; w : uint8 1000,30000; ids : int32 4; x : 1,1000; rows = Gather table ids;\
-         y = Cast rows to=1; q s z = DynamicQuantizeLinear x; m = MatMulInteger q w z; return y m",
+         y = Cast rows to=1; q s z = DynamicQuantizeLinear x; m = MatMulInteger q w z; t = Cos x; return y m t",
     );
-    let megabytes = |growth| {
-        let options = on("ort-qnn").rewrite(RewriteOptions::new().max_growth(growth).verify(false)).advice(false);
-        inseam::fit(&model, &options).unwrap().model.to_bytes().unwrap().len() / 1_000_000
+    let megabytes = |(growth, finding): (f64, &str)| {
+        let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+        std::fs::write(&file, format!("format = 1\ndescription = 'test'\nextends = 'ort-qnn'\n{finding}")).unwrap();
+        let options = on(file.path().to_str().unwrap()).rewrite(RewriteOptions::new().max_growth(growth).verify(false));
+        inseam::fit(&model, &options.advice(false)).unwrap().model.to_bytes().unwrap().len() / 1_000_000
     };
-    assert_eq!([2.0, 4.0].map(megabytes), [42, 78]);
+    // Nor because some other op keeps the model from loading.
+    let fatal = "[[fatal]]\nops = ['Cos']\nkind = 'op'\nreason = 'it fails'";
+    assert_eq!([(2.0, ""), (2.0, fatal), (4.0, "")].map(megabytes), [42, 42, 78]);
+}
+
+#[test]
+fn dequantized_weights_are_folded_only_if_they_could_be_taken() {
+    let is_declined = |columns: usize| {
+        let text = format!(
+            "w : uint8 128,{columns}; x : 1,128; f = DequantizeLinear w 0.5;\
+             y = MatMul x f; return y"
+        );
+        let options = on("ort-coreml").why("DequantizeLinear").advice(false);
+        format!("{:?}", inseam::explain(&with_weights(&text), &options).unwrap().attempts)
+            .contains("declined: with those")
+    };
+    assert_eq!([8 << 10, 48 << 10].map(is_declined), [false, true]);
 }
 
 #[test]

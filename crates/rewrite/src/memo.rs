@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use inseam_ir::{Exactness, Graph, IdMap, IdSet, Patch, Region, RegionKey};
+use inseam_ir::{Exactness, Graph, IdMap, IdSet, NodeId, Patch, RegionKey};
 
 use crate::Check;
 use crate::core::Price;
@@ -79,7 +79,7 @@ pub(crate) fn new_bytes(graph: &Graph, Patch { region, body, .. }: &Patch) -> us
     new.filter(|bytes| !old.contains(&bytes.as_ptr().addr())).map(|bytes| bytes.len()).sum()
 }
 
-pub(crate) fn has_large_weights(graph: &Graph, region: &Region) -> bool {
-    let read = region.nodes.iter().flat_map(|&node| graph[node].reads());
+pub(crate) fn has_large_weights(graph: &Graph, nodes: &[NodeId]) -> bool {
+    let read = nodes.iter().flat_map(|&node| graph[node].reads());
     read.filter_map(|value| graph[value].constant()).any(|constant| constant.bytes.len() > MAX_REMEMBERED_BYTES)
 }

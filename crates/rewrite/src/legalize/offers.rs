@@ -13,12 +13,15 @@ use crate::memo::{MAX_REMEMBERED_BYTES, has_large_weights, new_bytes};
 use crate::ranges::Ranges;
 use crate::{Findings, Interval, Rewriter, Settings, Survey, kernels, repair, trace};
 
+/// What gains less as floats takes little memory, and is left to the planner.
+const MIN_WEIGHT_GAIN: usize = 1 << 16;
+
 pub(super) struct Legalizer<'a> {
     pub rewriter: &'a Rewriter<'a>,
     target: &'a Target,
     usual: Searches<'a>,
     exact: Searches<'a>,
-    /// Whether the refused layers that multiply plain bytes, all together, may get their weights as floats.
+    /// Whether the refused ops that multiply or dequantize bytes, all together, may get their weights as floats.
     pub may_widen: bool,
     pub findings: Findings,
 }
@@ -52,11 +55,15 @@ impl<'a> Legalizer<'a> {
         let settings = &rewriter.settings;
         let survey = Survey::new(settings, target, graph);
         // What keeps a model from loading is replaced, whatever that takes.
-        let may_not_load = target.is_alone()
-            || graph.nodes().any(|(id, node)| {
-                matches!(survey.verdicts()[id], Verdict::Fatal(_)) || !settings.runtime_has(graph, node)
-            });
-        let table_room = if may_not_load { Room::ANY } else { Room::of(graph, settings.max_growth) };
+        let is_fatal =
+            |id: NodeId| matches!(survey.verdicts()[id], Verdict::Fatal(_)) || !settings.runtime_has(graph, &graph[id]);
+        let fatal = Vec::from_iter(graph.nodes().map(|(id, _)| id).filter(|&id| is_fatal(id)));
+        let usual = Room::of(graph, settings.max_growth);
+        let table_room = match () {
+            _ if target.is_alone() || has_large_weights(graph, &fatal) => Room::ANY,
+            _ if !fatal.is_empty() => Room { bytes: usize::MAX, ..usual },
+            _ => usual,
+        };
         let searches = |exactness| {
             let selector = Selector::new(Settings { exactness, ..rewriter.settings }, Some(target));
             Searches {
@@ -66,7 +73,10 @@ impl<'a> Legalizer<'a> {
         };
         let is_refused = |&node: &NodeId| matches!(survey.verdicts()[node], Verdict::Refused(_));
         let refused = graph.nodes().map(|(id, _)| id).filter(is_refused);
-        let widening = refused.map(|node| tables::widening(settings.dialect, graph, &graph[node])).sum::<usize>();
+        let widening = refused
+            .map(|node| &graph[node])
+            .map(|node| tables::widening(settings.dialect, graph, node) + tables::dequantizing(graph, node))
+            .sum::<usize>();
         Legalizer {
             rewriter,
             target,
@@ -149,6 +159,18 @@ impl<'a> Legalizer<'a> {
         is_too_much
     }
 
+    /// A search folds the ops that prepare weights. Only a fault is worth that once the weights are too many.
+    fn would_fold_too_much(&self, &Analysed { graph, survey, .. }: &Analysed<'_>, region: &Region) -> bool {
+        let is_faulty = |&node: &NodeId| matches!(survey.verdicts()[node], Verdict::Miscomputed(_) | Verdict::Fatal(_));
+        let is_too_much = !self.may_widen
+            && region.nodes.iter().any(|&node| tables::dequantizing(graph, &graph[node]) > MIN_WEIGHT_GAIN)
+            && !region.nodes.iter().any(is_faulty);
+        if is_too_much {
+            trace::declined(graph, &region.nodes, RESPELL, &format_args!("declined: {}", tables::UNDOES_QUANTIZATION));
+        }
+        is_too_much
+    }
+
     fn is_float16(&self) -> bool {
         self.target.precision() == Precision::Fp16
     }
@@ -177,18 +199,15 @@ impl<'a> Legalizer<'a> {
             trace::declined(analysed.graph, &region.nodes, RESPELL, &format_args!("declined: {}", steps::PAST_FLOAT16));
             return None;
         }
-        let is_table = |at: usize| tables::is_gathered_from(analysed.dialect, analysed.graph, region.outputs[at]);
-        self.usual_search().limits.table_room.holds(&program, is_table).then_some(program)
+        self.usual_search().limits.table_room.holds(&program).then_some(program)
     }
 
     /// All that a search for the region goes by.
     fn region_key(&self, analysed: &Analysed<'_>, region: &Region) -> Option<RegionKey> {
         let search = &self.searches(analysed, region).in_integers;
         let mut region_key = search.keyed(RegionKey::with_weights(analysed.graph, region, usize::MAX)?)?;
-        if has_large_weights(analysed.graph, region) {
-            let is_table = |&value: &ValueId| tables::is_gathered_from(analysed.dialect, analysed.graph, value);
-            region_key =
-                region_key.with((search.limits.table_room, Vec::from_iter(region.outputs.iter().map(is_table))));
+        if has_large_weights(analysed.graph, &region.nodes) {
+            region_key = region_key.with(search.limits.table_room);
         }
         let bits = |bounds: Interval| [bounds.low, bounds.high].map(f64::to_bits);
         Some(analysed.bounds(region).into_iter().map(bits).fold(region_key, RegionKey::with))
@@ -202,19 +221,22 @@ impl<'a> Legalizer<'a> {
         let (settings, graph) = (&self.rewriter.settings, analysed.graph);
         let is_legalizable = |node| {
             let (region, _about) = (regions::around(settings, graph, &[node]), trace::about(graph, &[node]));
-            self.findings.legalizable.recall(self.region_key(analysed, &region), || {
-                let search = &self.searches(analysed, &region).in_integers;
-                self.lift_for_search(analysed, &region)
-                    .is_some_and(|program| search.can_legalize(&program, &analysed.bounds(&region)))
-            })
+            !self.would_fold_too_much(analysed, &region)
+                && self.findings.legalizable.recall(self.region_key(analysed, &region), || {
+                    let search = &self.searches(analysed, &region).in_integers;
+                    self.lift_for_search(analysed, &region)
+                        .is_some_and(|program| search.can_legalize(&program, &analysed.bounds(&region)))
+                })
         };
         let legalize_region = |(region, carriers): (Region, Carriers)| {
             let _about = trace::about(graph, &region.nodes);
+            (!self.would_fold_too_much(analysed, &region)).then_some(())?;
             let is_grouped = region.nodes.iter().any(|&node| !analysed.survey.groups(node).is_empty());
             let key = self.region_key(analysed, &region).map(|region_key| region_key.with((carriers, is_grouped)));
             let search = || self.legalize_region(analysed, &region, carriers, is_grouped);
-            let is_light =
-                |patch: &Patch| !has_large_weights(graph, &region) || new_bytes(graph, patch) <= MAX_REMEMBERED_BYTES;
+            let is_light = |patch: &Patch| {
+                !has_large_weights(graph, &region.nodes) || new_bytes(graph, patch) <= MAX_REMEMBERED_BYTES
+            };
             let patch = self.findings.patches.recall_if(key, search, |patch| patch.as_ref().is_none_or(is_light));
             let is_broken_up = patch.as_ref().is_none_or(|patch| patch.body.node_count() > 1);
             let patch = is_broken_up.then(|| self.with_folded_weights(analysed, &region)).flatten().or(patch)?;

@@ -9,6 +9,7 @@ use inseam_ir::{DType, Graph, NodeId, Region, ValueId};
 use inseam_ops::Op;
 
 use super::search::Carriers;
+use super::tables::is_too_wide;
 use crate::Settings;
 use crate::core::{in_dependency_order, liftable_meaning, pure_meaning};
 
@@ -82,12 +83,14 @@ pub(super) fn around(settings: &Settings<'_>, graph: &Graph, nodes: &[NodeId]) -
     Region::with_outputs(graph, in_dependency_order(graph, &all), outputs)
 }
 
-/// The few ops that make a value out of constants alone, if that is how it is made.
+/// The few ops that make a value out of constants alone, if that is how it is made and it may be stored so.
 fn weight_preparation(settings: &Settings<'_>, graph: &Graph, value: ValueId, depth: usize) -> Option<Vec<NodeId>> {
     if graph.is_constant(value) {
         return Some(Vec::new());
     }
     let producer = graph.producer(value).filter(|&node| depth > 0 && !(settings.keep)(&graph[node]))?;
+    let size = |value: ValueId| graph[value].ty.byte_size().unwrap_or(0);
+    (!is_too_wide(graph[producer].reads().map(size).sum(), size(value), settings.max_growth as usize)).then_some(())?;
     let mut nodes = vec![producer];
     for operand in graph[producer].reads() {
         nodes.extend(weight_preparation(settings, graph, operand, depth - 1)?);

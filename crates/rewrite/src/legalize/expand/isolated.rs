@@ -75,7 +75,7 @@ impl IsolatedOp {
         let result = expansion.build.run(&mut cx)?;
         let declared = cx.exactness;
         let program = cx.finish(result)?;
-        needs(self.limits.table_room.holds(&program, |_| false), "a larger table than --max-growth allows")?;
+        needs(self.limits.table_room.holds(&program), "a larger table than --max-growth allows")?;
         let program = tidy(&program)?;
         // A function of bytes has few enough inputs to measure its class on all of them.
         let is_measurable = declared == Exactness::Rounding && self.is_static();
