@@ -120,6 +120,10 @@ impl Numbering {
         if matches!(instr.op, Op::Binary(Binary::Add | Binary::Mul)) {
             instr.operands.sort_by_key(|operand| numbers[operand]);
         }
+        // No type here is quantized, so the two are alike.
+        if instr.op == Op::Convert {
+            instr.op = Op::Cast;
+        }
         let operands = Vec::from_iter(instr.operands.iter().map(|operand| numbers[operand]));
         Some(match instr.op {
             Op::Reshape(_) => operands[0],
