@@ -242,6 +242,12 @@ fn a_large_table_is_widened_only_with_the_growth_that_is_advised() {
     assert_cure(&model, on("ort-qnn"), "`inseam fit --max-growth ", roomy);
 }
 
+fn extending(target: &str, tables: &str) -> FitOptions {
+    let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+    std::fs::write(&file, format!("format = 1\ndescription = 'test'\nextends = '{target}'\n{tables}")).unwrap();
+    on(file.path().to_str().unwrap())
+}
+
 #[test]
 fn a_huge_table_is_not_widened_for_being_a_small_share_of_the_model() {
     let model = with_weights(
@@ -249,9 +255,7 @@ fn a_huge_table_is_not_widened_for_being_a_small_share_of_the_model() {
          y = Cast rows to=1; q s z = DynamicQuantizeLinear x; m = MatMulInteger q w z; t = Cos x; return y m t",
     );
     let megabytes = |(growth, finding): (f64, &str)| {
-        let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
-        std::fs::write(&file, format!("format = 1\ndescription = 'test'\nextends = 'ort-qnn'\n{finding}")).unwrap();
-        let options = on(file.path().to_str().unwrap()).rewrite(RewriteOptions::new().max_growth(growth).verify(false));
+        let options = extending("ort-qnn", finding).rewrite(RewriteOptions::new().max_growth(growth).verify(false));
         inseam::fit(&model, &options.advice(false)).unwrap().model.to_bytes().unwrap().len() / 1_000_000
     };
     // Nor because some other op keeps the model from loading.
@@ -271,6 +275,17 @@ fn dequantized_weights_are_folded_only_if_they_could_be_taken() {
             .contains("declined: with those")
     };
     assert_eq!([8 << 10, 48 << 10].map(is_declined), [false, true]);
+}
+
+#[test]
+fn a_layer_is_rewritten_around_weights_that_must_stay_quantized() {
+    let model =
+        with_weights("w : uint8 128,49152; x : 2,3,128; f = DequantizeLinear w 0.00001; y = MatMul x f; return y");
+    let options =
+        extending("ort-nnapi", "[[refuse]]\nops = ['DequantizeLinear']\nkind = 'type'\nreason = 'it is refused'");
+    let fitted = inseam::fit(&model, &options.advice(false)).unwrap();
+    assert!(fitted.before.cpu_ops > 0 && fitted.after.is_whole(), "{fitted}");
+    assert!(fitted.model.to_bytes().unwrap().len() < 7_000_000);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Gathers the alternatives for one graph on one target.
 
-use inseam_ir::{Exactness, Graph, IdSet, NodeId, Patch, Region, RegionKey, ValueId};
+use inseam_ir::{Exactness, Graph, IdSet, Node, NodeId, Patch, Region, RegionKey, ValueId};
 use inseam_ops::{Dialect, Program};
 use inseam_targets::{Precision, RefusalKind, Target, Verdict};
 
@@ -45,6 +45,10 @@ impl Analysed<'_> {
         !region.inputs.is_empty() && self.decisive.binds(self.dialect, self.graph, &region.nodes)
     }
 
+    fn is_faulty(&self, node: NodeId) -> bool {
+        matches!(self.survey.verdicts()[node], Verdict::Miscomputed(_) | Verdict::Fatal(_))
+    }
+
     fn bounds(&self, region: &Region) -> Vec<Interval> {
         region.inputs.iter().map(|&input| self.ranges.get(self.graph, input)).collect()
     }
@@ -75,7 +79,7 @@ impl<'a> Legalizer<'a> {
         let refused = graph.nodes().map(|(id, _)| id).filter(is_refused);
         let widening = refused
             .map(|node| &graph[node])
-            .map(|node| tables::widening(settings.dialect, graph, node) + tables::dequantizing(graph, node))
+            .map(|node| tables::widening(settings.dialect, graph, node) + tables::dequantized_gain(graph, node))
             .sum::<usize>();
         Legalizer {
             rewriter,
@@ -159,12 +163,15 @@ impl<'a> Legalizer<'a> {
         is_too_much
     }
 
+    fn stays_quantized(&self, graph: &Graph, node: &Node) -> bool {
+        !self.may_widen && tables::dequantized_gain(graph, node) > MIN_WEIGHT_GAIN
+    }
+
     /// A search folds the ops that prepare weights. Only a fault is worth that once the weights are too many.
-    fn would_fold_too_much(&self, &Analysed { graph, survey, .. }: &Analysed<'_>, region: &Region) -> bool {
-        let is_faulty = |&node: &NodeId| matches!(survey.verdicts()[node], Verdict::Miscomputed(_) | Verdict::Fatal(_));
-        let is_too_much = !self.may_widen
-            && region.nodes.iter().any(|&node| tables::dequantizing(graph, &graph[node]) > MIN_WEIGHT_GAIN)
-            && !region.nodes.iter().any(is_faulty);
+    fn would_fold_too_much(&self, analysed: &Analysed<'_>, region: &Region) -> bool {
+        let graph = analysed.graph;
+        let is_too_much = region.nodes.iter().any(|&node| self.stays_quantized(graph, &graph[node]))
+            && !region.nodes.iter().any(|&node| analysed.is_faulty(node));
         if is_too_much {
             trace::declined(graph, &region.nodes, RESPELL, &format_args!("declined: {}", tables::UNDOES_QUANTIZATION));
         }
@@ -218,7 +225,13 @@ impl<'a> Legalizer<'a> {
     }
 
     fn by_search(&self, analysed: &Analysed<'_>, refused: &[NodeId]) -> Vec<Patch> {
-        let (settings, graph) = (&self.rewriter.settings, analysed.graph);
+        let (settings, graph) = (self.rewriter.settings, analysed.graph);
+        // Weights that may not be folded are like any other operand to their readers.
+        let makers = graph.nodes().map(|(_, node)| node).filter(|node| self.stays_quantized(graph, node));
+        let weights = makers.flat_map(|node| node.outputs.iter().copied());
+        let apart = IdSet::from_iter(weights.filter(|&it| !graph.users(it).any(|reader| analysed.is_faulty(reader))));
+        let keep = &|node: &Node| (settings.keep)(node) || node.outputs.iter().any(|result| apart.contains(result));
+        let settings = &Settings { keep, ..settings };
         let is_legalizable = |node| {
             let (region, _about) = (regions::around(settings, graph, &[node]), trace::about(graph, &[node]));
             !self.would_fold_too_much(analysed, &region)

@@ -57,8 +57,8 @@ pub(super) fn widening(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> usi
     Some(gain_as_floats(graph, node)).filter(|&gain| gain > 0 && multiplies_bytes(dialect, graph, node)).unwrap_or(0)
 }
 
-/// The same for folding an op that dequantizes weights.
-pub(super) fn dequantizing(graph: &Graph, node: &Node) -> usize {
+/// The bytes that weights would gain if the op that dequantizes them were folded. Zero for any other op.
+pub(super) fn dequantized_gain(graph: &Graph, node: &Node) -> usize {
     let has_bytes = node.input(0).is_some_and(|weights| graph[weights].ty.dtype().bits() <= 8);
     let gives_floats = node.outputs.iter().all(|&result| graph[result].ty.dtype().is_float());
     if has_bytes && gives_floats && node.reads().all(|value| graph.is_constant(value)) {
