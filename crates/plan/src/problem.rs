@@ -1,7 +1,5 @@
 //! States a graph as a problem for the solver. The targets are its first devices, and the CPU is the last.
 
-use inseam_targets::Verdict;
-
 use crate::cost_graph::{CostGraph, Op};
 use crate::solver::{self, Choice, Decision, Link, Problem};
 use crate::variant::Variant;
@@ -63,10 +61,7 @@ fn weighted(planner: &Planner<'_>, variant: &Variant<'_>, weights: Weights) -> P
                 .collect(),
         }
     };
-    let travels = |producer: Option<usize>| {
-        producer.is_none_or(|producer| !variant.ops[producer].verdicts.contains(&Verdict::Absorbed))
-    };
-    let links = variant.flows.iter().filter(|flow| travels(flow.producer())).map(|flow| Link {
+    let links = variant.flows.iter().filter(|flow| variant.travels(flow)).map(|flow| Link {
         producer: flow.producer(),
         consumers: variant.readers(flow).collect(),
         to_host: flow.is_output,

@@ -63,9 +63,7 @@ impl Flow<'_> {
                 ends.push(to);
             }
         }
-        // Weights that are prepared while the model loads do not travel on each call.
-        let is_weight = |producer: usize| variant.ops[producer].verdicts.contains(&Verdict::Absorbed);
-        (!ends.is_empty() && !self.producer().is_some_and(is_weight))
+        (!ends.is_empty() && variant.travels(self))
             .then(|| ends.iter().chain([&home]).flatten().map(|&to| self.tensor.crossings[to]).sum())
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use inseam_ir::{Few, stable_topological_order};
+use inseam_targets::Verdict;
 
 use crate::cost_graph::{CostGraph, Op, Tensor};
 
@@ -50,6 +51,11 @@ impl Variant<'_> {
     /// In the order of the ops, and once for each operand.
     pub fn readers(&self, flow: &Flow<'_>) -> impl Iterator<Item = usize> + use<'_> {
         self.readers[flow.readers.start as usize..flow.readers.end as usize].iter().map(|&reader| reader as usize)
+    }
+
+    /// Weights that are prepared while the model loads do not travel on each call.
+    pub fn travels(&self, flow: &Flow<'_>) -> bool {
+        flow.producer().is_none_or(|producer| !self.ops[producer].verdicts.contains(&Verdict::Absorbed))
     }
 
     /// Whether the reader's kernel on that target wants the flow in the CPU's memory.

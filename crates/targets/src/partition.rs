@@ -140,17 +140,16 @@ impl Policy {
     /// Gives the CPU the partitions that the runtime thinks not worth starting, and numbers the rest anew.
     fn drop_slight(&self, steps: &[Step], partitions: &mut [Option<u32>]) {
         let count = partitions.iter().flatten().max().map_or(0, |&last| last as usize + 1);
-        // For each partition, its ops in halves, of which one that is never alone has just one, and whether it is fed.
-        let mut found = vec![(0, !self.needs_input); count];
+        // For each partition, whether it has enough ops, once it has any, and whether it is fed.
+        let mut found = vec![(None, !self.needs_input); count];
         for (step, own) in steps.iter().zip(&*partitions).filter_map(|(step, own)| Some((step, (*own)?))) {
-            let (halves, is_fed) = &mut found[own as usize];
-            *halves += if step.traits.is_never_alone { 1 } else { 2 };
+            let (has_enough, is_fed) = &mut found[own as usize];
+            *has_enough = Some(has_enough.is_some() || !step.traits.is_never_alone);
             *is_fed =
                 *is_fed || step.traits.reads_input || step.producers.iter().any(|&at| partitions[at] != Some(own));
         }
         let mut free = 0..;
-        let numbers =
-            Vec::from_iter(found.into_iter().map(|(halves, is_fed)| (halves > 1 && is_fed).then(|| free.next())?));
+        let numbers = Vec::from_iter(found.into_iter().map(|it| (it == (Some(true), true)).then(|| free.next())?));
         partitions.iter_mut().for_each(|partition| *partition = partition.and_then(|old| numbers[old as usize]));
     }
 
