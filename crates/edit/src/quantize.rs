@@ -96,7 +96,8 @@ impl Quantizer<'_> {
         if let Some(weights) = self.dialect.weights(original) {
             let present = weights.operands.iter().filter_map(|&position| Some((position, original.input(position)?)));
             let operands: Vec<(usize, ValueId)> = present.collect();
-            if !operands.is_empty() && operands.iter().all(|&(_, value)| is_float_weight(source, value)) {
+            let is_float_weight = |value: ValueId| source[value].ty.dtype() == DType::F32 && source.is_weight(value);
+            if !operands.is_empty() && operands.iter().all(|&(_, value)| is_float_weight(value)) {
                 // An op's kernel takes all its weights in one type.
                 match operands.iter().map(|&(_, value)| self.eligible(source, value)).collect() {
                     Ok(tensors) => self.replace_weights(&mut node, &weights, &operands, tensors)?,
@@ -169,12 +170,6 @@ impl Quantizer<'_> {
         self.widened.insert(narrow, wide);
         Ok(wide)
     }
-}
-
-/// A float32 constant or its preparation, and not an activation in a weight's place.
-fn is_float_weight(graph: &Graph, value: ValueId) -> bool {
-    let is_prepared = graph.producer(value).is_some_and(|node| graph[node].reads().all(|read| graph.is_constant(read)));
-    graph[value].ty.dtype() == DType::F32 && (graph.is_constant(value) || is_prepared)
 }
 
 /// Float32 weights that are not empty as int8, with one scale or with one for each position along an axis.

@@ -22,6 +22,7 @@ mod tensor;
 mod types;
 mod uses;
 mod validate;
+mod weights;
 
 pub use attr::{Attr, Attrs};
 pub use bytes::Bytes;

@@ -1,6 +1,6 @@
 //! A graph and its alternatives, reduced to what placement and cost depend on, so that many variants can be scored.
 
-use inseam_ir::{Few, Graph, IdSet, IdTable, NodeId, Patch, ValueId};
+use inseam_ir::{Few, Graph, IdTable, Node, NodeId, Patch, ValueId};
 use inseam_rewrite::{Settings, Survey};
 use inseam_targets::{Refusal, RefusalKind, Target, Traits, Verdict};
 
@@ -248,14 +248,9 @@ impl CostGraph {
 
 /// The nodes of a patch's region, short of those that only prepare weights for it.
 fn owned_nodes<'a>(graph: &'a Graph, patch: &'a Patch) -> impl Iterator<Item = NodeId> + 'a {
-    let mut weights = IdSet::<ValueId>::default();
-    patch.region.nodes.iter().copied().filter(move |&id| {
-        let node = &graph[id];
-        let prepares =
-            !node.has_effects && node.reads().all(|value| graph.is_constant(value) || weights.contains(&value));
-        weights.extend(node.outputs.iter().filter(|_| prepares));
-        !prepares || node.outputs.iter().any(|value| patch.region.outputs.contains(value))
-    })
+    let is_inner_weight = |value: &ValueId| !patch.region.outputs.contains(value) && graph.is_weight(*value);
+    let prepares = move |node: &Node| !node.has_effects && node.outputs.iter().all(is_inner_weight);
+    patch.region.nodes.iter().copied().filter(move |&id| !prepares(&graph[id]))
 }
 
 fn too_new(settings: &Settings<'_>, graph: &Graph, id: NodeId) -> Refusal {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use inseam_eval::{Arithmetic, ArithmeticMap, ErrorKind, Interpreter, Step, evaluate, in_integers, peak, side_by_side};
-use inseam_ir::{Graph, GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
+use inseam_ir::{GraphId, Module, Name, NodeId, Origin, Tensor, ValueId};
 use inseam_ops::{Dialect, Fact, Known, Lowered, Op, lower, lower_for_ops};
 
 use crate::baseline::{has_large_ops, non_finite_count};
@@ -19,8 +19,6 @@ const SUSPECT: f64 = 4e-3;
 const MAX_PAIRED_WEIGHT_BYTES: usize = 8 << 20;
 
 const MAX_WATCHED_WEIGHT_BYTES: usize = 32 << 20;
-/// Weights are dequantized, transposed and reshaped by at most so many ops in a row.
-const MAX_PREPARING_OPS: usize = 4;
 
 /// A node of a module.
 pub type Place = (GraphId, NodeId);
@@ -260,7 +258,7 @@ impl<'a> Simulation<'a> {
         let is_large = |value: ValueId| {
             graph[value].ty.byte_size() > Some(MAX_WATCHED_WEIGHT_BYTES)
                 && !graph.is_constant(value)
-                && is_from_constants(graph, value, MAX_PREPARING_OPS)
+                && graph.is_weight(value)
         };
         let gathers = |it: Lowered| it.program.instrs().iter().any(|instr| matches!(instr.op, Op::Gather { .. }));
         node.outputs.iter().copied().any(is_large)
@@ -387,10 +385,4 @@ impl<'a> Simulation<'a> {
         idle().extend(is_reset.then_some(replay));
         Some(result)
     }
-}
-
-fn is_from_constants(graph: &Graph, value: ValueId, depth: usize) -> bool {
-    let is_prepared =
-        |node: NodeId| depth > 0 && graph[node].reads().all(|read| is_from_constants(graph, read, depth - 1));
-    graph.is_constant(value) || graph.producer(value).is_some_and(is_prepared)
 }

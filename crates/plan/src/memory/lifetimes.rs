@@ -27,10 +27,7 @@ pub(super) fn bytes_of(target: &Target, graph: &Graph, value: ValueId) -> usize 
 pub(super) fn is_planned(target: &Target, graph: &Graph, value: ValueId) -> bool {
     match graph[value].def {
         Def::Input => true,
-        Def::Result(node, _) => {
-            let prepares = || !graph[node].has_effects && graph[node].reads().all(|read| graph.is_constant(read));
-            target.memory().is_scarce || !prepares()
-        }
+        Def::Result(..) => target.memory().is_scarce || !graph.is_weight(value),
         _ => false,
     }
 }

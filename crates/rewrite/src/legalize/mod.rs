@@ -22,6 +22,7 @@ use inseam_targets::Target;
 use self::offers::Legalizer;
 pub(crate) use self::search::{Carriers, MAX_DEPTH as MAX_EXPANSION_DEPTH, Search};
 pub use self::stateful::expand_stateful;
+use self::tables::Room;
 use crate::core::Selector;
 use crate::decisive::Decisive;
 use crate::ranges::Ranges;
@@ -58,7 +59,8 @@ pub fn alternatives_for_groups(rewriter: &Rewriter<'_>, graph: &Graph, target: &
 
 /// The region of some nodes, with the ops that only prepare their weights.
 pub(crate) fn region_around(settings: &Settings<'_>, graph: &Graph, nodes: &[NodeId]) -> Region {
-    regions::around(settings, graph, nodes)
+    let room = Room::for_any_number(settings.max_growth);
+    regions::around(settings, graph, nodes, |maker| room.holds_results(graph, maker))
 }
 
 /// Whether the target can turn tensors of this quantized type into floats.

@@ -62,11 +62,10 @@ impl<'a> Legalizer<'a> {
         let is_fatal =
             |id: NodeId| matches!(survey.verdicts()[id], Verdict::Fatal(_)) || !settings.runtime_has(graph, &graph[id]);
         let fatal = Vec::from_iter(graph.nodes().map(|(id, _)| id).filter(|&id| is_fatal(id)));
-        let usual = Room::of(graph, settings.max_growth);
         let table_room = match () {
             _ if target.is_alone() || has_large_weights(graph, &fatal) => Room::ANY,
-            _ if !fatal.is_empty() => Room { bytes: usize::MAX, ..usual },
-            _ => usual,
+            _ if !fatal.is_empty() => Room::for_any_number(settings.max_growth),
+            _ => Room::of(graph, settings.max_growth),
         };
         let searches = |exactness| {
             let selector = Selector::new(Settings { exactness, ..rewriter.settings }, Some(target));
@@ -106,10 +105,14 @@ impl<'a> Legalizer<'a> {
 
         let mut patches: Vec<Patch> =
             refused.iter().filter_map(|&node| restated_version(settings, graph, node)).collect();
-        refused.retain(|&node| !self.would_widen_too_much(&analysed, node));
-        patches.extend(self.by_search(&analysed, &refused));
+        let (quantized, open): (Vec<_>, Vec<_>) =
+            refused.iter().partition(|&&node| !analysed.is_faulty(node) && self.stays_quantized(graph, &graph[node]));
+        for node in quantized {
+            trace::declined(graph, &[node], RESPELL, &format_args!("declined: {}", tables::UNDOES_QUANTIZATION));
+        }
+        patches.extend(self.by_search(&analysed, &open));
         patches.extend(refused.iter().filter_map(|&node| self.widened_on_loading(&analysed, node)));
-        patches.extend(self.in_floats_throughout(&analysed, &refused));
+        patches.extend(self.in_floats_throughout(&analysed, &open));
         // No other body would save one that cuts a group.
         let deepened = |patch: Patch| if survey.is_group_cut_by(&patch) { patch } else { self.deepen(patch, depth) };
         patches.extend(survey.offers().into_iter().map(deepened));
@@ -153,29 +156,21 @@ impl<'a> Legalizer<'a> {
         &self.usual.in_integers
     }
 
-    fn would_widen_too_much(&self, &Analysed { graph, survey, dialect, .. }: &Analysed<'_>, node: NodeId) -> bool {
-        let is_too_much = !self.may_widen
-            && matches!(survey.verdicts()[node], Verdict::Refused(_))
-            && tables::widening(dialect, graph, &graph[node]) > 0;
-        if is_too_much {
-            trace::declined(graph, &[node], RESPELL, &format_args!("declined: {}", tables::UNDOES_QUANTIZATION));
-        }
-        is_too_much
-    }
-
+    /// Whether the op multiplies or dequantizes weights that may not become floats.
     fn stays_quantized(&self, graph: &Graph, node: &Node) -> bool {
-        !self.may_widen && tables::dequantized_gain(graph, node) > MIN_WEIGHT_GAIN
+        !self.may_widen
+            && (tables::dequantized_gain(graph, node) > MIN_WEIGHT_GAIN
+                || tables::widening(self.rewriter.settings.dialect, graph, node) > 0)
     }
 
-    /// A search folds the ops that prepare weights. Only a fault is worth that once the weights are too many.
-    fn would_fold_too_much(&self, analysed: &Analysed<'_>, region: &Region) -> bool {
-        let graph = analysed.graph;
-        let is_too_much = region.nodes.iter().any(|&node| self.stays_quantized(graph, &graph[node]))
-            && !region.nodes.iter().any(|&node| analysed.is_faulty(node));
-        if is_too_much {
-            trace::declined(graph, &region.nodes, RESPELL, &format_args!("declined: {}", tables::UNDOES_QUANTIZATION));
-        }
-        is_too_much
+    /// A search folds the ops that prepare weights. Weights that it may not fold are like any other operand, and only
+    /// a fault is worth folding those that should stay quantized.
+    fn region(&self, analysed: &Analysed<'_>, nodes: &[NodeId]) -> Region {
+        let (graph, is_faulty) = (analysed.graph, nodes.iter().any(|&node| analysed.is_faulty(node)));
+        regions::around(&self.rewriter.settings, graph, nodes, |maker| {
+            (is_faulty || !self.stays_quantized(graph, maker))
+                && self.usual_search().limits.table_room.holds_results(graph, maker)
+        })
     }
 
     fn is_float16(&self) -> bool {
@@ -225,25 +220,17 @@ impl<'a> Legalizer<'a> {
     }
 
     fn by_search(&self, analysed: &Analysed<'_>, refused: &[NodeId]) -> Vec<Patch> {
-        let (settings, graph) = (self.rewriter.settings, analysed.graph);
-        // Weights that may not be folded are like any other operand to their readers.
-        let makers = graph.nodes().map(|(_, node)| node).filter(|node| self.stays_quantized(graph, node));
-        let weights = makers.flat_map(|node| node.outputs.iter().copied());
-        let apart = IdSet::from_iter(weights.filter(|&it| !graph.users(it).any(|reader| analysed.is_faulty(reader))));
-        let keep = &|node: &Node| (settings.keep)(node) || node.outputs.iter().any(|result| apart.contains(result));
-        let settings = &Settings { keep, ..settings };
+        let (settings, graph) = (&self.rewriter.settings, analysed.graph);
         let is_legalizable = |node| {
-            let (region, _about) = (regions::around(settings, graph, &[node]), trace::about(graph, &[node]));
-            !self.would_fold_too_much(analysed, &region)
-                && self.findings.legalizable.recall(self.region_key(analysed, &region), || {
-                    let search = &self.searches(analysed, &region).in_integers;
-                    self.lift_for_search(analysed, &region)
-                        .is_some_and(|program| search.can_legalize(&program, &analysed.bounds(&region)))
-                })
+            let (region, _about) = (self.region(analysed, &[node]), trace::about(graph, &[node]));
+            self.findings.legalizable.recall(self.region_key(analysed, &region), || {
+                let search = &self.searches(analysed, &region).in_integers;
+                self.lift_for_search(analysed, &region)
+                    .is_some_and(|program| search.can_legalize(&program, &analysed.bounds(&region)))
+            })
         };
         let legalize_region = |(region, carriers): (Region, Carriers)| {
             let _about = trace::about(graph, &region.nodes);
-            (!self.would_fold_too_much(analysed, &region)).then_some(())?;
             let is_grouped = region.nodes.iter().any(|&node| !analysed.survey.groups(node).is_empty());
             let key = self.region_key(analysed, &region).map(|region_key| region_key.with((carriers, is_grouped)));
             let search = || self.legalize_region(analysed, &region, carriers, is_grouped);
@@ -256,7 +243,8 @@ impl<'a> Legalizer<'a> {
             Some(Patch { region, ..patch }).filter(|patch| !self.only_respells_on_the_cpu(analysed, patch))
         };
         let mut patches: Vec<Patch> = Vec::new();
-        for (region, carriers) in regions::candidates(settings, graph, refused, is_legalizable) {
+        for (nodes, carriers) in regions::candidates(settings, graph, refused, is_legalizable) {
+            let region = self.region(analysed, &nodes);
             // Floats stand in only where integers will not do.
             let is_solved = |last: &Patch| last.region.nodes == region.nodes && self.takes_alone(last.body.clone());
             if carriers == Carriers::Integers || !patches.last().is_some_and(is_solved) {
@@ -337,9 +325,9 @@ impl<'a> Legalizer<'a> {
     }
 
     fn in_floats_throughout(&self, analysed: &Analysed<'_>, refused: &[NodeId]) -> Vec<Patch> {
-        let (settings, graph, search) = (&self.rewriter.settings, analysed.graph, self.usual_search());
+        let (graph, search) = (analysed.graph, self.usual_search());
         let in_floats = |dtype, nodes: &[NodeId]| {
-            let region = regions::around(settings, graph, nodes);
+            let region = self.region(analysed, nodes);
             let outcome = search
                 .legalize(&floating::without_type(&self.lift(analysed, &region)?, dtype)?, &analysed.bounds(&region))?;
             let body = search.selector.emit(&outcome.program, graph, &region)?;

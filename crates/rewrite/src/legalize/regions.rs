@@ -5,21 +5,20 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use inseam_ir::{DType, Graph, NodeId, Region, ValueId};
+use inseam_ir::{DType, Graph, Node, NodeId, Region, ValueId};
 use inseam_ops::Op;
 
 use super::search::Carriers;
-use super::tables::is_too_wide;
 use crate::Settings;
 use crate::core::{in_dependency_order, liftable_meaning, pure_meaning};
 
-/// The regions worth legalizing: each op alone, connected ops that can each be legalized, and all connected refused ops.
+/// The groups worth legalizing: each op alone, connected ops that can each be legalized, and all connected refused ops.
 pub(super) fn candidates(
     settings: &Settings<'_>,
     graph: &Graph,
     refused: &[NodeId],
     is_legalizable: impl Fn(NodeId) -> bool,
-) -> Vec<(Region, Carriers)> {
+) -> Vec<(Vec<NodeId>, Carriers)> {
     // Such an op could not be written again if it stayed as it is.
     let is_routine = |program: &inseam_ops::Program| {
         program.instrs().iter().any(|instr| matches!(instr.op, Op::Routine(_) | Op::Fourier { .. }))
@@ -56,7 +55,7 @@ pub(super) fn candidates(
     groups.extend(Vec::from_iter(with_readers.map(|group| (group, Carriers::Integers))));
     let mut seen = HashSet::new();
     groups.retain(|group| seen.insert(group.clone()));
-    groups.into_iter().map(|(group, carriers)| (around(settings, graph, &group), carriers)).collect()
+    groups
 }
 
 /// The group and all that its int64 results flow through, if that is more. An accepted op may take int64 indices, and so
@@ -73,29 +72,22 @@ fn with_index_readers(settings: &Settings<'_>, graph: &Graph, mut group: Vec<Nod
     (group.len() > own).then_some(group)
 }
 
-/// The region of some nodes. Ops that only prepare their weights come along, so that the weights are seen as constants.
-pub(super) fn around(settings: &Settings<'_>, graph: &Graph, nodes: &[NodeId]) -> Region {
-    let outputs = Region::of(graph, nodes.to_vec()).outputs;
+/// The region of some nodes. Ops that only prepare their weights come along, so that the weights are seen as constants,
+/// if each of those ops `may_fold`.
+pub(super) fn around(
+    settings: &Settings<'_>,
+    graph: &Graph,
+    nodes: &[NodeId],
+    may_fold: impl Fn(&Node) -> bool,
+) -> Region {
+    let comes_along = |&id: &NodeId| {
+        !(settings.keep)(&graph[id]) && may_fold(&graph[id]) && pure_meaning(settings.dialect, graph, id).is_some()
+    };
+    let operands = nodes.iter().flat_map(|&node| graph[node].reads());
+    let preparations = operands.filter_map(|value| graph.weight_preparation(value));
     let mut all = nodes.to_vec();
-    for value in nodes.iter().flat_map(|&node| graph[node].reads()) {
-        all.extend(weight_preparation(settings, graph, value, 3).into_iter().flatten());
-    }
-    Region::with_outputs(graph, in_dependency_order(graph, &all), outputs)
-}
-
-/// The few ops that make a value out of constants alone, if that is how it is made and it may be stored so.
-fn weight_preparation(settings: &Settings<'_>, graph: &Graph, value: ValueId, depth: usize) -> Option<Vec<NodeId>> {
-    if graph.is_constant(value) {
-        return Some(Vec::new());
-    }
-    let producer = graph.producer(value).filter(|&node| depth > 0 && !(settings.keep)(&graph[node]))?;
-    let size = |value: ValueId| graph[value].ty.byte_size().unwrap_or(0);
-    (!is_too_wide(graph[producer].reads().map(size).sum(), size(value), settings.max_growth as usize)).then_some(())?;
-    let mut nodes = vec![producer];
-    for operand in graph[producer].reads() {
-        nodes.extend(weight_preparation(settings, graph, operand, depth - 1)?);
-    }
-    pure_meaning(settings.dialect, graph, producer).map(|_| nodes)
+    all.extend(preparations.filter(|makers| makers.iter().all(comes_along)).flatten());
+    Region::with_outputs(graph, in_dependency_order(graph, &all), Region::of(graph, nodes.to_vec()).outputs)
 }
 
 /// Float stretches among the refused ops, apart from any refused integer ops next to them.

@@ -1,6 +1,6 @@
 //! Keeps the search from widening weights that the planner would refuse for their size, which would only take memory.
 
-use inseam_ir::{Graph, IdMap, Node};
+use inseam_ir::{Graph, IdMap, Node, ValueId};
 use inseam_ops::{Dialect, Op, Program, Val};
 
 use crate::multiplies_bytes;
@@ -18,8 +18,8 @@ const MAX_PLAIN_GAIN: usize = 32 << 20;
 pub(crate) struct Room {
     /// How many bytes a table may gain.
     pub bytes: usize,
-    /// See [`is_too_wide`].
-    pub factor: usize,
+    /// How many times larger a constant may become, if it gains more than [`MAX_PLAIN_GAIN`].
+    factor: usize,
 }
 
 impl Room {
@@ -27,7 +27,18 @@ impl Room {
 
     pub fn of(graph: &Graph, max_growth: f64) -> Room {
         let bytes = (((max_growth - 1.0) * graph.constant_bytes() as f64) as usize).max(FREE_BYTES);
-        Room { bytes, factor: max_growth as usize }
+        Room { bytes, ..Room::for_any_number(max_growth) }
+    }
+
+    /// Only a large constant is limited, by its own size.
+    pub fn for_any_number(max_growth: f64) -> Room {
+        Room { factor: max_growth as usize, ..Room::ANY }
+    }
+
+    /// Whether the results of an op that prepares weights may be stored in place of its operands.
+    pub fn holds_results(self, graph: &Graph, node: &Node) -> bool {
+        let size = |value: ValueId| graph[value].ty.byte_size().unwrap_or(0);
+        !self.is_too_wide(node.reads().map(size).sum(), node.outputs.iter().copied().map(size).sum())
     }
 
     /// Whether there is room, once they are folded, for the constants that the program gathers from or gives as they are.
@@ -43,13 +54,12 @@ impl Room {
         let gathers = program.instrs().iter().filter(|instr| matches!(instr.op, Op::Gather { .. }));
         let tables = gathers.map(|instr| &instr.operands[0]).chain(&program.outputs);
         let mut tables = tables.filter_map(|val| Some((*stored.get(val)?, size(*val))));
-        tables.all(|(from, to)| to.saturating_sub(from) <= self.bytes && !is_too_wide(from, to, self.factor))
+        tables.all(|(from, to)| to.saturating_sub(from) <= self.bytes && !self.is_too_wide(from, to))
     }
-}
 
-/// Whether a constant of `from` bytes may not become one of `to`, if a large one may become `factor` times larger.
-pub(super) fn is_too_wide(from: usize, to: usize, factor: usize) -> bool {
-    to.saturating_sub(from) > MAX_PLAIN_GAIN && to > from.saturating_mul(factor)
+    fn is_too_wide(self, from: usize, to: usize) -> bool {
+        to.saturating_sub(from) > MAX_PLAIN_GAIN && to > from.saturating_mul(self.factor)
+    }
 }
 
 /// The bytes that a layer that multiplies plain bytes would gain if its weights became floats.

@@ -14,7 +14,7 @@ mod sums;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use inseam_ir::{Exactness, Graph, GraphId, Module, NodeId, Origin, Patch, ValueId};
+use inseam_ir::{Exactness, Graph, GraphId, Module, NodeId, Origin, Patch};
 use inseam_ops::{Dialect, Program, lower_node};
 use inseam_verify::{Peaks, Place};
 
@@ -143,12 +143,6 @@ fn factored(rewriter: &Rewriter<'_>, graph: &Graph, region: inseam_ir::Region) -
 
 fn selector<'a>(rewriter: &Rewriter<'a>) -> Selector<'a> {
     Selector::new(rewriter.settings, rewriter.settings.targets.first())
-}
-
-/// A constant, or one that is widened while the model loads.
-fn is_weight(graph: &Graph, value: ValueId) -> bool {
-    let is_prepared = |node: NodeId| !graph[node].has_effects && graph[node].reads().all(|own| graph.is_constant(own));
-    graph.is_constant(value) || graph.producer(value).is_some_and(is_prepared)
 }
 
 fn by_graph(module: &Module, places: &[Place]) -> BTreeMap<GraphId, BTreeSet<NodeId>> {

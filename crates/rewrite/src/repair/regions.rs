@@ -6,7 +6,6 @@ use inseam_ir::{Graph, IdTable, NodeId, Region, ValueId};
 use inseam_ops::{Binary, Instr, Op, Program, Unary};
 use rayon::prelude::*;
 
-use super::is_weight;
 use super::stretch::{ended_operand, leaf_kind, may_carry};
 use crate::Settings;
 use crate::core::lift;
@@ -80,7 +79,7 @@ impl Finder<'_> {
         // Anything later might depend on a result of the region.
         let is_earlier = |value: ValueId| {
             graph.producer(value).is_none_or(|source| {
-                source == node || self.positions[source] < self.positions[end] || is_weight(self.graph, value)
+                source == node || self.positions[source] < self.positions[end] || self.graph.is_weight(value)
             })
         };
         for reader in graph[node].outputs.iter().flat_map(|&value| graph.users(value)).filter(|_| depth > 0) {
@@ -97,7 +96,7 @@ impl Finder<'_> {
     }
 
     fn reads_two_variables(&self, node: NodeId) -> bool {
-        self.graph[node].reads().filter(|&value| !is_weight(self.graph, value)).count() > 1
+        self.graph[node].reads().filter(|&value| !self.graph.is_weight(value)).count() > 1
     }
 
     /// Lifted as a region, so that a value which the node reads twice is one value.

@@ -6,14 +6,15 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use inseam_eval::{FLOAT16_MAX, FLOAT16_MIN_NORMAL, evaluate, peak};
-use inseam_ir::{DType, Def, Graph, IdTable, Location, Node, NodeId, Tensor, Value, ValueId};
+use inseam_ir::{DType, Def, Graph, IdTable, Location, Node, NodeId, Region, Tensor, Value, ValueId};
 use inseam_ops::{
     Binary, Dialect, Fact, Known, Op, Program, Reduction, Unary, Undefined, add_selected, lower, lower_node,
 };
 
 use super::stretch::number;
-use super::{CARRY_SCALE, is_weight, regions};
+use super::{CARRY_SCALE, regions};
 use crate::Settings;
+use crate::core::{in_dependency_order, lift};
 
 /// The greatest peak is brought down to this, since real inputs may go further than the seeded ones.
 const HIGH: f64 = 8192.0;
@@ -179,7 +180,7 @@ fn classes(
     {
         let (mut class, mut pending) = (Vec::new(), vec![seed]);
         while let Some(value) = pending.pop() {
-            if !is_weight(graph, value) && seen.insert(value) {
+            if !graph.is_weight(value) && seen.insert(value) {
                 class.push(value);
                 let groups = graph.producer(value).into_iter().chain(graph.users(value)).map(linked);
                 pending.extend(groups.filter(|group| group.contains(&value)).flatten());
@@ -303,7 +304,7 @@ impl Editor<'_> {
         let node = &self.source[id];
         let own =
             |position: usize| node.input(position).and_then(|value| self.held.get(&value)).map_or(0.0, |held| held.1);
-        let is_fixed = |position: usize| node.input(position).is_some_and(|value| is_weight(self.source, value));
+        let is_fixed = |position: usize| node.input(position).is_some_and(|value| self.source.is_weight(value));
         let brought = |positions: &[usize]| {
             positions.iter().find(|&&position| !is_fixed(position)).map_or(0.0, |&position| own(position))
         };
@@ -366,11 +367,10 @@ impl Editor<'_> {
 
     fn weights(&self, value: ValueId) -> Option<Tensor> {
         let graph = self.source;
-        is_weight(graph, value).then_some(())?;
         let prepared = || {
-            let node = &graph[graph.producer(value)?];
-            let results = evaluate(&lower_node(self.dialect, graph, node).ok()?.program, &[]).ok()?;
-            results.into_iter().nth(node.outputs.iter().position(|&own| own == value)?)
+            let nodes = in_dependency_order(graph, &graph.weight_preparation(value)?);
+            let program = lift(self.dialect, graph, &Region::with_outputs(graph, nodes, vec![value]))?;
+            evaluate(&program, &[]).ok()?.pop()
         };
         graph[value].tensor().or_else(prepared).filter(|tensor| tensor.dtype() == DType::F32)
     }

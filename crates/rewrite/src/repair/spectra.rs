@@ -8,7 +8,7 @@ use inseam_ir::{DType, Exactness, Graph, NodeId, Patch, Region, ValueId};
 use inseam_ops::{Binary, Instr, Op, Program, Reduction, Result, Unary, Val, rebuild, require};
 
 use super::stretch::{Kind, leaf_kind, may_carry, number};
-use super::{SCALE_SPECTRUM, is_weight, scale_norms, selector};
+use super::{SCALE_SPECTRUM, scale_norms, selector};
 use crate::Rewriter;
 use crate::core::{lift, tidy};
 use crate::legalize::region_around;
@@ -78,7 +78,7 @@ fn back_to_signal(graph: &Graph, end: NodeId, is_member: impl Fn(NodeId) -> bool
         nodes.push(node);
         open.retain(|_, value| graph.producer(*value) != Some(node));
         let floats =
-            graph[node].reads().filter(|&value| graph[value].ty.dtype() == DType::F32 && !is_weight(graph, value));
+            graph[node].reads().filter(|&value| graph[value].ty.dtype() == DType::F32 && !graph.is_weight(value));
         open.extend(floats.map(|value| ((graph.producer(value).map_or(0, |node| positions[&node]), value), value)));
         let latest = *open.last_key_value()?.1;
         found = (open.len() == 1).then_some((latest, nodes.len())).or(found);
