@@ -157,6 +157,62 @@ def test_convolutions_take_the_forms_that_xnnpack_is_fast_on(desk, build, rule):
     assert desk.rewrite("fit", original, "--target=litert-gpu")[1]["rewrites"] == []
 
 
+def dynamic_range_depthwise(g):
+    weights = constant(np.random.default_rng(0).integers(-127, 128, (1, 5, 5, 96), np.int8))
+    weights.quant = Quant((0.01,) * 96, 0, 3)
+    options = {"padding": SAME, "strideH": 1, "strideW": 1, "depthMultiplier": 1}
+    return g.op("DEPTHWISE_CONV_2D", g.op("TANH", g.input((1, 8, 8, 96))), weights, g.weights(96), **options)
+
+
+def response_normalization(g):
+    return g.op("LOCAL_RESPONSE_NORMALIZATION", g.input((1, 24, 24, 48)), radius=5, bias=1.0, alpha=1.0, beta=0.5)
+
+
+def shuffled_bytes(g):
+    x = g.input((1, 64, 64, 8), np.int8, -128, 127, quant=Quant((0.02,), -7))
+    return g.op("GATHER", x, [5, 2, 7, 0, 3, 6, 1, 4], axis=3, quant=x.quant)
+
+
+def few_rows_of_a_large_input(g):
+    return g.op("TANH", g.op("GATHER", g.op("ABS", g.input((1, 64, 64, 8))), [0, 2, 3], axis=1))
+
+
+@pytest.mark.parametrize(
+    "build", [dynamic_range_depthwise, response_normalization, shuffled_bytes, few_rows_of_a_large_input]
+)
+def test_an_op_stays_on_the_cpu_where_xnnpack_would_be_slower(desk, build):
+    g = Graph()
+    original = serialize(g.returning(build(g)))
+    result, _ = desk.rewrite("fit", original, "--target=xnnpack", "--max-growth=100")
+    assert op_names(result) == op_names(original)
+    _, report = desk.rewrite("fit", original, "--target=xnnpack", "--objective=placement", "--max-growth=100")
+    assert report["after"]["cpu_ops"] < report["before"]["cpu_ops"]
+
+
+@pytest.mark.parametrize(("size", "zero"), [(2, -128), (2, 40), (3, -128), (3, 0), (3, 127)])
+def test_an_average_of_bytes_is_the_same_in_xnnpack(desk, size, zero):
+    g, quant = Graph(), Quant((0.0371,), zero)
+    options = {"padding": SAME, "strideH": 1, "strideW": 1, "filterHeight": size, "filterWidth": size}
+    x = g.input((1, 12, 12, 256), np.int8, -128, 127, quant=quant)
+    original = serialize(g.returning(g.op("AVERAGE_POOL_2D", x, quant=quant, **options)))
+    result, report = desk.rewrite("fit", original, "--target=xnnpack", "--exact", "--max-growth=9")
+    assert report["after"]["cpu_ops"] == 0
+    near_ties = np.minimum(np.arange(-128, 128) + np.random.default_rng(0).integers(0, 2, (1, 12, 12, 256)), 127)
+    for inputs in [[near_ties.astype(np.int8)], *g.calls()]:
+        np.testing.assert_array_equal(with_xnnpack(result)(inputs), Runner(original)(inputs))
+
+
+@pytest.mark.parametrize("scale", [0.031, 0.0627, 0.13])
+def test_a_hard_swish_of_bytes_is_the_same_in_xnnpack(desk, scale):
+    g = Graph()
+    x = g.input((64, 256), np.int8, -128, 127, quant=Quant((scale,), 9))
+    original = serialize(g.returning(g.op("HARD_SWISH", x, quant=Quant((scale * 0.487,), -117))))
+    result, report = desk.rewrite("fit", original, "--target=xnnpack", "--exact", "--max-growth=9")
+    assert report["after"]["cpu_ops"] == 0
+    every = [np.tile(np.arange(-128, 128, dtype=np.int8), (64, 1))]
+    np.testing.assert_array_equal(with_xnnpack(result)(every), Runner(original)(every))
+
+
 def test_a_loop_too_long_to_unroll_is_priced_for_all_its_trips(desk):
     def fitted(trips):
         g, condition, body = Graph(), Graph(), Graph()

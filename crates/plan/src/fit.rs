@@ -4,13 +4,13 @@ use inseam_ir::{Exactness, Graph, GraphId, Module, Name, Patch};
 use inseam_rewrite::{
     GATHER_EFFECTS, GROUP_OPS, OUTLINE_STATE, Rewriter, Runs, Settings, alternatives_for_groups, expected_runs,
     flatten_branches, inline_calls, replace_lists, runs_outside_branches, separate_outputs, simplify, trace,
-    unroll_loops, update_in_place,
+    unroll_loops, update_in_place, with_shape_guards,
 };
 
 use crate::assess::patched;
 use crate::order::group_by_side;
 use crate::simulate::Score;
-use crate::{Objective, Placer, Planner};
+use crate::{MemoryGoal, Objective, Placer, Planner};
 
 /// Up to this factor, a simpler graph is worth a higher estimate.
 const MAX_SLOWDOWN: f64 = 1.1;
@@ -110,6 +110,33 @@ impl Planner<'_> {
             self.legalize(rewriter, module);
             rewriter.end_stage("legalize", module);
         });
+    }
+
+    /// Runs `fit`, and [guards](with_shape_guards) the shapes that it relies on. A guard takes time too, so a model
+    /// whose only aim is speed stays as it was if the guards cost more than the rewrites save.
+    pub fn guarding_shapes<'a>(
+        &self,
+        rewriter: &mut Rewriter<'a>,
+        unpinned: &Module,
+        module: &mut Module,
+        fit: impl FnOnce(&mut Rewriter<'a>, &mut Module),
+    ) {
+        // The parts of a split model have the shapes that its manifest lists, and a microcontroller resizes nothing.
+        if !matches!(self.placer, Placer::Runtime) || self.targets[0].is_alone() {
+            return fit(rewriter, module);
+        }
+        let is_for_speed =
+            self.objective == Objective::Latency && self.memory == MemoryGoal::default() && !self.has_inexact_devices();
+        let (start, mut unguarded) = (Draft { rewriter: rewriter.clone(), module: module.clone() }, None);
+        with_shape_guards(rewriter, unpinned, module, |rewriter, module| {
+            fit(rewriter, module);
+            unguarded = is_for_speed.then(|| module.clone());
+        });
+        let Some(unguarded) = unguarded.filter(|it| it.node_count() < module.node_count()) else { return };
+        let [before, fitted, guarded] = [&start.module, &unguarded, module].map(|it| self.score_module(rewriter, it));
+        if before.beats(guarded) && !before.beats(fitted) {
+            (*rewriter, *module) = (start.rewriter, start.module);
+        }
     }
 
     /// Fits a model again after some of its ops were changed, without changing its structure.

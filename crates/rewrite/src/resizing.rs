@@ -353,7 +353,9 @@ fn guarded(dialect: &dyn Dialect, graph: &Graph, input: ValueId, dims: &[Dim], i
     };
     let mut checked = add(Op::Reshape(dims.clone()), &[input], dims.clone())?;
     if is_strict {
-        let (axis, mut doubled) = (dims.iter().rposition(|dim| dim.fixed().is_some())?, dims.clone());
+        // An outer axis is joined in the fewest pieces, but devices often refuse to join along the batch.
+        let axis = (1..dims.len()).chain(0..dims.len().min(1)).find(|&axis| dims[axis].fixed().is_some())?;
+        let mut doubled = dims.clone();
         doubled[axis] = dims[axis].clone() * 2;
         let joined = add(Op::Concat { axis }, &[input, checked], doubled)?;
         checked = add(Op::Slice(dims.iter().map(SliceAxis::whole).collect()), &[joined], dims.clone())?;

@@ -17,7 +17,7 @@ mod watching;
 use std::collections::BTreeSet;
 
 use inseam_ir::{Module, Name, Tensor};
-use inseam_plan::{Placer, Planner};
+use inseam_plan::Planner;
 use inseam_rewrite::{Rewriter, Settings, with_shape_guards};
 use inseam_targets::Target;
 use inseam_verify::{Baseline, Unchecked, entry_inputs};
@@ -240,13 +240,7 @@ impl<'a> Job<'a> {
         module: &mut Module,
         fit: impl FnOnce(&mut Rewriter<'r>, &mut Module),
     ) {
-        match planner.placer {
-            // The parts of a split model have the shapes that its manifest lists, and a microcontroller resizes nothing.
-            Placer::Runtime if !planner.targets[0].is_alone() => {
-                with_shape_guards(rewriter, &self.original.module, module, fit)
-            }
-            _ => fit(rewriter, module),
-        }
+        planner.guarding_shapes(rewriter, &self.original.module, module, fit)
     }
 
     /// Where the model as it stands is wrong in its devices' arithmetic, and whether it is on inputs that it may not be for.

@@ -9,13 +9,18 @@ pub(crate) fn is_byte(ty: &TensorType) -> bool {
     ty.dtype().bits() == 8 && ty.element.per_tensor().is_some()
 }
 
-/// The outputs of an elementwise program of one or two bytes, for every input.
+/// The same as [`on_every_byte`], for a program that gives bytes.
 fn all_cases(program: &Program) -> Option<Vec<i64>> {
+    program.outputs.iter().all(|&val| is_byte(program.ty(val))).then(|| on_every_byte(program)?.to_ints())?
+}
+
+/// The outputs of an elementwise program of one or two bytes, for every input.
+pub(crate) fn on_every_byte(program: &Program) -> Option<Tensor> {
     let is_pointwise = program.instrs().iter().all(|instr| instr.op.is_elementwise())
         && program.vals().filter_map(|val| program.tensor(val)).all(|tensor| tensor.element_count() == 1);
     if !is_pointwise
         || !(1..=2).contains(&program.inputs().len())
-        || !program.inputs().iter().chain(&program.outputs).all(|&val| is_byte(program.ty(val)))
+        || !program.inputs().iter().all(|&val| is_byte(program.ty(val)))
     {
         return None;
     }
@@ -29,7 +34,7 @@ fn all_cases(program: &Program) -> Option<Vec<i64>> {
     let mut flat = Program::new();
     let arguments: Vec<Val> = inputs.iter().map(|tensor| flat.input(tensor.ty())).collect();
     flat.outputs = flat.inline(program, &arguments).ok()?;
-    evaluate(&flat, &inputs)?.first()?.to_ints().filter(|outputs| outputs.len() == cases)
+    evaluate(&flat, &inputs)?.into_iter().next().filter(|outputs| outputs.element_count() == cases)
 }
 
 /// The class that `candidate` has as a stand-in for `original`, or `Some(None)` if it is more than a step off.

@@ -12,7 +12,7 @@ mod tests;
 mod tidy;
 mod view;
 
-pub(crate) use self::bytes::{fidelity, is_byte, table_of};
+pub(crate) use self::bytes::{fidelity, is_byte, on_every_byte, table_of};
 pub(crate) use self::canonical::canonicalize;
 pub(crate) use self::evaluate::{evaluate, folding_exactness};
 pub(crate) use self::folds::with_constant;

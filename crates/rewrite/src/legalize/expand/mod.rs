@@ -10,6 +10,7 @@ mod isolated;
 mod matmul;
 mod movement;
 mod narrow;
+mod nudged;
 mod pool;
 mod quantized;
 mod rank;
@@ -110,6 +111,7 @@ pub(super) fn expansions() -> &'static [Expansion<'static>] {
             resize::ALL,
             signed::ALL,
             quantized::ALL,
+            nudged::ALL,
             split::ALL,
         ]
         .concat()

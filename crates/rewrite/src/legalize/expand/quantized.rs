@@ -73,15 +73,20 @@ fn in_float(cx: &mut Expander<'_>) -> Built {
     if !moves {
         cx.rounds();
     }
+    let result = on_dequantized(cx)?;
+    if !cx.ty.element.is_quantized() {
+        return Ok(result);
+    }
+    within_reach(cx, result).and_then(|result| cx.convert(result, cx.ty.element.clone()))
+}
+
+/// The op on the real values of its operands. A result that was quantized is left a float.
+pub(super) fn on_dequantized(cx: &mut Expander<'_>) -> Built {
     let mut operands = cx.args.to_vec();
     for operand in operands.iter_mut().filter(|operand| cx.ty(**operand).element.is_quantized()).collect::<Vec<_>>() {
         *operand = cx.convert(*operand, DType::F32)?;
     }
-    if !cx.ty.element.is_quantized() {
-        return cx.same_op(&operands);
-    }
-    let result = cx.op(cx.op.clone(), &operands)?;
-    within_reach(cx, result).and_then(|result| cx.convert(result, cx.ty.element.clone()))
+    if cx.ty.element.is_quantized() { cx.op(cx.op.clone(), &operands) } else { cx.same_op(&operands) }
 }
 
 /// A runtime counts the steps of a float in 32 bits before it saturates, so a larger one can land at the wrong end.

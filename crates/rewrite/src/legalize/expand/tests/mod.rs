@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod declining;
+mod nudged;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -357,7 +358,7 @@ fn linear_samples() -> Vec<Sample> {
 }
 
 fn all_samples() -> Vec<Sample> {
-    [elementwise_samples(), movement_samples(), reduction_samples(), linear_samples()].concat()
+    [elementwise_samples(), movement_samples(), reduction_samples(), linear_samples(), nudged::samples()].concat()
 }
 
 /// The largest difference: in steps for integers, and as a share of the peak for floats.
