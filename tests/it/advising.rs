@@ -249,6 +249,22 @@ fn extending(target: &str, tables: &str) -> FitOptions {
 }
 
 #[test]
+fn a_tied_table_is_stored_once() {
+    let text =
+        "table : 9000,1000; ids : int64 1,4; rows = Gather table ids; t = Transpose table; y = MatMul rows t; return y";
+    let mut module = listing::module(17, &text.replace(';', "\n"));
+    let graph = &mut module[GraphId::MAIN];
+    let [table, ids] = graph.inputs()[..] else { unreachable!() };
+    graph.set_inputs(vec![ids]);
+    graph.value_mut(table).def =
+        Def::Constant((&Tensor::from_vec(F32, vec![9000, 1000], vec![0.5f32; 9_000_000])).into());
+    let model = listing::model_of(17, module);
+    let fitted = inseam::fit(&model, &on("ort-nnapi").rewrite(RewriteOptions::new().verify(false))).unwrap();
+    assert!(fitted.after.cpu_ops < fitted.before.cpu_ops, "{fitted}");
+    assert_eq!(fitted.model.to_bytes().unwrap().len() / 1_000_000, 36);
+}
+
+#[test]
 fn a_huge_table_is_not_widened_for_being_a_small_share_of_the_model() {
     let model = with_weights(
         "table : uint8 12000,1000; w : uint8 1000,30000; ids : int32 4; x : 1,1000; rows = Gather table ids;\

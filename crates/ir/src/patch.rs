@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use crate::{Def, Graph, IdSet, Location, Name, NodeId, Region, Value, ValueId};
+use crate::{Def, Graph, IdMap, IdSet, Location, Name, NodeId, Region, Value, ValueId};
 
 /// How far a rewrite may move a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -130,7 +130,8 @@ impl Graph {
         let (region, body) = (&patch.region, &patch.body);
         let mut touched: Vec<NodeId> = region.outputs.iter().flat_map(|&output| self.users(output)).collect();
 
-        let mut copies = body.inputs().iter().copied().zip(region.inputs.iter().copied()).collect();
+        let mut copies = HashMap::from_iter(body.inputs().iter().copied().zip(region.inputs.iter().copied()));
+        copies.extend(self.shared_constants(patch));
         let added = self.insert_body(patch, &mut copies);
         let results: Vec<ValueId> =
             body.outputs().iter().map(|&new| self.import_value(body, new, &mut copies)).collect();
@@ -165,6 +166,19 @@ impl Graph {
         let before = self.node_count();
         self.remove_unused(self.nodes().map(|(id, _)| id).collect(), |_| false);
         before - self.node_count()
+    }
+
+    /// The body's constants that it takes over from the region, and that have several uses, each with its original.
+    /// A copy would pass for the only holder of its data, so that folding it would seem to cost no space.
+    fn shared_constants(&self, Patch { region, body, .. }: &Patch) -> Vec<(ValueId, ValueId)> {
+        let address = |value: &Value| value.constant().map(|it| (it.bytes.as_ptr().addr(), it.bytes.len()));
+        let read = region.nodes.iter().flat_map(|&node| self[node].reads()).filter(|&id| self.use_count(id) > 1);
+        let originals = IdMap::from_iter(read.filter_map(|id| Some((address(&self[id])?, id))));
+        let original_of = |value: &Value| {
+            let id = *originals.get(&address(value)?)?;
+            (self[id].ty == value.ty && self[id].constant()?.is_same_as(value.constant()?)).then_some(id)
+        };
+        body.values().filter_map(|(copy, value)| Some((copy, original_of(value)?))).collect()
     }
 
     /// Lists the body's nodes after the region's last effect, or else after its last node.

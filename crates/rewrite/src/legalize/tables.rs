@@ -35,10 +35,12 @@ impl Room {
         Room { factor: max_growth as usize, ..Room::ANY }
     }
 
-    /// Whether the results of an op that prepares weights may be stored in place of its operands.
+    /// Whether the results of an op that prepares weights may be stored. An operand that another op reads too, as a
+    /// tied vocabulary is, stays in the file beside them.
     pub fn holds_results(self, graph: &Graph, node: &Node) -> bool {
         let size = |value: ValueId| graph[value].ty.byte_size().unwrap_or(0);
-        !self.is_too_wide(node.reads().map(size).sum(), node.outputs.iter().copied().map(size).sum())
+        let freed = node.reads().filter(|&value| graph.use_count(value) == 1);
+        !self.is_too_wide(freed.map(size).sum(), node.outputs.iter().copied().map(size).sum())
     }
 
     /// Whether there is room, once they are folded, for the constants that the program gathers from or gives as they are.
