@@ -122,3 +122,47 @@ fn steps_that_float16_holds_are_not_bundled() {
     };
     assert_eq!(["0.001 uint16:0", "0.001 uint16:32768", "0.001 int16:0"].map(roundings), [2, 1, 0]);
 }
+
+#[test]
+fn a_model_whose_outputs_depend_on_how_nan_is_quantized_is_refused() {
+    let quotient = |divisor: &str, end: &str| {
+        onnx(&format!(
+            "x : 1,64; p = QuantizeLinear x 0.01; r = DequantizeLinear p 0.01; d = Add r {divisor}; e = Div r d; \
+             q = QuantizeLinear e 0.01; z = DequantizeLinear q 0.01; {end}; return y"
+        ))
+    };
+    let refusal = quotient("r", "y = Neg z").to_tflite(&RewriteOptions::new()).err().unwrap().to_string();
+    assert!(refusal.starts_with("QuantizeLinear #4 is given NaN"), "{refusal}");
+    converted(&quotient("1.0", "y = Neg z"), RewriteOptions::new());
+    converted(&quotient("r", "y = Mul z r"), RewriteOptions::new());
+}
+
+#[test]
+fn a_model_that_amplifies_a_step_computes_in_floats_and_is_told_of_its_noise() {
+    let conversion = |gain: &str| {
+        let text = format!(
+            "x : 1,4096; big = Mul x 8.0; p = QuantizeLinear big 0.0627 int8:9; r = DequantizeLinear p 0.0627 int8:9; \
+             h = HardSwish r; q = QuantizeLinear h 0.030535 int8:-117; z = DequantizeLinear q 0.030535 int8:-117; \
+             g = Mul z {gain}; y = Sin g; return y"
+        );
+        onnx(&text).to_tflite(&RewriteOptions::new()).unwrap()
+    };
+    let (calm, chaotic) = (conversion("0.1"), conversion("50.0"));
+    assert!(calm.warnings.is_empty() && !ops(&calm.model).contains("ROUND"), "{calm}");
+    assert!(chaotic.warnings.concat().contains("with integer kernels, output `y` differs"), "{chaotic}");
+    assert!(ops(&chaotic.model).contains("ROUND"));
+}
+
+#[test]
+fn a_quantized_bias_keeps_its_scale_however_few_bits_its_steps_need() {
+    for steps in ["[5,-90]", "[3000,-900]", "[70000,-900]"] {
+        let model = onnx(&format!(
+            "x : 1,4; p = QuantizeLinear x 0.01 int8:0; r = DequantizeLinear p 0.01 int8:0; \
+             flat = DequantizeLinear int8:[9,-70,3,100,-20,45,7,-128] 0.002 int8:0; w = Reshape flat [4,2]; \
+             b = DequantizeLinear i32{steps} 0.00002; s = Gemm r w b; q = QuantizeLinear s 0.02 int8:0; \
+             y = DequantizeLinear q 0.02 int8:0; return y"
+        ));
+        let result = converted(&model, RewriteOptions::new());
+        assert_eq!(ops(&result), "QUANTIZE FULLY_CONNECTED DEQUANTIZE", "{steps}");
+    }
+}

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use inseam_ir::{Exactness, Module, Origin};
+use inseam_ir::{Exactness, Module, Node, Origin};
 use inseam_model::format::Format;
 use inseam_ops::quantizes_floats;
 use inseam_rewrite::{Obstacle, Rewriter, Rounding, Settings, simplify};
 use inseam_targets::Target;
 use inseam_verify::{Baseline, Unchecked};
 
-use crate::checked::{Job, STEP_NOISE};
+use crate::checked::{Job, STEP_NOISE, first_true};
+use crate::perturbed::{Perturbation, Perturbed};
 use crate::{Error, Inputs, Interface, Model, Precision, Result, RewriteOptions, Stage, Verification};
 
 /// From this opset on, GELU and the norms are single ops, which convert better than their parts.
@@ -17,9 +18,6 @@ const FUSED_OPSET: u32 = 20;
 const MAX_LISTED: usize = 20;
 /// What float16 arithmetic in the original accounts for, if its outputs are float16 too.
 const FLOAT16_NOISE: f64 = 1e-2;
-
-const IN_FLOATS: &str = "the model amplifies the steps by which integer kernels round otherwise, so its quantized ops \
-                         compute in floats. For integer kernels, convert its float form with --quantize";
 
 /// A model in another format, with the same inputs and outputs.
 pub struct Converted {
@@ -63,7 +61,7 @@ pub(crate) fn convert(
     source.format.freeze_initializers(&mut source.module);
     let pinning = options.for_conversion();
     let source = pinning.interface.apply(&source, &pinning.inputs, crate::interface::Guide::Targets(&[]))?;
-    let (mut notes, source, pinning) =
+    let (notes, source, pinning) =
         (source.notes, source.model, pinning.interface(Interface::new()).inputs(source.inputs));
     let raised = source
         .format
@@ -85,6 +83,7 @@ pub(crate) fn convert(
         }
         Ok(baseline) => baseline,
     };
+    baseline.iter().try_for_each(|baseline| check_no_nan_is_quantized(&source, baseline))?;
     // Rewrites that round are not worth a mismatch, nor a result that cannot be compared.
     let may_round = baseline.is_some() || options.unverified;
     let attempts = [(Exactness::Rounding, Rounding::InKernels), (Exactness::Exact, Rounding::InKernels)];
@@ -100,7 +99,7 @@ pub(crate) fn convert(
         Stage::Checking.begin();
         let comparison = baseline.compare(&model.reread()?.module, model.dialect());
         if comparison.is_same() {
-            notes.extend((rounding == Rounding::InFloats).then(|| IN_FLOATS.into()));
+            warnings.extend(mismatch.filter(|_| rounding == Rounding::InFloats).as_deref().map(in_floats_warning));
             let verification = Verification::new(baseline, &comparison, &model.module);
             return Ok(Converted { model, verification: Some(verification), notes, warnings });
         }
@@ -118,10 +117,42 @@ fn job_for<'a>(source: &Model, options: &RewriteOptions, targets: &'a [Target]) 
     Job::new(source, &options.clone().verify(false).inline_functions(), targets)
 }
 
+fn in_floats_warning(mismatch: &str) -> String {
+    format!(
+        "the model amplifies single quantization steps: with integer kernels, {mismatch}. So its quantized ops compute \
+         in floats. Another runtime or processor still moves a step on some inputs, in the original too, and the \
+         outputs may then differ as much. For integer kernels, convert its float form with --quantize"
+    )
+}
+
 /// With a scale that is computed at run time, no two runtimes need even be close, so such ops do not count.
+fn fixed_quantizers(source: &Model) -> impl Iterator<Item = &Node> {
+    source.module.graphs().flat_map(move |(_, graph)| {
+        let nodes = graph.nodes().map(|(_, node)| node);
+        nodes.filter(move |node| quantizes_floats(source.dialect(), graph, node) && node.outputs.len() == 1)
+    })
+}
+
 fn has_fixed_steps(source: &Model) -> bool {
-    let rounds = |graph, node| quantizes_floats(source.dialect(), graph, node) && node.outputs.len() == 1;
-    source.module.graphs().any(|(_, graph)| graph.nodes().any(|(_, node)| rounds(graph, node)))
+    fixed_quantizers(source).next().is_some()
+}
+
+/// No format says which step a NaN becomes, and kernels differ. The interpreter gives the same on both sides, so no
+/// comparison would show it.
+fn check_no_nan_is_quantized(source: &Model, baseline: &Baseline) -> Result<()> {
+    let origins = fixed_quantizers(source).flat_map(|node| node.location.origins());
+    let places = Vec::from_iter(BTreeSet::from_iter(origins.cloned()));
+    let mismatch = |places: &[Origin]| {
+        let perturbed = Perturbed { dialect: source.dialect(), places, perturbation: Perturbation::QuantizedNan };
+        baseline.compare(&source.module, &perturbed).mismatch
+    };
+    let Some(difference) = (!places.is_empty()).then(|| mismatch(&places)).flatten() else { return Ok(()) };
+    let first = &places[first_true(places.len(), |count| mismatch(&places[..count]).is_some()) - 1];
+    Err(Error::unsupported(format!(
+        "{first} is given NaN, which each runtime quantizes in its own way, so nothing was written: with another step \
+         for it, {difference}. A divisor that is quantized to 0 is the usual cause. Convert the model's float form, or \
+         give --inputs if yours are unlike those that were tried"
+    )))
 }
 
 /// No two runtimes round quantized or float16 values alike, so those count as the model's own noise.

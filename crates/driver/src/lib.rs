@@ -18,6 +18,7 @@ mod interface;
 mod memory;
 mod options;
 mod overview;
+mod perturbed;
 mod placement;
 mod prepare;
 mod prepared;

@@ -9,8 +9,8 @@ use inseam_rewrite::{Journal, Record};
 use inseam_verify::Mismatch;
 
 use super::constraints::Constraints;
-use super::fragile::Perturbed;
 use super::reference::Reference;
+use crate::perturbed::{Perturbation, Perturbed};
 
 pub(super) struct NoiseTest<'a> {
     reference: &'a Reference,
@@ -55,6 +55,6 @@ impl<'a> NoiseTest<'a> {
     fn with_noise_on(&self, places: &[Origin]) -> Option<Mismatch> {
         let NoiseTest { reference, dialect, start, .. } = *self;
         let (call, start) = (reference.first_call(), reference.covered(start, dialect));
-        reference.compare(&call, &start, &Perturbed { dialect, places }).mismatch
+        reference.compare(&call, &start, &Perturbed { dialect, places, perturbation: Perturbation::Rounding }).mismatch
     }
 }

@@ -1,5 +1,5 @@
 /// The least count for which `holds`, given that it does for `all` and not for none.
-pub(super) fn first_true(all: usize, holds: impl Fn(usize) -> bool) -> usize {
+pub(crate) fn first_true(all: usize, holds: impl Fn(usize) -> bool) -> usize {
     bisect(all, |_| 1, holds)
 }
 

@@ -5,9 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use inseam_ir::{DType, Dim, Graph, GraphId, Module, Node, NodeId, Origin, TensorType};
-use inseam_ops::{Binary, Dialect, Lowering, Op, OpSchema, Operand, Result, Selection, Val};
-use inseam_rewrite::rounds_floats;
+use inseam_ir::{GraphId, Module, Node, NodeId, Origin};
 
 use super::bisect::first_true;
 
@@ -74,62 +72,5 @@ impl Fragile {
         if let Fragile::These(origins) = self {
             origins.extend(amplified.iter().cloned());
         }
-    }
-}
-
-/// A format whose ops at some places give floats that are a few units in the last place off.
-pub(super) struct Perturbed<'a> {
-    pub dialect: &'a dyn Dialect,
-    /// Sorted.
-    pub places: &'a [Origin],
-}
-
-/// 9x − 8x keeps the rounding error of 9x. It leaves small whole numbers alone, as any kernel would.
-fn perturb(cx: &mut Lowering<'_>, x: Val) -> Result<Val> {
-    let mut times = |factor| cx.scalar_like(x, factor).and_then(|factor| cx.binary(Binary::Mul, x, factor));
-    let (nine, eight) = (times(9.0)?, times(8.0)?);
-    let perturbed = cx.binary(Binary::Sub, nine, eight)?;
-    let is_number = cx.binary(Binary::Equal, perturbed, perturbed)?;
-    cx.emit(Op::Select, &[is_number, perturbed, x])
-}
-
-impl Dialect for Perturbed<'_> {
-    fn define(&self, cx: &mut Lowering<'_>) -> Result<Vec<Val>> {
-        let results = self.dialect.define(cx)?;
-        let is_named = cx.node.location.origins().iter().any(|origin| self.places.binary_search(origin).is_ok());
-        if !is_named || !rounds_floats(cx) {
-            return Ok(results);
-        }
-        // Kernels for narrower floats compute in float32, and so round alike.
-        let perturbed = |x| if matches!(cx.ty(x).dtype(), DType::F32 | DType::F64) { perturb(cx, x) } else { Ok(x) };
-        results.into_iter().map(perturbed).collect()
-    }
-
-    fn name(&self) -> &'static str {
-        self.dialect.name()
-    }
-
-    fn ops(&self) -> Vec<&str> {
-        self.dialect.ops()
-    }
-
-    fn schema(&self, op: &str) -> Option<OpSchema> {
-        self.dialect.schema(op)
-    }
-
-    fn estimate(&self, cx: &Lowering<'_>, result: usize) -> Option<Vec<Dim>> {
-        self.dialect.estimate(cx, result)
-    }
-
-    fn select(&self, op: &Op, operands: &[Operand<'_>], results: &[&TensorType]) -> Vec<Selection> {
-        self.dialect.select(op, operands, results)
-    }
-
-    fn required_version(&self, graph: &Graph, node: &Node) -> u32 {
-        self.dialect.required_version(graph, node)
-    }
-
-    fn first_release(&self, op: &str, version: u32) -> Option<[u32; 3]> {
-        self.dialect.first_release(op, version)
     }
 }

@@ -22,6 +22,7 @@ use inseam_rewrite::{Rewriter, Settings, with_shape_guards};
 use inseam_targets::Target;
 use inseam_verify::{Baseline, Unchecked, entry_inputs};
 
+pub(crate) use self::bisect::first_true;
 pub(crate) use self::constraints::Constraints;
 use self::device::DeviceCheck;
 use self::fragile::Fragile;

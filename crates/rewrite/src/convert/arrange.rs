@@ -354,8 +354,8 @@ impl Arranger<'_, '_> {
         let quantization = Quantization { zero_points: vec![0; scales.len()], scales: scales.clone(), granularity };
         let (bias, dtype) =
             (self.out.tensor(operands[2])?, if x.dtype == DType::I16 { DType::I64 } else { DType::I32 });
-        let steps =
-            bias.to_floats()?.into_iter().zip(scales.iter().cycle()).map(|(real, scale)| (real / scale).round() as i64);
+        let reals = inseam_eval::real_values(bias)?.to_floats()?;
+        let steps = reals.into_iter().zip(scales.iter().cycle()).map(|(real, scale)| (real / scale).round() as i64);
         let steps =
             Some(Vec::from_iter(steps)).filter(|steps| steps.iter().all(|&step| i32::try_from(step).is_ok()))?;
         Some(Tensor::from_ints(Element::with_quantization(dtype, quantization), bias.shape().to_vec(), &steps))
