@@ -189,6 +189,42 @@ def test_an_op_stays_on_the_cpu_where_xnnpack_would_be_slower(desk, build):
     assert report["after"]["cpu_ops"] < report["before"]["cpu_ops"]
 
 
+def branch_with_weights(then_side):
+    g, then, otherwise = Graph(), Graph(), Graph()
+    then.returning(then_side(then, then.input((1, 512)), then.input((64, 512)), then.input((64,))))
+    x, _, bias = otherwise.input((1, 512)), otherwise.input((64, 512)), otherwise.input((64,))
+    otherwise.returning(otherwise.op("ADD", otherwise.op("SLICE", x, [0, 0], [1, 64]), bias))
+    switch = g.input((), np.bool_)
+    switch.samples = [np.array(value) for value in (True, False, True)]
+    operands = [switch, g.input((1, 512)), g.weights(64, 512), g.weights(64)]
+    results = g.declare("IF", operands, [declared((1, 64))], thenSubgraphIndex=1, elseSubgraphIndex=2)
+    return serialize(g.returning(*results), then, otherwise), g.calls()
+
+
+def layer(g, x, weights, bias):
+    return g.op("FULLY_CONNECTED", x, weights, bias)
+
+
+def sums_of_weights(g, _, weights, bias):
+    return g.op("RESHAPE", g.op("ADD", g.op("SUM", weights, [1]), bias), [1, 64])
+
+
+@pytest.mark.parametrize(("then_side", "moves"), [(layer, True), (sums_of_weights, False)])
+def test_weights_move_into_a_branch_whose_result_stays_variable(desk, then_side, moves):
+    original, calls = branch_with_weights(then_side)
+    result, report = desk.rewrite("fit", original, "--target=xnnpack")
+    assert ("narrow-captures" in [rewrite["name"] for rewrite in report["rewrites"]]) == moves
+    assert report["after"]["cpu_ops"] == 1
+    assert_same_results(original, result, calls)
+
+
+def test_a_product_is_not_moved_to_xnnpack_to_pack_its_matrix_in_every_call(desk):
+    g = Graph()
+    x = g.op("FULLY_CONNECTED", g.op("TANH", g.input((1, 1536))), g.input((64, 1536)), None)
+    result, _ = desk.rewrite("fit", serialize(g.returning(g.op("TANH", x))), "--target=xnnpack")
+    assert op_names(result) == ["TANH", "FULLY_CONNECTED", "TANH"]
+
+
 @pytest.mark.parametrize(("size", "zero"), [(2, -128), (2, 40), (3, -128), (3, 0), (3, 127)])
 def test_an_average_of_bytes_is_the_same_in_xnnpack(desk, size, zero):
     g, quant = Graph(), Quant((0.0371,), zero)

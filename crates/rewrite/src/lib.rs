@@ -66,7 +66,10 @@ pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
     (simplify::SKIP_RESHAPING, "Lets an op read what was reshaped or broadcast for it, where that makes no difference"),
     (simplify::FLATTEN_ROWS, "Merges the leading axes of ops on rows, so that matrix products take their biases"),
     (simplify::JOIN_SLICES, "Turns slices that share out an axis into one split"),
-    (simplify::NARROW_CAPTURES, "Moves constants into the graphs that capture them, and drops unused captures"),
+    (
+        simplify::NARROW_CAPTURES,
+        "Moves constants into the graphs that capture or are passed them, and drops unused captures",
+    ),
     (simplify::MERGE_DUPLICATES, "Computes equal ops once"),
     (simplify::DROP_IDLE, "Removes quantized ops that give back their input, or a constant, on all 256 inputs"),
     (simplify::COMPOSE_MOVEMENT, "Turns a chain of reshapes, transposes, slices and joins into a shorter one"),

@@ -1,6 +1,8 @@
 //! Carries what is known across the border between an op and the graphs that it runs.
 
-use inseam_ir::{Dim, Exactness, Graph, GraphId, Module, NodeId, Patch, Region, Tensor, TensorType, Value, ValueId};
+use inseam_ir::{
+    Dim, Exactness, Graph, GraphId, IdSet, Module, NodeId, Patch, Region, Tensor, TensorType, Value, ValueId,
+};
 use inseam_ops::{Dialect, Op, lower_node};
 
 use super::FOLD_CONSTANTS;
@@ -76,26 +78,23 @@ enum Capture {
     Constant,
     /// The condition of a branch, which is true in this graph and false in the other.
     Condition(GraphId),
-    /// With the type that the graphs are to see.
-    Kept(TensorType),
+    /// With the type that the graphs are to see, unless each keeps its own.
+    Kept(Option<TensorType>),
 }
 
 /// Replaces a node with one that captures less, or that runs graphs which know their captured shapes.
 pub(super) fn narrow_captures(work: &mut Work<'_, '_>, node: NodeId) -> bool {
+    let captures = work.rewriter.settings.allows(NARROW_CAPTURES, Exactness::Exact).then(|| {
+        if work.graph()[node].implicit_inputs > 0 { implicit_captures(work, node) } else { passed_weights(work, node) }
+    });
+    let Some(captures) = captures.flatten() else { return false };
     let mut narrowed = work.graph()[node].clone();
-    let values = Vec::from_iter(narrowed.inputs.split_off(narrowed.operands().len()).into_iter().flatten());
-    let captures = (0..values.len()).map(|at| capture(work, node, values[at], values.len() - at));
-    let Some(captures) = captures.collect::<Option<Vec<_>>>() else { return false };
-    if captures.iter().all(|(_, is_news)| !is_news) || !work.rewriter.settings.allows(NARROW_CAPTURES, Exactness::Exact)
-    {
-        return false;
-    }
-    let captures = Vec::from_iter(values.into_iter().zip(captures.into_iter().map(|(capture, _)| capture)));
+    narrowed.inputs.truncate(narrowed.inputs.len() - captures.len());
     for region in &mut narrowed.regions {
         *region = work.module.add_graph(specialized(work.module, work.id, *region, &captures));
     }
     let kept = captures.iter().filter(|(_, capture)| matches!(capture, Capture::Kept(_)));
-    narrowed.implicit_inputs = kept.clone().count();
+    narrowed.implicit_inputs = narrowed.implicit_inputs.min(kept.clone().count());
     narrowed.inputs.extend(kept.map(|&(value, _)| Some(value)));
 
     let (regions, graph) = (narrowed.regions.clone(), work.graph());
@@ -107,6 +106,54 @@ pub(super) fn narrow_captures(work: &mut Work<'_, '_>, node: NodeId) -> bool {
         super::simplify_graph(work.rewriter, work.module, id, work.budget);
     }
     is_narrowed
+}
+
+/// The fates of the node's inputs from `first` on, and whether each changes anything.
+fn fates(work: &Work<'_, '_>, node: NodeId, first: usize) -> Option<Vec<(ValueId, Capture, bool)>> {
+    let inputs = &work.graph()[node].inputs;
+    let fate = |at: usize| {
+        let (capture, is_news) = capture(work, node, inputs[at]?, inputs.len() - at)?;
+        Some((inputs[at]?, capture, is_news))
+    };
+    (first..inputs.len()).map(fate).collect()
+}
+
+/// `None` if nothing would change.
+fn implicit_captures(work: &Work<'_, '_>, node: NodeId) -> Option<Vec<(ValueId, Capture)>> {
+    let fates = fates(work, node, work.graph()[node].operands().len())?;
+    let has_news = fates.iter().any(|&(.., is_news)| is_news);
+    has_news.then(|| fates.into_iter().map(|(value, capture, _)| (value, capture)).collect())
+}
+
+/// The same for a branch that is passed weights as operands, which a runtime copies in every call and cannot pack.
+/// Only constants change: an application may resize the rest.
+fn passed_weights(work: &Work<'_, '_>, node: NodeId) -> Option<Vec<(ValueId, Capture)>> {
+    let Op::If { then_branch, else_branch } = control_op(work.dialect(), work.module, work.id, node)? else {
+        return None;
+    };
+    let (graph, sides) = (work.graph(), [then_branch, else_branch].map(|id| &work.module[id]));
+    let fates = fates(work, node, 1).filter(|fates| sides.iter().all(|side| side.inputs().len() == fates.len()))?;
+    let moves = Vec::from_iter(fates.iter().map(|(_, capture, _)| matches!(capture, Capture::Constant)));
+    let is_large = |value: ValueId| graph[value].ty.byte_size() > Some(MAX_COPIED_BYTES);
+    let has_weights = fates.iter().zip(&moves).any(|(&(value, ..), &moves)| moves && is_large(value));
+    (has_weights && sides.iter().all(|side| has_varying_results(work.dialect(), side, &moves))).then_some(())?;
+    let fate = |((value, ..), moves): ((ValueId, Capture, bool), bool)| {
+        (value, if moves { Capture::Constant } else { Capture::Kept(None) })
+    };
+    Some(fates.into_iter().zip(moves).map(fate).collect())
+}
+
+/// Whether all that the side computes and gives would still depend on the data of an input. See [`fold_results`].
+fn has_varying_results(dialect: &dyn Dialect, side: &Graph, becomes_constant: &[bool]) -> bool {
+    let inputs = side.inputs().iter().zip(becomes_constant);
+    let mut varying = IdSet::from_iter(inputs.filter(|(_, is_constant)| !**is_constant).map(|(&input, _)| input));
+    for node in side.order().into_iter().map(|id| &side[id]) {
+        let data = lower_node(dialect, side, node).map_or(Vec::new(), |lowered| lowered.operands);
+        if data.into_iter().filter_map(|position| node.input(position)).any(|value| varying.contains(&value)) {
+            varying.extend(&node.outputs);
+        }
+    }
+    side.outputs().iter().all(|output| side.producer(*output).is_none() || varying.contains(output))
 }
 
 /// The fate of the value that the node's graphs take as their input `from_end`, and whether that changes anything.
@@ -132,7 +179,7 @@ fn capture(work: &Work<'_, '_>, node: NodeId, value: ValueId, from_end: usize) -
     }
     let (seen, actual) = (&body[input].ty, &graph[value].ty);
     let is_news = actual.is_ranked() && without_symbols(actual, None) != without_symbols(seen, None);
-    Some((Capture::Kept(if is_news { without_symbols(actual, Some(seen)) } else { seen.clone() }), is_news))
+    Some((Capture::Kept(Some(if is_news { without_symbols(actual, Some(seen)) } else { seen.clone() })), is_news))
 }
 
 fn specialized(module: &Module, host: GraphId, id: GraphId, captures: &[(ValueId, Capture)]) -> Graph {
@@ -149,7 +196,7 @@ fn specialized(module: &Module, host: GraphId, id: GraphId, captures: &[(ValueId
                 *body.value_mut(input) = Value::from_tensor("", &truth);
             }
             Capture::Kept(ty) => {
-                body.value_mut(input).ty = ty.clone();
+                ty.iter().for_each(|ty| body.value_mut(input).ty = ty.clone());
                 inputs.push(input);
             }
         }
