@@ -138,16 +138,21 @@ def long_window_in_float16(g):
     return g.op("DEPTHWISE_CONV_2D", g.input((2, 1, 200, 16)), *weights, **options)
 
 
+def every_other_channel(g):
+    return g.op("TANH", g.op("SLICE", g.op("ABS", g.input((1, 400, 24, 2))), [0, 0, 0, 1], [1, 400, 24, 1]))
+
+
 @pytest.mark.parametrize(
     ("build", "rule"),
     [
+        (every_other_channel, "pick-from-transposed"),
         (thin_convolution, "widen-thin-convolution"),
         (patches, "stride-into-channels"),
         (large_window, "sum-bands-of-window"),
         (long_window_in_float16, "sum-bands-of-window"),
     ],
 )
-def test_convolutions_take_the_forms_that_xnnpack_is_fast_on(desk, build, rule):
+def test_ops_take_the_forms_that_xnnpack_is_fast_on(desk, build, rule):
     g = Graph()
     original = serialize(g.returning(build(g)))
     result, report = desk.rewrite("fit", original, "--target=xnnpack", "--no-verify")
@@ -171,6 +176,33 @@ def response_normalization(g):
 def shuffled_bytes(g):
     x = g.input((1, 64, 64, 8), np.int8, -128, 127, quant=Quant((0.02,), -7))
     return g.op("GATHER", x, [5, 2, 7, 0, 3, 6, 1, 4], axis=3, quant=x.quant)
+
+
+def computed_depthwise_filter(g):
+    options = {"padding": SAME, "strideH": 1, "strideW": 1, "depthMultiplier": 1}
+    weights = g.op("RESHAPE", g.op("TANH", g.input((3, 3, 48, 1))), [1, 3, 3, 48])
+    return g.op("DEPTHWISE_CONV_2D", g.input((1, 44, 44, 48)), weights, g.weights(48), **options)
+
+
+def test_a_computed_depthwise_filter_is_not_made_a_grouped_one(desk):
+    g = Graph()
+    result, _ = desk.rewrite("fit", serialize(g.returning(computed_depthwise_filter(g))), "--target=xnnpack")
+    assert "DEPTHWISE_CONV_2D" in op_names(result)
+
+
+def test_moves_are_composed_for_latency_only_where_that_is_no_slower(desk):
+    g = Graph()
+    x = g.input((1, 44, 44, 48), np.int8, -128, 127, quant=Quant((0.02,), -7))
+    moves = [("TRANSPOSE", [0, 3, 1, 2]), ("RESHAPE", [2, 24, 1936]), ("TRANSPOSE", [1, 0, 2])]
+    for op, argument in [*moves, ("RESHAPE", [1, 48, 44, 44]), ("TRANSPOSE", [0, 2, 3, 1])]:
+        x = g.op(op, x, argument, quant=x.quant)
+    original = serialize(g.returning(x))
+    fast, report = desk.rewrite("fit", original, "--target=xnnpack")
+    simple, other = desk.rewrite("fit", original, "--target=xnnpack", "--objective=placement")
+    assert op_names(simple).count("TRANSPOSE") == 1 < op_names(fast).count("TRANSPOSE")
+    times = [it["estimated_microseconds"] for it in (report["after"], report["before"], other["after"])]
+    assert times == sorted(times)
+    assert_same_results(original, fast, g.calls())
 
 
 def few_rows_of_a_large_input(g):

@@ -102,6 +102,7 @@ impl Restructuring {
 impl Planner<'_> {
     /// Simplifies the model, and applies the rewrites that lower its cost.
     pub fn fit(&self, rewriter: &mut Rewriter<'_>, module: &mut Module) {
+        rewriter.settings.minimises_time = self.objective == Objective::Latency;
         if self.targets.iter().any(|target| target.needs_distinct_outputs()) {
             separate_outputs(rewriter, module);
         }

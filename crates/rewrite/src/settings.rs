@@ -12,6 +12,8 @@ pub struct Settings<'a> {
     pub rules: &'a RuleSet,
     /// No simplification makes an op less acceptable to these.
     pub targets: &'a [Target],
+    /// No simplification may move data more slowly on the first of them.
+    pub minimises_time: bool,
     /// The loosest class of rewrite that is allowed.
     pub exactness: Exactness,
     /// Rules and built-in rewrites that are switched off.
@@ -55,6 +57,7 @@ impl<'a> Settings<'a> {
             dialect,
             rules,
             targets: &[],
+            minimises_time: false,
             exactness: Exactness::Rounding,
             skipped: &[],
             exact_only: &[],

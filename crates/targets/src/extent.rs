@@ -12,6 +12,8 @@ pub struct Extent {
     results: f64,
     elements: f64,
     runs: f64,
+    /// For a transpose, the lengths of the last axes of its operand and of its result.
+    last_axes: [f64; 2],
     product: Product,
 }
 
@@ -27,13 +29,15 @@ struct Product {
 
 type Getter = fn(&Extent) -> f64;
 
-const FIGURES: [(&str, Getter); 11] = [
+const FIGURES: [(&str, Getter); 13] = [
     ("work.macs", |extent| extent.work.macs),
     ("work.arithmetic", |extent| extent.work.arithmetic),
     ("work.bytes", |extent| extent.work.bytes),
     ("work.results", |extent| extent.results),
     ("work.elements", |extent| extent.elements),
     ("work.runs", |extent| extent.runs),
+    ("work.last_read", |extent| extent.last_axes[0]),
+    ("work.last_written", |extent| extent.last_axes[1]),
     ("work.matrices", |extent| extent.product.matrices),
     ("work.rows", |extent| extent.product.rows),
     ("work.columns", |extent| extent.product.columns),
@@ -68,6 +72,7 @@ impl Extent {
             // Transposes beside a product only state its layout.
             let counts = |instr: &&Instr| extent.product.rows == 0.0 || !instr.op.is_movement();
             extent.runs = program.instrs().iter().filter(counts).filter_map(|instr| runs(program, instr)).sum();
+            extent.last_axes = program.instrs().iter().find_map(|instr| last_axes(program, instr)).unwrap_or_default();
         }
         extent
     }
@@ -100,6 +105,20 @@ fn product(program: &Program, instr: &Instr) -> Option<Product> {
         }
         _ => None,
     }
+}
+
+/// Axes that stay neighbours count as one.
+fn last_axes(program: &Program, instr: &Instr) -> Option<[f64; 2]> {
+    let Op::Transpose(order) = &instr.op else { return None };
+    let x = lengths(program.ty(instr.operands[0]));
+    let is_long = |axis: &usize| x[*axis] != 1.0;
+    let [read, written] =
+        [Vec::from_iter((0..x.len()).filter(is_long)), order.iter().copied().filter(is_long).collect()];
+    let last_of = |own: &[usize], other: &[usize]| {
+        let together = own.iter().rev().zip(other.iter().rev().skip_while(|&axis| Some(axis) != own.last()));
+        together.take_while(|(own, other)| own == other).map(|(&axis, _)| x[axis]).product()
+    };
+    Some([last_of(&read, &written), last_of(&written, &read)])
 }
 
 /// How many stretches of neighbouring elements the op works through.

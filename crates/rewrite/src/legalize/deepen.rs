@@ -24,13 +24,14 @@ impl Legalizer<'_> {
 
     /// All that [`Legalizer::legalize_body`] goes by.
     fn body_key(&self, body: &Graph, depth: usize) -> Option<RegionKey> {
-        let Settings { skipped, exact_only, keep, fragile, max_constant_bytes, .. } = self.rewriter.settings;
+        let Settings { skipped, exact_only, keep, fragile, max_constant_bytes, minimises_time, .. } =
+            self.rewriter.settings;
         let key =
             self.usual_search().keyed(RegionKey::with_weights(body, &Region::whole(body), MAX_REMEMBERED_BYTES)?)?;
         let key = body.nodes().fold(key, |key, (_, node)| key.with((&node.location, keep(node), fragile(node))));
         let key = body.values().fold(key, |key, (_, value)| key.with(&value.name));
         let room = (max_constant_bytes, self.usual_search().limits.table_room, self.may_widen);
-        Some(key.with((depth, skipped, exact_only, room)))
+        Some(key.with((depth, skipped, exact_only, room, minimises_time)))
     }
 
     fn legalize_body(&self, body: &Graph, depth: usize) -> (Graph, Exactness) {
