@@ -178,6 +178,22 @@ def shuffled_bytes(g):
     return g.op("GATHER", x, [5, 2, 7, 0, 3, 6, 1, 4], axis=3, quant=x.quant)
 
 
+def few_rows_of_a_large_input(g):
+    return g.op("TANH", g.op("GATHER", g.op("ABS", g.input((1, 64, 64, 8))), [0, 2, 3], axis=1))
+
+
+@pytest.mark.parametrize(
+    "build", [dynamic_range_depthwise, response_normalization, shuffled_bytes, few_rows_of_a_large_input]
+)
+def test_an_op_stays_on_the_cpu_where_xnnpack_would_be_slower(desk, build):
+    g = Graph()
+    original = serialize(g.returning(build(g)))
+    result, _ = desk.rewrite("fit", original, "--target=xnnpack", "--max-growth=100")
+    assert op_names(result) == op_names(original)
+    _, report = desk.rewrite("fit", original, "--target=xnnpack", "--objective=placement", "--max-growth=100")
+    assert report["after"]["cpu_ops"] < report["before"]["cpu_ops"]
+
+
 def computed_depthwise_filter(g):
     options = {"padding": SAME, "strideH": 1, "strideW": 1, "depthMultiplier": 1}
     weights = g.op("RESHAPE", g.op("TANH", g.input((3, 3, 48, 1))), [1, 3, 3, 48])
@@ -203,22 +219,6 @@ def test_moves_are_composed_for_latency_only_where_that_is_no_slower(desk):
     times = [it["estimated_microseconds"] for it in (report["after"], report["before"], other["after"])]
     assert times == sorted(times)
     assert_same_results(original, fast, g.calls())
-
-
-def few_rows_of_a_large_input(g):
-    return g.op("TANH", g.op("GATHER", g.op("ABS", g.input((1, 64, 64, 8))), [0, 2, 3], axis=1))
-
-
-@pytest.mark.parametrize(
-    "build", [dynamic_range_depthwise, response_normalization, shuffled_bytes, few_rows_of_a_large_input]
-)
-def test_an_op_stays_on_the_cpu_where_xnnpack_would_be_slower(desk, build):
-    g = Graph()
-    original = serialize(g.returning(build(g)))
-    result, _ = desk.rewrite("fit", original, "--target=xnnpack", "--max-growth=100")
-    assert op_names(result) == op_names(original)
-    _, report = desk.rewrite("fit", original, "--target=xnnpack", "--objective=placement", "--max-growth=100")
-    assert report["after"]["cpu_ops"] < report["before"]["cpu_ops"]
 
 
 def branch_with_weights(then_side):

@@ -78,7 +78,7 @@ enum Capture {
     Constant,
     /// The condition of a branch, which is true in this graph and false in the other.
     Condition(GraphId),
-    /// With the type that the graphs are to see, unless each keeps its own.
+    /// With the type that the graphs are to see, if that is a new one.
     Kept(Option<TensorType>),
 }
 
@@ -108,21 +108,16 @@ pub(super) fn narrow_captures(work: &mut Work<'_, '_>, node: NodeId) -> bool {
     is_narrowed
 }
 
-/// The fates of the node's inputs from `first` on, and whether each changes anything.
-fn fates(work: &Work<'_, '_>, node: NodeId, first: usize) -> Option<Vec<(ValueId, Capture, bool)>> {
+/// The fates of the node's inputs from `first` on.
+fn captures_from(work: &Work<'_, '_>, node: NodeId, first: usize) -> Option<Vec<(ValueId, Capture)>> {
     let inputs = &work.graph()[node].inputs;
-    let fate = |at: usize| {
-        let (capture, is_news) = capture(work, node, inputs[at]?, inputs.len() - at)?;
-        Some((inputs[at]?, capture, is_news))
-    };
-    (first..inputs.len()).map(fate).collect()
+    (first..inputs.len()).map(|at| Some((inputs[at]?, capture(work, node, inputs[at]?, inputs.len() - at)?))).collect()
 }
 
 /// `None` if nothing would change.
 fn implicit_captures(work: &Work<'_, '_>, node: NodeId) -> Option<Vec<(ValueId, Capture)>> {
-    let fates = fates(work, node, work.graph()[node].operands().len())?;
-    let has_news = fates.iter().any(|&(.., is_news)| is_news);
-    has_news.then(|| fates.into_iter().map(|(value, capture, _)| (value, capture)).collect())
+    captures_from(work, node, work.graph()[node].operands().len())
+        .filter(|captures| captures.iter().any(|(_, capture)| !matches!(capture, Capture::Kept(None))))
 }
 
 /// The same for a branch that is passed weights as operands, which a runtime copies in every call and cannot pack.
@@ -131,22 +126,21 @@ fn passed_weights(work: &Work<'_, '_>, node: NodeId) -> Option<Vec<(ValueId, Cap
     let Op::If { then_branch, else_branch } = control_op(work.dialect(), work.module, work.id, node)? else {
         return None;
     };
-    let (graph, sides) = (work.graph(), [then_branch, else_branch].map(|id| &work.module[id]));
-    let fates = fates(work, node, 1).filter(|fates| sides.iter().all(|side| side.inputs().len() == fates.len()))?;
-    let moves = Vec::from_iter(fates.iter().map(|(_, capture, _)| matches!(capture, Capture::Constant)));
-    let is_large = |value: ValueId| graph[value].ty.byte_size() > Some(MAX_COPIED_BYTES);
-    let has_weights = fates.iter().zip(&moves).any(|(&(value, ..), &moves)| moves && is_large(value));
-    (has_weights && sides.iter().all(|side| has_varying_results(work.dialect(), side, &moves))).then_some(())?;
-    let fate = |((value, ..), moves): ((ValueId, Capture, bool), bool)| {
-        (value, if moves { Capture::Constant } else { Capture::Kept(None) })
+    let mut captures = captures_from(work, node, 1)?;
+    for (_, capture) in captures.iter_mut().filter(|(_, capture)| !matches!(capture, Capture::Constant)) {
+        *capture = Capture::Kept(None);
+    }
+    let is_weight = |(value, capture): &(ValueId, Capture)| {
+        matches!(capture, Capture::Constant) && work.graph()[*value].ty.byte_size() > Some(MAX_COPIED_BYTES)
     };
-    Some(fates.into_iter().zip(moves).map(fate).collect())
+    let stays_variable =
+        |side| has_varying_results(work.dialect(), &specialized(work.module, work.id, side, &captures));
+    (captures.iter().any(is_weight) && [then_branch, else_branch].into_iter().all(stays_variable)).then_some(captures)
 }
 
-/// Whether all that the side computes and gives would still depend on the data of an input. See [`fold_results`].
-fn has_varying_results(dialect: &dyn Dialect, side: &Graph, becomes_constant: &[bool]) -> bool {
-    let inputs = side.inputs().iter().zip(becomes_constant);
-    let mut varying = IdSet::from_iter(inputs.filter(|(_, is_constant)| !**is_constant).map(|(&input, _)| input));
+/// Whether all that the side computes and gives depends on the data of an input. See [`fold_results`].
+fn has_varying_results(dialect: &dyn Dialect, side: &Graph) -> bool {
+    let mut varying = IdSet::from_iter(side.inputs().iter().copied());
     for node in side.order().into_iter().map(|id| &side[id]) {
         let data = lower_node(dialect, side, node).map_or(Vec::new(), |lowered| lowered.operands);
         if data.into_iter().filter_map(|position| node.input(position)).any(|value| varying.contains(&value)) {
@@ -156,30 +150,30 @@ fn has_varying_results(dialect: &dyn Dialect, side: &Graph, becomes_constant: &[
     side.outputs().iter().all(|output| side.producer(*output).is_none() || varying.contains(output))
 }
 
-/// The fate of the value that the node's graphs take as their input `from_end`, and whether that changes anything.
-fn capture(work: &Work<'_, '_>, node: NodeId, value: ValueId, from_end: usize) -> Option<(Capture, bool)> {
+/// The fate of the value that the node's graphs take as their input `from_end`.
+fn capture(work: &Work<'_, '_>, node: NodeId, value: ValueId, from_end: usize) -> Option<Capture> {
     let (graph, bodies) = (work.graph(), work.graph()[node].regions.iter().map(|&id| &work.module[id]));
     let inputs = bodies.map(|body| Some((body, *body.inputs().iter().nth_back(from_end - 1)?)));
     let readers = Vec::from_iter(
         inputs.collect::<Option<Vec<_>>>()?.into_iter().filter(|(body, input)| body.use_count(*input) > 0),
     );
-    let Some(&(body, input)) = readers.first() else { return Some((Capture::Unused, true)) };
+    let Some(&(body, input)) = readers.first() else { return Some(Capture::Unused) };
     let is_only_read =
         readers.iter().all(|(body, input)| !body.is_output(*input)) && graph[value].companions.is_empty();
     let can_move = |bytes: usize| bytes <= MAX_COPIED_BYTES || (readers.len(), graph.use_count(value)) == (1, 1);
     if is_only_read && graph[value].constant().is_some_and(|constant| can_move(constant.bytes.len())) {
-        return Some((Capture::Constant, true));
+        return Some(Capture::Constant);
     }
     if is_only_read
         && graph[node].input(0) == Some(value)
         && graph[value].ty.is_static()
         && let Some(Op::If { then_branch, .. }) = control_op(work.dialect(), work.module, work.id, node)
     {
-        return Some((Capture::Condition(then_branch), true));
+        return Some(Capture::Condition(then_branch));
     }
     let (seen, actual) = (&body[input].ty, &graph[value].ty);
     let is_news = actual.is_ranked() && without_symbols(actual, None) != without_symbols(seen, None);
-    Some((Capture::Kept(Some(if is_news { without_symbols(actual, Some(seen)) } else { seen.clone() })), is_news))
+    Some(Capture::Kept(is_news.then(|| without_symbols(actual, Some(seen)))))
 }
 
 fn specialized(module: &Module, host: GraphId, id: GraphId, captures: &[(ValueId, Capture)]) -> Graph {
