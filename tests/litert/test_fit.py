@@ -221,6 +221,16 @@ def test_moves_are_composed_for_latency_only_where_that_is_no_slower(desk):
     assert_same_results(original, fast, g.calls())
 
 
+@pytest.mark.parametrize(("channels", "is_convolved", "transposes"), [(8, False, 2), (256, False, 0), (8, True, 0)])
+def test_transposes_stay_around_a_pad_only_if_it_would_copy_short_pixels(desk, channels, is_convolved, transposes):
+    g = Graph()
+    planes = g.op("TRANSPOSE", g.op("ABS", g.input((1, 64, 64, channels))), [0, 3, 1, 2])
+    padded = g.op("TRANSPOSE", g.op("PAD", planes, [[0, 0], [0, 0], [1, 1], [1, 1]]), [0, 2, 3, 1])
+    end = models.convolution(g, padded, 16) if is_convolved else g.op("TANH", padded)
+    result, _ = desk.rewrite("fit", serialize(g.returning(end)), "--target=xnnpack")
+    assert op_names(result).count("TRANSPOSE") == transposes
+
+
 def branch_with_weights(then_side):
     g, then, otherwise = Graph(), Graph(), Graph()
     then.returning(then_side(then, then.input((1, 512)), then.input((64, 512)), then.input((64,))))

@@ -7,6 +7,7 @@ use inseam_ops::{Instr, Op, Program, Result, Val, rebuild};
 
 use super::movement::pays;
 use super::stand_ins::recomposed;
+use super::timing::loses_time;
 use super::work::{Gate, Work};
 use crate::core::{in_dependency_order, inverse, permuted};
 
@@ -31,7 +32,8 @@ fn pushed(work: &Work<'_, '_>, transpose: NodeId, tried: &mut Tried) -> Option<P
     tried.insert((region.nodes.clone(), region.outputs.clone(), layout.clone())).then_some(())?;
     let body = recomposed(&work.selector(), work.graph(), &region, |program| relayout(&program, &layout).ok())?;
     Some(Patch { name: PUSH_TRANSPOSES.into(), exactness: Exactness::Exact, region, body })
-        .filter(|patch| pays(&work.rewriter.settings, work.graph(), patch))
+        .filter(|patch| pays(work.dialect(), work.graph(), patch))
+        .filter(|patch| !loses_time(&work.rewriter.settings, work.graph(), patch))
 }
 
 /// Whether the region has as many transposes as it would need at its other ends.

@@ -15,6 +15,7 @@ mod operands;
 mod rows;
 mod splits;
 mod stand_ins;
+mod timing;
 mod work;
 
 use inseam_ir::{GraphId, Module, NodeId};

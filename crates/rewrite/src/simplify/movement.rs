@@ -1,10 +1,9 @@
 use inseam_ir::{Exactness, Graph, IdSet, NodeId, Patch, Region, RegionKey};
 use inseam_ops::{Dialect, Instr, Op, lower_node};
-use inseam_targets::Target;
 
 use super::stand_ins::recomposed;
+use super::timing::loses_time;
 use super::work::Work;
-use crate::Settings;
 use crate::core::in_dependency_order;
 
 pub(crate) const COMPOSE_MOVEMENT: &str = "compose-movement";
@@ -37,9 +36,10 @@ pub(super) fn compose(work: &Work<'_, '_>, root: NodeId) -> Option<Patch> {
             |body| Patch { name: COMPOSE_MOVEMENT.into(), exactness: Exactness::Exact, region: region.clone(), body };
         let compose = || {
             let composed = patch(recomposed(&work.selector(), graph, &region, Some)?);
-            pays(&work.rewriter.settings, graph, &composed).then_some(composed.body)
+            pays(work.dialect(), graph, &composed).then_some(composed.body)
         };
-        work.rewriter.compositions.recall(RegionKey::of(graph, &region), compose).map(patch)
+        let composed = work.rewriter.compositions.recall(RegionKey::of(graph, &region), compose).map(patch);
+        composed.filter(|patch| !loses_time(&work.rewriter.settings, graph, patch))
     })
 }
 
@@ -51,10 +51,17 @@ fn only_moves(work: &Work<'_, '_>, node: NodeId) -> bool {
     })
 }
 
-/// Whether the patch leaves fewer ops and no more work, or as many ops and less work. Where time is the aim,
-/// it must take no longer either: one pass over single elements can be slower than three over whole rows.
-pub(super) fn pays(settings: &Settings<'_>, graph: &Graph, patch: &Patch) -> bool {
-    let (dialect, mut dying) = (settings.dialect, IdSet::default());
+/// Whether the patch leaves fewer ops and no more work, or as many ops and less work.
+pub(super) fn pays(dialect: &dyn Dialect, graph: &Graph, patch: &Patch) -> bool {
+    let before: Vec<f64> = replaced_nodes(graph, patch).into_iter().map(|node| effort(dialect, graph, node)).collect();
+    let after: Vec<f64> = patch.body.nodes().map(|(node, _)| effort(dialect, &patch.body, node)).collect();
+    let (before, after) = [before, after].map(|efforts| (efforts.len(), efforts.iter().sum::<f64>())).into();
+    after.0 <= before.0 && after.1 <= before.1 && after != before
+}
+
+/// The nodes of the region that nothing needs once the patch is applied.
+pub(super) fn replaced_nodes(graph: &Graph, patch: &Patch) -> Vec<NodeId> {
+    let mut dying = IdSet::default();
     for &node in patch.region.nodes.iter().rev() {
         let is_unneeded = |value| {
             patch.region.outputs.contains(value)
@@ -64,25 +71,7 @@ pub(super) fn pays(settings: &Settings<'_>, graph: &Graph, patch: &Patch) -> boo
             dying.insert(node);
         }
     }
-    let replaced = || patch.region.nodes.iter().copied().filter(|node| dying.contains(node));
-    let before: Vec<f64> = replaced().map(|node| effort(dialect, graph, node)).collect();
-    let after: Vec<f64> = patch.body.nodes().map(|(node, _)| effort(dialect, &patch.body, node)).collect();
-    let (before, after) = [before, after].map(|efforts| (efforts.len(), efforts.iter().sum::<f64>())).into();
-    let is_slower_on = |target: &Target| {
-        // The ends of a body are no ports of the model.
-        let mut body = patch.body.clone();
-        body.set_inputs(Vec::new());
-        body.set_outputs(Vec::new());
-        let after = body.nodes().map(|(node, _)| time(dialect, target, &body, node)).sum::<f64>();
-        after > replaced().map(|node| time(dialect, target, graph, node)).sum()
-    };
-    (after.0 <= before.0 && after.1 <= before.1 && after != before)
-        && !settings.targets.first().filter(|_| settings.minimises_time).is_some_and(is_slower_on)
-}
-
-fn time(dialect: &dyn Dialect, target: &Target, graph: &Graph, node: NodeId) -> f64 {
-    let cost = target.op_cost(dialect, graph, node, inseam_ops::Work::of_node(dialect, graph, node));
-    if target.check(dialect, graph, node).is_good() { cost.device } else { cost.host + target.launch_cost() }
+    patch.region.nodes.iter().copied().filter(|node| dying.contains(node)).collect()
 }
 
 /// Bytes that are really moved. A reshape moves none, and a transpose is slower than a copy.
