@@ -45,6 +45,19 @@ fn a_resize_stays_one_op_where_the_format_has_its_sampling() {
 }
 
 #[test]
+fn an_op_without_a_builtin_is_folded_if_it_depends_on_no_input() {
+    let scattered = |table: &str| {
+        onnx(&format!(
+            "x : 300,300; t = Add w300x1 {table}; i = Cast t to=7; at = Reshape [1,2,3,4] [2,2];
+             s = ScatterND i at [7,8]; f = Cast s to=1; y = Mul x f; return y"
+        ))
+    };
+    assert_eq!(ops(&converted(&scattered("w1x300"), RewriteOptions::new())), "MUL");
+    let error = scattered("x").to_tflite(&RewriteOptions::new()).unwrap_err().to_string();
+    assert!(error.contains("no builtin ops compute ScatterNd"), "{error}");
+}
+
+#[test]
 fn fit_converts_for_a_tflite_target_and_verifies_both_steps() {
     let rewrite = RewriteOptions::new().interface(Interface::new().dim("n", 1));
     let fitted = inseam::fit(&onnx(NET), &on(GPU).rewrite(rewrite)).unwrap();

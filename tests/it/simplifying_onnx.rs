@@ -205,6 +205,22 @@ fn infinities_fold_only_on_the_way_to_finite_values() {
 }
 
 #[test]
+fn a_large_constant_folds_on_the_way_to_a_small_one() {
+    let table = "x : n,1; h = MatMul w64x2 w2x512; r = Relu h";
+    let with = |rest: &str| simplified(&format!("{table}; {rest}").replace(';', "\n"));
+    assert_eq!(with("b = MatMul r w512x2; f = Reshape b [128]; y = Add x f; return y"), "Add");
+    // What else needs the large one keeps it.
+    assert_eq!(
+        with("b = MatMul w1x64 r; y = Add x b; z = MatMul y w512x512; o = Mul r r; return z o")
+            .matches("MatMul")
+            .count(),
+        2
+    );
+    assert_eq!(with("b = Sin r; f = Reshape b [32768]; y = Add x f; return y"), "MatMul Relu Sin Reshape Add");
+    assert_eq!(with("l = Log r; b = ReduceSum l [0]; y = Add x b; return y"), "MatMul Relu Log ReduceSum Add");
+}
+
+#[test]
 fn an_idle_op_goes_although_the_rank_is_unknown() {
     let after = |op: &str| simplified(&format!("x : n,1\n a = Squeeze x\n b = {op} a\n y = Tanh b\n return y"));
     assert_eq!(after("Identity"), "Squeeze Tanh");

@@ -24,6 +24,6 @@ pub use lower::{Fact, Known, Lowered, Lowering, estimate, lower, lower_for_any_v
 pub use op::*;
 pub use program::{Instr, Program, Source, Val};
 pub use quantization::{EXACT_DEPTH, has_steps, is_quantized, is_quantized_op, quantizes, quantizes_floats};
-pub use rebuild::{is_pruned, prune, rebuild};
+pub use rebuild::{constant_part, is_pruned, prune, rebuild};
 pub use selection::{Operand, Request, SelectedOperand, Selection};
 pub use work::{Work, working_dtype};

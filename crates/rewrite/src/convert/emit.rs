@@ -1,7 +1,8 @@
 //! Selects native ops for a program, and expands the core ops for which there are none.
 
+use inseam_eval::FoldPolicy;
 use inseam_ir::{Graph, IdMap, Location, Node, Tensor, TensorType, ValueId};
-use inseam_ops::{Op, Operand, Program, SliceAxis, Source, Unary, Val};
+use inseam_ops::{Op, Operand, Program, SliceAxis, Source, Unary, Val, constant_part};
 
 use super::arrange::needed_reads;
 use super::{Draft, Obstacle, lengths};
@@ -10,6 +11,8 @@ use crate::core::{Selector, Unit, add_selection, units};
 use crate::legalize::{Carriers, MAX_EXPANSION_DEPTH, Search};
 use crate::ranges::{self, Interval};
 use crate::shapes::without_symbols;
+
+const MAX_FOLDED_BYTES: usize = 64 << 20;
 
 pub(super) fn search<'a>(settings: &Settings<'a>) -> Search<'a> {
     Search::new(Selector::new(*settings, None), Carriers::Integers)
@@ -37,7 +40,8 @@ pub(super) fn graph(
     for unit in units(program).into_iter().filter(|unit| unit.results.iter().any(|val| reads.contains_key(val))) {
         let Source::Instr(position) = *program.source(unit.results[0]) else { continue };
         let (last, location) = (emitter.graph.node_count(), &origins[position]);
-        let results = emitter.unit(program, &unit, &bounds).unwrap_or_else(|| {
+        let results = emitter.unit(program, &unit, &bounds).or_else(|| emitter.folded(program, &unit));
+        let results = results.unwrap_or_else(|| {
             let is_dynamic = unit.operands.iter().chain(&unit.results).any(|&val| !program.ty(val).is_static());
             let reason = format!("no builtin ops compute {}", unit.describe(program));
             obstacles.push(Obstacle { location: location.clone(), reason, is_dynamic });
@@ -148,6 +152,13 @@ impl Emitter<'_, '_> {
             let expanded = self.search.expand_all(&alone, &known, MAX_EXPANSION_DEPTH)?.program;
             self.program(&expanded, &inputs)
         })
+    }
+
+    /// The results as constants, if they depend on no input. They were too large to be worth folding for their own sake.
+    fn folded(&mut self, program: &Program, unit: &Unit) -> Option<Vec<ValueId>> {
+        let policy = FoldPolicy { max_bytes: MAX_FOLDED_BYTES, sub_byte: false, ..FoldPolicy::ANY };
+        let results = policy.fold(&constant_part(program, &unit.results)?).ok()?;
+        Some(results.iter().map(|tensor| self.graph.add_constant(tensor)).collect())
     }
 
     /// Each op as it is, with the lengths that it needs computed at run time.

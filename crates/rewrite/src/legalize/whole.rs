@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use inseam_ir::{DType, Exactness};
-use inseam_ops::{Op, Program, Val, prune, rebuild};
+use inseam_ops::{Op, Program, Val, constant_part, rebuild};
 
 use super::expand::{FLATTEN_GATHER, expansions};
 use super::search::{MAX_DEPTH, Outcome, Search};
@@ -108,13 +108,12 @@ impl Search<'_> {
 /// The class of folding those instructions that have only constant operands.
 fn constant_part_exactness(program: &Program) -> Exactness {
     let mut constant: HashSet<Val> = program.vals().filter(|&val| program.tensor(val).is_some()).collect();
-    let mut part = program.clone();
-    part.outputs.clear();
+    let mut results = Vec::new();
     for instr in program.instrs() {
         if instr.operands.iter().all(|val| constant.contains(val)) {
             constant.extend(&instr.results);
-            part.outputs.extend(&instr.results);
+            results.extend(&instr.results);
         }
     }
-    prune(&part).map_or(Exactness::Rounding, |part| folding_exactness(&part))
+    constant_part(program, &results).map_or(Exactness::Rounding, |part| folding_exactness(&part))
 }

@@ -6,6 +6,7 @@
 
 mod bodies;
 mod bytes;
+mod constants;
 mod duplicates;
 mod fold;
 mod layout;
@@ -24,8 +25,9 @@ use inseam_rules::{Anchor, ENDLESS, NoMatch, Role};
 
 pub(crate) use self::bodies::NARROW_CAPTURES;
 pub(crate) use self::bytes::DROP_IDLE;
+pub(crate) use self::constants::FOLD_CONSTANTS;
 pub(crate) use self::duplicates::MERGE_DUPLICATES;
-pub(crate) use self::fold::{FOLD_CONSTANTS, FOLD_SHAPES};
+pub(crate) use self::fold::FOLD_SHAPES;
 pub(crate) use self::layout::PUSH_TRANSPOSES;
 pub(crate) use self::lengths::SHORTEN_LENGTHS;
 pub(crate) use self::movement::COMPOSE_MOVEMENT;
@@ -46,7 +48,7 @@ pub fn simplify(rewriter: &mut Rewriter<'_>, module: &mut Module) {
     control::dropping_unused_bodies(rewriter, module, |rewriter, module| {
         let budget = Budget {
             rewrites: rewriter.journal.applied.len() + MAX_REWRITES_PER_NODE * (module.node_count() + 1),
-            growth: fold::allowed_growth(module),
+            growth: constants::allowed_growth(module),
         };
         for id in module.graph_ids().rev() {
             simplify_graph(rewriter, module, id, budget);
@@ -96,7 +98,7 @@ fn rewrite_at(work: &mut Work<'_, '_>, node: NodeId, meaning: Option<&Lowered>) 
             || bodies::narrow_captures(work, node)
             || bodies::fold_results(work, node);
     }
-    meaning.is_some_and(|meaning| fold::fold(work, node, meaning))
+    meaning.is_some_and(|meaning| constants::fold(work, node, &meaning.program) || fold::fold(work, node, meaning))
         || work.attempt(Gate::InContext, |work| fold::idle_at_any_rank(work, node))
         || duplicates::merge(work, node)
         || work.attempt(Gate::Checked, |work| {

@@ -32,6 +32,8 @@ pub(super) struct Work<'w, 'a> {
     pub facts: Facts,
     /// Visited nodes, by a hash of their op and operands.
     pub similar: IdMap<u64, Few<NodeId>>,
+    /// Ops that compute from constants alone, and whose results would make the file too much larger.
+    pub too_large: EntitySet<NodeId>,
     /// Of the visited nodes that only move, pick or map elements.
     meanings: IdTable<NodeId, Box<Meaning>>,
     pending: VecDeque<NodeId>,
@@ -51,10 +53,10 @@ impl<'w, 'a> Work<'w, 'a> {
         module[id].remove_dead_nodes();
         let facts = Facts::shared_with(rewriter.settings.dialect, &mut module[id]);
         let pending = VecDeque::from(module[id].order());
-        let (mut queued, meanings, changed): (EntitySet<_>, _, _) = Default::default();
+        let (mut queued, too_large, meanings, changed): (EntitySet<_>, _, _, _) = Default::default();
         queued.extend(pending.iter().copied());
         let similar = IdMap::with_capacity_and_hasher(pending.len(), Default::default());
-        Work { rewriter, module, id, budget, facts, similar, meanings, pending, queued, changed }
+        Work { rewriter, module, id, budget, facts, similar, too_large, meanings, pending, queued, changed }
     }
 
     pub fn finish(self) {
