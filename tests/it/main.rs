@@ -1,4 +1,5 @@
 mod advising;
+mod barriers;
 mod converting;
 mod coverage;
 mod drawing;

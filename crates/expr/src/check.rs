@@ -58,8 +58,10 @@ impl Checker<'_> {
             TermKind::Variable(name) => self.variable(term, name),
             TermKind::List => self.expect_all(parts, Type::Any).map(Type::list),
             TermKind::Comprehension(name) => {
-                let item = self.expect(&parts[0], ANY_LIST)?.item();
+                let walk = parts.get(3);
+                let item = self.expect(&parts[0], walk.map_or(ANY_LIST, |_| Type::list(Type::Tensor)))?.item();
                 self.locals.push((name.clone(), item));
+                walk.map(|walk| self.expect(walk, Type::Bool)).transpose()?;
                 self.expect(&parts[1], Type::Bool)?;
                 let result = self.infer(&parts[2]);
                 self.locals.pop();

@@ -14,6 +14,9 @@ pub type Overrides<'a> = dyn Fn(&str, &[Value]) -> Option<Value> + 'a;
 /// Terms visited and list items made. An expression that needs more is unknown.
 const MAX_STEPS: usize = 1 << 22;
 
+/// Keeps the check of one op from walking a whole graph.
+const MAX_WALK: usize = 1024;
+
 impl Expr {
     pub fn evaluate(&self, graph: &Graph, variables: &Variables<'_>) -> Value {
         self.evaluate_with(graph, variables, &|_, _| None)
@@ -105,7 +108,9 @@ impl<'a> Evaluator<'a> {
 
     fn comprehension(&mut self, name: &'a Name, parts: &'a [Term]) -> Option<Value> {
         let mut results = Vec::new();
-        for item in self.value(&parts[0]).items()? {
+        let list = self.value(&parts[0]);
+        let list = if let Some(walk) = parts.get(3) { self.walk(name, list.items()?, walk)? } else { list };
+        for item in list.items()? {
             self.locals.push((name, item.clone()));
             let kept = self.value(&parts[1]).truth();
             results.extend((kept == Some(true)).then(|| self.value(&parts[2])));
@@ -114,6 +119,29 @@ impl<'a> Evaluator<'a> {
             kept?;
         }
         Some(Value::List(results.into()))
+    }
+
+    /// The tensors, and the operands behind each for which the condition holds, the nearest first.
+    fn walk(&mut self, name: &'a Name, start: &[Value], condition: &'a Term) -> Option<Value> {
+        let (graph, mut next) = (self.graph, 0);
+        let mut found = Vec::from_iter(start.iter().filter_map(|item| match *item {
+            Value::Tensor(id) => Some(id),
+            _ => None,
+        }));
+        while let Some(&id) = found.get(next).filter(|_| found.len() < MAX_WALK) {
+            next += 1;
+            self.locals.push((name, Value::Tensor(id)));
+            let goes_on = self.value(condition).truth();
+            self.locals.pop();
+            if goes_on? {
+                // Only a graph that is whole knows what is behind its inputs.
+                (self.overrides)("producer_inputs", &[Value::Tensor(id)]).is_none().then_some(())?;
+                for operand in graph.producer(id).into_iter().flat_map(|node| graph[node].reads()) {
+                    found.extend((!found.contains(&operand)).then_some(operand));
+                }
+            }
+        }
+        Some(Value::List(found.into_iter().take(MAX_WALK).map(Value::Tensor).collect()))
     }
 
     fn call(&mut self, definition: &'a Definition, arguments: &[Value]) -> Value {

@@ -88,6 +88,8 @@ functions! {
         |a| Value::Str(a.producer()?.map_or_else(Name::default, |node| node.op.clone()));
     producer_inputs(t: TENSOR) -> Type::list(TENSOR), "That op's operands, or `[]`",
         |a| Value::from_iter(a.producer()?.into_iter().flat_map(Node::operands).copied());
+    producer_attr(t: TENSOR, name: Type::Str) -> Type::Str, "That op's attribute, if it is a string, or `\"\"`",
+        |a| a.producer_attr()?;
     consumers(t: TENSOR) -> Type::list(Type::Op), "The ops that read it",
         |a| Value::from_iter(a.graph.users(a.id(0)?).map(|user| Value::Str(a.graph[user].op.clone())));
 
@@ -173,6 +175,11 @@ impl Arguments<'_> {
 
     fn producer(&self) -> Option<Option<&Node>> {
         Some(self.graph.producer(self.id(0)?).map(|node| &self.graph[node]))
+    }
+
+    fn producer_attr(&self) -> Option<Value> {
+        let Value::Str(name) = &self.values[1] else { return None };
+        Some(self.producer()?.and_then(|node| node.attrs.str(name)).unwrap_or_default().into())
     }
 
     fn tensor(&self) -> Option<Tensor> {

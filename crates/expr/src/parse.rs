@@ -187,8 +187,9 @@ fn comprehension(tokens: &mut Tokens<'_>, scope: &Scope, item: Term) -> Parsed {
     let name = scope.read_new_name(tokens)?;
     tokens.expect("in")?;
     let list = expression(tokens, scope)?;
+    let walk = tokens.accept("through").then(|| expression(tokens, scope)).transpose()?;
     let always = Term::new(TermKind::Literal(Value::Bool(true), Type::Bool), Vec::new(), tokens.span())?;
     let condition = if tokens.accept("if") { expression(tokens, scope)? } else { always };
     let span = tokens.span_from(item.span.start);
-    Term::new(TermKind::Comprehension(name), vec![list, condition, item], span)
+    Term::new(TermKind::Comprehension(name), [list, condition, item].into_iter().chain(walk).collect(), span)
 }

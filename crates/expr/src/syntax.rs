@@ -29,7 +29,7 @@ pub(crate) enum TermKind {
     Literal(Value, Type),
     Variable(Name),
     List,
-    /// `[item for name in list if condition]`, as `(list, condition, item)`.
+    /// `[item for name in list through walk if condition]`, as `(list, condition, item)` and the walk if there is one.
     Comprehension(Name),
     /// `(list, position)`.
     Index,

@@ -311,7 +311,8 @@ impl Planner<'_> {
         // The plan was made on a cost graph, and some of its patches may have failed their check.
         let mut score = self.score_graph(&rewriter.settings, module, id);
         // A fault may show only once new ops meet their neighbours.
-        if may_mend && score.faults > old_score.faults && self.apply_best(rewriter, module, id, false) {
+        let has_new_faults = score.faults > old_score.faults || (score.faults > 0 && !score.beats(old_score));
+        if may_mend && has_new_faults && self.apply_best(rewriter, module, id, false) {
             score = self.score_graph(&rewriter.settings, module, id);
         }
         let paid = score.beats(old_score);

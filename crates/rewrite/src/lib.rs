@@ -92,6 +92,7 @@ pub const BUILT_IN_REWRITES: &[(&str, &str)] = &[
     (legalize::RESPELL, "Uses another op of the same meaning"),
     (legalize::MOVE_DATA, "Moves data with the ops that the target has"),
     (legalize::REDUCE_RANK, "Merges axes that move together"),
+    (legalize::KEEP_APART, "Puts a copy between two ops that the target gets wrong together"),
     (legalize::NARROW_TYPES, "Computes in a narrower type that holds every value"),
     (legalize::EXPAND, "Writes an op in terms of simpler ones"),
     (legalize::SPLIT, "Cuts an op that exceeds a limit into parts that fit"),

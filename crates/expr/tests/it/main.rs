@@ -87,6 +87,10 @@ const FUNCTION_CASES: &[(&str, &str)] = &[
     ("[is_input(image), is_output(image), is_output(outputs[0]), uses(outputs[0]) == 2]", "[true, false, true, true]"),
     ("[producer(outputs[0]), producer(image), op] + consumers(outputs[0])", "[MIX, , MIX, SUM]"),
     ("[len(producer_inputs(outputs[0])), len(producer_inputs(image))]", "[5, 0]"),
+    ("[producer(u) for u in [outputs[0]] through false]", "[MIX]"),
+    ("[u == image for u in [outputs[0], image] through true if is_input(u)][:2]", "[true, false]"),
+    ("[u for u in [outputs[0]] through values(u)[0] > 0]", "?"),
+    ("[producer_attr(outputs[0], 'padding'), producer_attr(image, 'padding')]", "[SAME, ]"),
     ("[all([]), any([]), all([true, false]), any([true, false])]", "[true, false, false, true]"),
     (
         "[sum(axes), product(2, 3), min(3, 1.5), max(shape(image))] + sorted(axes) + range(2)",

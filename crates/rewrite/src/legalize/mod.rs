@@ -1,5 +1,6 @@
 //! Other ways to compute what a target refuses. The planner decides which of them pay.
 
+mod barriers;
 mod deepen;
 mod expand;
 mod floating;
@@ -19,6 +20,7 @@ mod whole;
 use inseam_ir::{Exactness, Graph, GraphId, Module, Node, NodeId, Patch, Region, TensorType};
 use inseam_targets::Target;
 
+pub(crate) use self::barriers::removes_barrier;
 use self::offers::Legalizer;
 pub(crate) use self::search::{Carriers, MAX_DEPTH as MAX_EXPANSION_DEPTH, Search};
 pub use self::stateful::expand_stateful;
@@ -32,6 +34,7 @@ pub(crate) const RESTATE_VERSION: &str = "restate-version";
 pub(crate) const RESPELL: &str = "respell";
 pub(crate) const MOVE_DATA: &str = "synthesize-movement";
 pub(crate) const REDUCE_RANK: &str = "reduce-rank";
+pub(crate) const KEEP_APART: &str = "keep-apart";
 pub(crate) const NARROW_TYPES: &str = "narrow-types";
 pub(crate) const EXPAND: &str = "expand-op";
 pub(crate) const SPLIT: &str = "split-op";

@@ -95,6 +95,7 @@ impl<'a> Legalizer<'a> {
         let survey = &self.survey(graph);
         let analysed = Analysed { graph, survey, ranges, decisive, dialect: settings.dialect };
         let mut refused = survey.refused();
+        let faulty = Vec::from_iter(refused.iter().copied().filter(|&node| analysed.is_faulty(node)));
         // Left out of the regions, so that they do not hold up their neighbours.
         let must_keep_kernel =
             |node| (settings.fragile)(node) && kernels::depends_on_kernel(settings.dialect, graph, node);
@@ -116,6 +117,11 @@ impl<'a> Legalizer<'a> {
         // No other body would save one that cuts a group.
         let deepened = |patch: Patch| if survey.is_group_cut_by(&patch) { patch } else { self.deepen(patch, depth) };
         patches.extend(survey.offers().into_iter().map(deepened));
+        // The planner prices a body by itself, where any other form of such an op would seem to be right too.
+        let barriers = self.behind_barriers(graph, &faulty);
+        let shielded = IdSet::from_iter(barriers.iter().map(|patch| patch.region.nodes[0]));
+        patches.retain(|patch| !patch.region.nodes.iter().any(|node| shielded.contains(node)));
+        patches.extend(barriers);
         let may_flip_a_choice = |patch: &Patch| {
             matches!(patch.exactness, Exactness::Rounding | Exactness::Accumulating)
                 && analysed.is_decisive(&patch.region)

@@ -28,6 +28,7 @@ pub(crate) const SHIFT_EXPONENTS: &str = "shift-exponents";
 pub(crate) const SUM_AS_MEAN: &str = "sum-as-mean";
 pub(crate) const BOUND_MASK: &str = "bound-mask";
 pub(crate) const CARRY_SCALE: &str = "carry-scale";
+pub(crate) const ALL: [&str; 6] = [SCALE_NORM, SCALE_SPECTRUM, SHIFT_EXPONENTS, SUM_AS_MEAN, BOUND_MASK, CARRY_SCALE];
 
 /// Whether the rewrite of this name gives numbers for operands on which the original overflows even in float32.
 pub fn widens_range(rewrite: &str) -> bool {

@@ -8,6 +8,7 @@ use inseam_ops::is_quantized;
 
 use crate::decisive::Decisive;
 use crate::journal::{Census, Edit};
+use crate::legalize::removes_barrier;
 use crate::memo::Memo;
 use crate::ranges::Ranges;
 use crate::{Check, Dropped, Journal, Record, RewriteKey, Settings, harm, kernels, trace};
@@ -60,6 +61,9 @@ impl<'a> Rewriter<'a> {
             _ if !settings.allows(&patch.name, patch.exactness) => "the options rule out this rewrite or its class",
             _ if patch.check(graph).is_err() => "its result does not fit the graph",
             _ if patch.region.nodes.iter().any(|&node| (settings.keep)(&graph[node])) => "an op must stay as it is",
+            _ if removes_barrier(settings.dialect, graph, patch) => {
+                "an op keeps apart two that the target gets wrong together"
+            }
             _ if settings.targets.iter().any(|target| target.forbids(settings.dialect, graph, patch)) => {
                 "the model might then no longer load on the target"
             }

@@ -93,7 +93,7 @@ impl<'v, 'a> View<'v, 'a> {
 
     /// Answers the functions that look beyond a match from the native graph, of which the view is only a part.
     pub fn call(&self, function: &str, arguments: &[Value]) -> Option<Value> {
-        let [Value::Tensor(copy)] = arguments else { return None };
+        let [Value::Tensor(copy), ..] = arguments else { return None };
         let (host, native) = (self.anchor.graph, self.natives.get(copy).copied());
         // A fused activation does not hide the readers of its result.
         let activated = || self.graph.users(*copy).next().filter(|user| self.roots.first() == Some(user));
@@ -107,6 +107,7 @@ impl<'v, 'a> View<'v, 'a> {
                 name.unwrap_or_default().into()
             }
             "producer_inputs" if self.graph.producer(*copy).is_none() => Value::Unknown,
+            "producer_attr" => Value::Unknown,
             "consumers" => self.consumers(native.or_else(|| activated().map(|_| self.result()))?),
             _ => return None,
         })

@@ -8,7 +8,7 @@ func.func @main(%x: tensor<1x2x6x4xf32>) -> tensor<1x2x6x4xf32> {
 
 // -----
 
-// A fault that needs a neighbour is cured by a reshape between.
+// A fault that needs a neighbour is cured by a barrier between.
 func.func @main(%x: tensor<1x3x5xf32>) -> tensor<1x3xf32> {
   %axes = arith.constant dense<2> : tensor<1xi32>
   %logs = "tfl.log"(%x) : (tensor<1x3x5xf32>) -> tensor<1x3x5xf32>

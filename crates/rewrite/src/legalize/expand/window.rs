@@ -10,7 +10,7 @@ use super::prelude::*;
 super::table! {
     EXPAND on Any: explicit_padding, add_spatial_axis;
     EXPAND on Static: rows_as_batch, pointwise_stride_first, add_idle_tap,
-        dilation_into_filter, transposed_by_phases, transposed_as_plain, depth_into_channels;
+        dilation_into_filter, transposed_by_phases, transposed_as_plain, merge_idle_axes, depth_into_channels;
     SPLIT on Static: stride_into_channels, stride_as_slice, taps_into_channels, convolution_per_group;
 }
 
@@ -70,6 +70,25 @@ fn add_spatial_axis(cx: &mut Expander<'_>) -> Built {
         *operand = cx.op(Op::Reshape(dims), &[*operand])?;
     }
     cx.last(op, &operands).and_then(|result| cx.op(Op::Reshape(cx.ty.dims().to_vec()), &[result]))
+}
+
+/// Two spatial axes along which the window is a point count as one, as the height and width of a convolution in time do.
+fn merge_idle_axes(cx: &mut Expander<'_>) -> Built {
+    let (mut op, mut operands) = (cx.op.clone(), cx.args.to_vec());
+    let window = window_of(&mut op)?;
+    is_for(window.len() > 2)?;
+    let first = window.windows(2).position(|pair| pair == [POINT; 2]).needing("a window of one element on two axes")?;
+    window.remove(first);
+    let merged = |cx: &mut Expander<'_>, x: Val| {
+        let shape = cx.shape(x);
+        cx.reshape(x, &[&shape[..=first], &[shape[first + 1] * shape[first + 2]], &shape[first + 3..]].concat())
+    };
+    operands[0] = merged(cx, cx.x())?;
+    if matches!(op, Op::Conv { .. }) {
+        operands[1] = cx.rearranged(operands[1], merged)?;
+    }
+    cx.rounds_floats();
+    cx.last(op, &operands).and_then(|result| cx.restore(result))
 }
 
 /// The planes of a volume become a batch of images, each with those that its window covers as further channels.

@@ -318,6 +318,8 @@ fn linear_samples() -> Vec<Sample> {
         sample(product(false, false), [float(&[2, 2100]), fixed(float(&[2100, 3])), fixed(float(&[3]))]),
         sample(product(false, false), [float(&[2, 3]), fixed(float(&[3, 2100])), fixed(float(&[2100]))]),
         sample(product(true, true), [float(&[2100, 2]), float(&[3, 2100])]),
+        sample(conv(&[[3, 2, 1, 1, 1], POINT, POINT], 2), [float(&[2, 5, 2, 3, 4]), fixed(float(&[6, 3, 1, 1, 2]))]),
+        quantized(conv(&[POINT, POINT, [2, 1, 2, 0, 1]], 1), &[1, 2, 3, 5, 2], &[3, 1, 1, 2, 2]),
         sample(conv(&[POINT], 1), [float(&[1, 2, 2100]), fixed(float(&[2, 1, 2100]))]),
         sample(product(false, true), [float(&[2, 4]), filter(&[3, 4])]),
         quantized(product(false, true), &[2, 3], &[2100, 3]),
@@ -460,6 +462,13 @@ fn near_misses_are_declined() {
         ("pool_by_planes", padded_pool(Pooling::Max)),
         ("average_as_convolution", padded_pool(Pooling::Max)),
         ("depth_into_channels", sample(conv(&[POINT], 1), [float(&[1, 2, 3]), fixed(float(&[2, 1, 3]))])),
+        (
+            "merge_idle_axes",
+            sample(
+                conv(&[POINT, [2, 1, 1, 0, 0], POINT], 1),
+                [float(&[1, 2, 3, 2, 1]), fixed(float(&[2, 1, 2, 1, 1]))],
+            ),
+        ),
         ("by_table", bin(Add, byte(&[2]), byte(&[2]))),
     ];
     for (name, sample) in cases {
