@@ -1,4 +1,5 @@
-//! Ops that the GPU gets wrong only beside certain others. Each faulty form here was seen to be wrong on the device.
+//! Ops that the GPU gets wrong only beside certain others. Each faulty form here was seen to be wrong on the device,
+//! but for the thin convolutions, whose kernel only other GPUs have.
 
 use inseam::{Model, RewriteClass, RewriteOptions};
 use inseam_ir::DType::F32;
@@ -23,6 +24,16 @@ impl Sketch {
         self.op_with(op, &[x], window().with("filter_height", 3).with("filter_width", 3))[0]
     }
 
+    fn halves(&mut self, x: ValueId) -> [ValueId; 2] {
+        let axis = self.constant(inseam_ir::DType::I32, &[], &[-1.0]);
+        self.op_with("SPLIT", &[axis, x], Attrs::new().with("num_splits", 2)).try_into().unwrap()
+    }
+
+    fn over_channels(&mut self, op: &str, x: ValueId) -> ValueId {
+        let axes = self.ints(&[3]);
+        self.op_with(op, &[x, axes], Attrs::new().with("keep_dims", true))[0]
+    }
+
     fn framed(&mut self, x: ValueId, margin: i64, value: f64) -> ValueId {
         let amounts = [0, 0, margin, margin, margin, margin, 0, 0].map(|amount| amount as f64);
         let amounts = self.constant(inseam_ir::DType::I32, &[4, 2], &amounts);
@@ -44,10 +55,11 @@ fn is_kept_apart(model: &Model) -> bool {
     let options = on(GPU).rewrite(RewriteOptions::new().class(RewriteClass::Exact).skip_rule("fold-padding"));
     let fitted = inseam::fit(model, &options).unwrap();
     assert_sound(&fitted.changes);
-    assert!(fitted.after.miscomputed.is_empty() && fitted.after.cpu_ops == 0, "{fitted}");
+    assert!(fitted.after.miscomputed.is_empty() && fitted.after.load_failure.is_none(), "{fitted}");
+    assert_eq!(fitted.after.cpu_ops, 0, "{fitted}");
     assert_eq!(ops(&inseam::fit(&fitted.model, &options).unwrap().model), ops(&fitted.model));
     let has_barrier = fitted.changes.rewrites.iter().any(|rewrite| rewrite.name == "keep-apart");
-    assert_eq!(has_barrier, !fitted.before.miscomputed.is_empty(), "{fitted}");
+    assert_eq!(has_barrier, !fitted.before.miscomputed.is_empty() || fitted.before.load_failure.is_some(), "{fitted}");
     has_barrier
 }
 
@@ -138,4 +150,173 @@ fn a_sum_stays_out_of_an_extreme() {
     };
     assert!(is_kept_apart(&reduced("REDUCE_MAX")) && is_kept_apart(&reduced("REDUCE_MIN")));
     assert!(!is_kept_apart(&reduced("SUM")));
+}
+
+#[test]
+fn a_part_of_a_split_is_not_read_within_its_kernel() {
+    let gated = |op: &str, gate: &dyn Fn(&mut Sketch, [ValueId; 2]) -> [ValueId; 2]| {
+        on_image(8, |sketch, x| {
+            let parts = sketch.halves(x);
+            let operands = gate(sketch, parts);
+            sketch.op(op, &operands)
+        })
+    };
+    let silu = |sketch: &mut Sketch, x: ValueId| {
+        let gate = sketch.op("LOGISTIC", &[x]);
+        sketch.op("MUL", &[x, gate])
+    };
+    assert!(is_kept_apart(&gated("MUL", &|sketch, [a, b]| [sketch.op("GELU", &[a]), b])));
+    assert!(!is_kept_apart(&gated("MUL", &|sketch, [a, b]| [a, sketch.op("GELU", &[b])])));
+    assert!(!is_kept_apart(&gated("MUL", &|sketch, [a, b]| [silu(sketch, a), b])));
+    assert_eq!(["ADD", "MAXIMUM", "MUL"].map(|op| is_kept_apart(&gated(op, &|_, parts| parts))), [true, true, false]);
+    assert_eq!(["SUB", "MUL"].map(|op| is_kept_apart(&gated(op, &|_, [a, b]| [b, a]))), [false, true]);
+}
+
+#[test]
+fn a_single_element_gets_a_barrier_too() {
+    let mut sketch = Sketch::default();
+    let logits = sketch.input("logits", F32, &[1, 2]);
+    let parts = sketch.halves(logits);
+    let margin = sketch.op("SUB", &parts);
+    assert!(is_kept_apart(&sketch.into_model(&[margin])));
+}
+
+#[test]
+fn only_shifts_of_one_image_against_another_are_a_cost_volume() {
+    let correlated = |starts: [[i64; 4]; 2], size: [i64; 4], is_fixed_early: bool| {
+        on_image(8, |sketch, x| {
+            let other = sketch.input("other", F32, &size.map(|length| length as usize));
+            let early = is_fixed_early.then(|| sketch.op("TANH", &[other]));
+            let windows = starts.map(|start| {
+                let [start, size] = [start, size].map(|list| sketch.ints(&list));
+                sketch.op("SLICE", &[x, start, size])
+            });
+            let fixed = early.unwrap_or_else(|| sketch.op("TANH", &[other]));
+            let costs = windows.map(|window| {
+                let product = sketch.op("MUL", &[fixed, window]);
+                sketch.over_channels("SUM", product)
+            });
+            sketch.op_with("CONCATENATION", &costs, Attrs::new().with("axis", 3))[0]
+        })
+    };
+    let shifts = [[0, 0, 1, 0], [0, 2, 0, 0]];
+    assert!(!is_kept_apart(&correlated(shifts, [1, 4, 4, 8], true)));
+    assert!(is_kept_apart(&correlated(shifts, [1, 4, 4, 8], false)));
+    assert!(is_kept_apart(&correlated([[0; 4], [0, 0, 0, 4]], [1, 6, 6, 4], true)));
+}
+
+#[test]
+fn a_layer_norm_keeps_its_outputs_and_does_not_crash() {
+    let normalized = |is_one_pass: bool, gives_mean: bool| {
+        let mut sketch = Sketch::default();
+        let (x, epsilon) = (sketch.input("x", F32, &[1, 2, 3, 8]), sketch.constant(F32, &[], &[0.25]));
+        let mean = sketch.over_channels("MEAN", x);
+        let centred = sketch.op("SUB", &[x, mean]);
+        let squares = sketch.op("SQUARE", &[if is_one_pass { x } else { centred }]);
+        let mut variance = sketch.over_channels("MEAN", squares);
+        if is_one_pass {
+            let squared_mean = sketch.op("SQUARE", &[mean]);
+            variance = sketch.op("SUB", &[variance, squared_mean]);
+        }
+        let guarded = sketch.op("ADD", &[variance, epsilon]);
+        let factor = sketch.op("RSQRT", &[guarded]);
+        let result = sketch.op("MUL", &[centred, factor]);
+        sketch.into_model(&[result, mean][..1 + usize::from(gives_mean)])
+    };
+    assert!(is_kept_apart(&normalized(false, true)) && is_kept_apart(&normalized(true, false)));
+    assert!(!is_kept_apart(&normalized(false, false)));
+}
+
+#[test]
+fn a_mish_and_thin_convolutions_keep_their_outputs() {
+    let with_inner = |gives_inner: bool, build: &dyn Fn(&mut Sketch, ValueId) -> [ValueId; 2]| {
+        let mut sketch = Sketch::default();
+        let x = sketch.input("x", F32, &[1, 4, 4, 4]);
+        let outputs = build(&mut sketch, x);
+        sketch.into_model(&outputs[..1 + usize::from(gives_inner)])
+    };
+    let mish = |sketch: &mut Sketch, x: ValueId| {
+        let (power, one) = (sketch.op("EXP", &[x]), sketch.constant(F32, &[], &[1.0]));
+        let raised = sketch.op("ADD", &[power, one]);
+        let softplus = sketch.op("LOG", &[raised]);
+        let gate = sketch.op("TANH", &[softplus]);
+        [sketch.op("MUL", &[x, gate]), softplus]
+    };
+    let head = |sketch: &mut Sketch, x: ValueId| {
+        let features = sketch.convolved(x, 4, "RELU");
+        let (filter, bias) = (sketch.weights(&[4, 1, 1, 8]), sketch.weights(&[4]));
+        [sketch.op_with("CONV_2D", &[features, filter, bias], window())[0], features]
+    };
+    assert!(is_kept_apart(&with_inner(true, &mish)) && is_kept_apart(&with_inner(true, &head)));
+    assert!(!is_kept_apart(&with_inner(false, &mish)) && !is_kept_apart(&with_inner(false, &head)));
+}
+
+#[test]
+fn two_slopes_stay_out_of_one_kernel() {
+    let rectified = |is_leaky_last: bool| {
+        on_image(4, |sketch, x| {
+            let (features, slopes) = (sketch.convolved(x, 4, "NONE"), sketch.weights(&[1, 1, 8]));
+            [!is_leaky_last, is_leaky_last].into_iter().fold(features, |y, is_leaky| match is_leaky {
+                true => sketch.op_with("LEAKY_RELU", &[y], Attrs::new().with("alpha", 0.25))[0],
+                false => sketch.op("PRELU", &[y, slopes]),
+            })
+        })
+    };
+    assert!(is_kept_apart(&rectified(true)) && !is_kept_apart(&rectified(false)));
+}
+
+#[test]
+fn weights_in_float16_hide_no_fault() {
+    let stem = |activation: &str| {
+        on_image(1, |sketch, x| {
+            let stored = sketch.constant(inseam_ir::DType::F16, &[8], &[0.5, 1.0, 2.0, 3.0, -1.0, 0.25, 4.0, 1.5]);
+            let (level, offsets) = (sketch.op("TANH", &[x]), sketch.op_as("DEQUANTIZE", &[stored], F32));
+            let widened = sketch.op(activation, &[level, offsets]);
+            sketch.convolved(widened, 8, "NONE")
+        })
+    };
+    assert!(is_kept_apart(&stem("MUL")) && !is_kept_apart(&stem("MAXIMUM")));
+}
+
+/// The product is accepted, but runs on the CPU, so that the sum leaves the partition.
+#[test]
+fn a_tensor_that_leaves_the_partition_is_an_output_to_the_device() {
+    let excited = |op: &str| {
+        on_image(4, |sketch, x| {
+            let other = sketch.op("TANH", &[x]);
+            let sum = sketch.op("ADD", &[x, other]);
+            let mean = sketch.over_channels("MEAN", sum);
+            let attrs = Attrs::new().with("radius", 1).with("bias", 1.0).with("alpha", 1.0).with("beta", 0.5);
+            let gate = sketch.op_with(op, &[mean], if op == "LOGISTIC" { Attrs::new() } else { attrs })[0];
+            sketch.op("MUL", &[sum, gate])
+        })
+    };
+    let faults = |op: &str| {
+        let fitted = inseam::fit(&excited(op), &on(GPU)).unwrap();
+        assert_sound(&fitted.changes);
+        [fitted.before, fitted.after].map(|placement| placement.miscomputed.len())
+    };
+    assert_eq!(["LOCAL_RESPONSE_NORMALIZATION", "LOGISTIC"].map(faults), [[1, 0], [0, 0]]);
+}
+
+#[test]
+fn an_operand_that_is_packed_twice_is_copied() {
+    let mut sketch = Sketch::default();
+    let [a, b] = ["a", "b"].map(|name| sketch.input(name, F32, &[1]));
+    let packed = sketch.op_with("PACK", &[a, b, a], Attrs::new().with("axis", 1).with("values_count", 3));
+    let fitted = inseam::fit(&sketch.into_model(&packed), &on(GPU)).unwrap();
+    assert_sound(&fitted.changes);
+    assert!(fitted.before.load_failure.is_some() && fitted.after.is_whole(), "{fitted}");
+}
+
+#[test]
+fn a_wrong_op_is_cured_although_a_comparison_reads_it() {
+    let model = on_image(6, |sketch, x| {
+        let (features, zero) = (sketch.convolved(x, 3, "NONE"), sketch.constant(F32, &[], &[0.0]));
+        let is_positive = sketch.op("GREATER", &[features, zero]);
+        sketch.op_as("CAST", &[is_positive], F32)
+    });
+    let fitted = inseam::fit(&model, &on(GPU)).unwrap();
+    assert_sound(&fitted.changes);
+    assert!(!fitted.before.miscomputed.is_empty() && fitted.after.is_whole(), "{fitted}");
 }

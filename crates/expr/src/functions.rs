@@ -88,8 +88,12 @@ functions! {
         |a| Value::Str(a.producer()?.map_or_else(Name::default, |node| node.op.clone()));
     producer_inputs(t: TENSOR) -> Type::list(TENSOR), "That op's operands, or `[]`",
         |a| Value::from_iter(a.producer()?.into_iter().flat_map(Node::operands).copied());
+    producer_outputs(t: TENSOR) -> Type::list(TENSOR), "That op's results, or `[]`",
+        |a| Value::from_iter(a.producer()?.into_iter().flat_map(|node| &node.outputs).map(|&id| Value::Tensor(id)));
     producer_attr(t: TENSOR, name: Type::Str) -> Type::Str, "That op's attribute, if it is a string, or `\"\"`",
         |a| a.producer_attr()?;
+    producer_position(t: TENSOR) -> NUMBER, "How many ops come before that op in the file, or -1",
+        |a| std::iter::successors(a.graph.producer(a.id(0)?), |&node| a.graph.previous(node)).count() as i64 - 1;
     consumers(t: TENSOR) -> Type::list(Type::Op), "The ops that read it",
         |a| Value::from_iter(a.graph.users(a.id(0)?).map(|user| Value::Str(a.graph[user].op.clone())));
 

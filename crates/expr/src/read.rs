@@ -56,7 +56,8 @@ impl Scope {
         tokens.expect("=")?;
         let inside = Scope { variables: parameters.iter().cloned().collect(), ..self.clone() };
         let body = Expr::read(tokens, &inside, &Type::Any)?;
-        self.definitions.insert(name.clone(), Arc::new(Definition { name, parameters, body }));
+        let looks_around = body.looks_around();
+        self.definitions.insert(name.clone(), Arc::new(Definition { name, parameters, body, looks_around }));
         Ok(())
     }
 }

@@ -53,9 +53,29 @@ pub(crate) struct Definition {
     pub name: Name,
     pub parameters: Vec<(Name, Type)>,
     pub body: Expr,
+    pub looks_around: bool,
+}
+
+impl Expr {
+    /// Whether it asks what computes or reads a tensor.
+    pub fn looks_around(&self) -> bool {
+        self.term.looks_around()
+    }
 }
 
 impl Term {
+    fn looks_around(&self) -> bool {
+        let is_such = match &self.kind {
+            TermKind::Call(function) => {
+                function.name.starts_with("producer") || matches!(function.name, "consumers" | "is_output" | "uses")
+            }
+            TermKind::Comprehension(_) => self.parts.len() > 3,
+            TermKind::Defined(definition) => definition.looks_around,
+            _ => false,
+        };
+        is_such || self.parts.iter().any(Term::looks_around)
+    }
+
     pub fn new(kind: TermKind, parts: Vec<Term>, span: Span) -> Result<Term, Error> {
         let body = if let TermKind::Defined(definition) = &kind { definition.body.term.height } else { 0 };
         let height = 1 + parts.iter().map(|part| part.height).fold(body, usize::max);

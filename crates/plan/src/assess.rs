@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use inseam_ir::{Graph, GraphId, Module, NodeId, Patch, ValueId};
+use inseam_ir::{Graph, GraphId, IdMap, Module, NodeId, Patch, ValueId};
 use inseam_rewrite::{Rewriter, Settings, alternatives, expected_runs, trace};
 use inseam_targets::{RefusalKind, Target, Verdict};
 
@@ -71,19 +71,18 @@ impl Planner<'_> {
                 assessment.partitions[target] += 1;
             }
             let (first, unfed) = (assessment.ops.len(), self.unfed_ops(&variant, &assignments));
+            let faults = self.faults_of_context(settings, contents, (&cost_graph, &assignments));
+            let mut faults = IdMap::from_iter(faults.into_iter().map(|fault| (fault.node, fault)));
             assessment.ops.extend(cost_graph.nodes.iter().zip(&cost_graph.ops).zip(assignments).map(
                 |((&node, op), assignment)| {
                     let device = assignment.map(|(target, _)| target);
-                    let is_fatal = op.is_unloadable
-                        || device.is_some_and(|target| matches!(op.verdicts[target], Verdict::Fatal(_)));
-                    PlacedOp {
-                        graph,
-                        node,
-                        device,
-                        verdicts: op.verdicts.clone(),
-                        is_fatal,
-                        microseconds: op.cost_on(device),
+                    let mut verdicts = op.verdicts.clone();
+                    if let Some(fault) = faults.remove(&node).filter(|fault| verdicts[fault.target].is_good()) {
+                        verdicts[fault.target] = fault.verdict;
                     }
+                    let is_fatal =
+                        op.is_unloadable || device.is_some_and(|target| matches!(verdicts[target], Verdict::Fatal(_)));
+                    PlacedOp { graph, node, device, verdicts, is_fatal, microseconds: op.cost_on(device) }
                 },
             ));
             for position in unfed {
@@ -128,7 +127,13 @@ impl Planner<'_> {
     }
 
     /// `graph` stands for the module's graph `id`.
-    fn plain_cost_graph(&self, settings: &Settings<'_>, graph: &Graph, module: &Module, id: GraphId) -> CostGraph {
+    pub(crate) fn plain_cost_graph(
+        &self,
+        settings: &Settings<'_>,
+        graph: &Graph,
+        module: &Module,
+        id: GraphId,
+    ) -> CostGraph {
         let planner = Planner { targets: &self.targets_in(module, id), ..*self };
         CostGraph::new(&planner, settings, graph, is_body(module, id), Vec::new())
     }

@@ -242,7 +242,7 @@ impl Planner<'_> {
                 changed |= self.apply_best(rewriter, module, id, true);
             }
             if !changed {
-                return;
+                break;
             }
             // Neighbouring rewrites leave reshapes back to back.
             let mut tidied = (rewriter.clone(), module.clone());
@@ -256,6 +256,9 @@ impl Planner<'_> {
                 (*rewriter, *module) = tidied;
             }
             self.group_ops(rewriter, module);
+        }
+        for id in module.graph_ids() {
+            self.keep_apart(rewriter, module, id);
         }
     }
 

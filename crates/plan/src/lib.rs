@@ -6,6 +6,7 @@
 mod arithmetic;
 mod assess;
 mod choose;
+mod context;
 mod cost_graph;
 mod fit;
 mod loaded;

@@ -36,7 +36,9 @@ pub use decisive::decisive_nodes;
 pub use inline::inline_in_place;
 pub use journal::{Check, Dropped, Journal, Record, RewriteKey};
 pub use kernels::{multiplies_bytes, rounds_floats};
-pub use legalize::{alternatives, alternatives_for_groups, can_dequantize, expand_stateful, restated_versions};
+pub use legalize::{
+    alternatives, alternatives_for_groups, barriers, can_dequantize, expand_stateful, restated_versions,
+};
 pub use loops::update_in_place;
 pub use memo::Findings;
 pub use outputs::{separate_outputs, shared_outputs};

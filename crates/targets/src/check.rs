@@ -11,7 +11,7 @@ use crate::subject::{Subject, stand_in};
 use crate::{Context, KnownUnits, Refusal, RefusalKind, Step, Target, Traits, Verdict};
 
 /// The longest chain of ops that prepare one constant.
-const MAX_ABSORBED: usize = 4;
+pub(crate) const MAX_ABSORBED: usize = 4;
 
 const UNPLANNED: &str = "it needs scratch memory, which the runtime plans only for the graphs that the first one \
                          calls; keep one signature, with `inseam simplify --keep-signature`";
@@ -80,27 +80,7 @@ impl Target {
     }
 
     pub(crate) fn alone(&self, subject: Subject<'_>) -> Verdict {
-        let verdict = self.with_view(subject, |subject| self.verdict(subject));
-        let may_be_wrong =
-            verdict == Verdict::Accepted && self.cases_of(&subject.node().op, Effect::Miscomputed).next().is_some();
-        let leaving = if may_be_wrong { self.operands_that_leave(subject) } else { Vec::new() };
-        if leaving.is_empty() {
-            return verdict;
-        }
-        let (graph, id) = subject.excerpt(self.stand_ins(subject, MAX_ABSORBED), &leaving);
-        let in_partition = Subject { graph: &graph, id, ..subject };
-        self.findings(in_partition, Effect::Miscomputed).next().map_or(verdict, Verdict::Miscomputed)
-    }
-
-    /// The computed operands whose other readers are all refused. To the device, they are outputs.
-    fn operands_that_leave(&self, subject: Subject<'_>) -> Vec<ValueId> {
-        let graph = subject.graph;
-        let is_refused = |id| self.with_view(Subject { id, ..subject }, |other| self.admit(other).is_err());
-        let leaves = |&value: &ValueId| {
-            let mut others = graph.users(value).filter(|&user| user != subject.id).peekable();
-            graph.producer(value).is_some() && others.peek().is_some() && others.all(is_refused)
-        };
-        subject.node().reads().filter(leaves).collect()
+        self.with_view(subject, |subject| self.verdict(subject))
     }
 
     /// What the partition policy needs to know of a node, besides its verdict.
@@ -240,11 +220,11 @@ impl Target {
         if stand_ins.is_empty() {
             return look(subject);
         }
-        let (graph, id) = subject.excerpt(stand_ins, &[]);
+        let (graph, id) = subject.excerpt(stand_ins);
         look(Subject { graph: &graph, id, ..subject })
     }
 
-    fn stand_ins(&self, subject: Subject<'_>, depth: usize) -> Vec<(ValueId, Value)> {
+    pub(crate) fn stand_ins(&self, subject: Subject<'_>, depth: usize) -> Vec<(ValueId, Value)> {
         let Subject { dialect, graph, .. } = subject;
         let pinned_axes = if self.static_shapes { self.pinned_axes } else { 0 };
         let prepared = |id| graph.producer(id).and_then(|_| self.weights(dialect, graph, id, depth));

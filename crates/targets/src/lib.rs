@@ -17,6 +17,7 @@ mod load;
 mod memory;
 mod optimiser;
 mod partition;
+mod partition_view;
 mod patterns;
 mod scheme;
 mod special;

@@ -34,6 +34,8 @@ pub struct SpecialCase {
     pub any_operands: bool,
     /// It also applies where the op quantizes or dequantizes for a unit, and then decides for the unit.
     pub whole_unit: bool,
+    /// A condition asks about other ops.
+    pub looks_around: bool,
     pub kind: RefusalKind,
     pub reason: Reason,
 }

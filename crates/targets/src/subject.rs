@@ -95,9 +95,7 @@ impl<'a> Subject<'a> {
 
     /// A graph of this node alone, with the given stand-ins for some of its tensors. Its neighbours are
     /// there without their attributes, for conditions to ask about.
-    ///
-    /// The operands in `leaving` become outputs, and lose their other readers.
-    pub fn excerpt(self, stand_ins: Vec<(ValueId, Value)>, leaving: &[ValueId]) -> (Graph, NodeId) {
+    pub fn excerpt(self, stand_ins: Vec<(ValueId, Value)>) -> (Graph, NodeId) {
         let (source, mut graph) = (self.graph, Graph::default());
         let mut copies: HashMap<_, _> = stand_ins.into_iter().map(|(id, value)| (id, graph.add_value(value))).collect();
         let node = graph.import_node(source, self.id, &mut copies);
@@ -111,7 +109,7 @@ impl<'a> Subject<'a> {
             }
         }
         let id = graph.add_node(node);
-        let computed = self.node().reads().filter(|id| source.producer(*id).is_some() && !leaving.contains(id));
+        let computed = self.node().reads().filter(|id| source.producer(*id).is_some());
         let computed = Vec::from_iter(computed.filter(|id| !graph.is_constant(copies[id])));
         for value in computed.into_iter().chain(self.node().outputs.iter().copied()) {
             for user in source.users(value).filter(|&user| user != self.id) {
@@ -120,9 +118,7 @@ impl<'a> Subject<'a> {
         }
         let touched = || self.node().reads().chain(self.node().outputs.iter().copied());
         graph.set_inputs(touched().filter(|&id| source.is_input(id)).map(|id| copies[&id]).collect());
-        graph.set_outputs(
-            touched().filter(|id| source.is_output(*id) || leaving.contains(id)).map(|id| copies[&id]).collect(),
-        );
+        graph.set_outputs(touched().filter(|id| source.is_output(*id)).map(|id| copies[&id]).collect());
         (graph, id)
     }
 }

@@ -113,7 +113,7 @@ impl Units {
         for &result in subject.node().outputs.iter().filter(|&&result| subject.graph[result].ty.dtype().is_float()) {
             stand_ins.insert(result, own.follow(subject, result, &mut nodes)?);
         }
-        let (graph, op) = subject.excerpt(stand_ins.into_iter().collect(), &[]);
+        let (graph, op) = subject.excerpt(stand_ins.into_iter().collect());
         let is_wanted = |when: &Snippet| when.holds(Subject { graph: &graph, id: op, ..subject });
         unit.when.as_ref().is_none_or(is_wanted).then_some(MatchedUnit { nodes, graph, op })
     }
@@ -142,7 +142,7 @@ impl Quantization {
         is_one_of(&self.quantize, last).then_some(())?;
         let quantized = self.retyped(last, &op.graph[result], Def::Unbound)?;
         if let (Some(clamp), Some(idle)) = (clamp, &self.idle) {
-            let (graph, id) = clamp.excerpt(vec![(clamp.node().outputs[0], quantized.clone())], &[]);
+            let (graph, id) = clamp.excerpt(vec![(clamp.node().outputs[0], quantized.clone())]);
             idle.holds(Subject { graph: &graph, id, ..op }).then_some(())?;
         }
         nodes.extend(clamp.into_iter().chain([last]).map(|member| member.id));

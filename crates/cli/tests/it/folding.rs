@@ -22,4 +22,7 @@ fn a_constant_output_is_widened_unless_the_target_needs_no_such_care() {
         ["simplify", "fit --target=xnnpack", "fit --target=lenient.toml"].map(stays_narrow),
         [false, false, true]
     );
+    // More than any other fold may add.
+    desk.put("in.mlir", CONSTANT_OUTPUT.replace("[1.5, 2.0]", "1.5").replace("<2x", "<9000x"));
+    assert!(!stays_narrow("fit --target=xnnpack"));
 }

@@ -87,6 +87,8 @@ const FUNCTION_CASES: &[(&str, &str)] = &[
     ("[is_input(image), is_output(image), is_output(outputs[0]), uses(outputs[0]) == 2]", "[true, false, true, true]"),
     ("[producer(outputs[0]), producer(image), op] + consumers(outputs[0])", "[MIX, , MIX, SUM]"),
     ("[len(producer_inputs(outputs[0])), len(producer_inputs(image))]", "[5, 0]"),
+    ("[producer_outputs(outputs[0]) == outputs, len(producer_outputs(image)) == 0]", "[true, true]"),
+    ("[producer_position(outputs[0]), producer_position(image)]", "[0, -1]"),
     ("[producer(u) for u in [outputs[0]] through false]", "[MIX]"),
     ("[u == image for u in [outputs[0], image] through true if is_input(u)][:2]", "[true, false]"),
     ("[u for u in [outputs[0]] through values(u)[0] > 0]", "?"),

@@ -60,6 +60,19 @@ pub fn alternatives_for_groups(rewriter: &Rewriter<'_>, graph: &Graph, target: &
     Legalizer::new(rewriter, target, graph).for_refused_groups(graph)
 }
 
+/// Patches that cure the ops that `faulty` finds in a graph, by keeping them apart from their neighbours.
+pub fn barriers(
+    rewriter: &Rewriter<'_>,
+    target: &Target,
+    graph: &Graph,
+    faulty: &dyn Fn(&Graph) -> Vec<NodeId>,
+) -> Vec<Patch> {
+    match faulty(graph) {
+        nodes if nodes.is_empty() => Vec::new(),
+        nodes => Legalizer::new(rewriter, target, graph).behind_barriers(graph, nodes, barriers::Shielded::ALL, faulty),
+    }
+}
+
 /// The region of some nodes, with the ops that only prepare their weights.
 pub(crate) fn region_around(settings: &Settings<'_>, graph: &Graph, nodes: &[NodeId]) -> Region {
     let room = Room::for_any_number(settings.max_growth);

@@ -4,6 +4,7 @@ use inseam_ir::{Exactness, Graph, IdSet, Node, NodeId, Patch, Region, RegionKey,
 use inseam_ops::{Dialect, Program};
 use inseam_targets::{Precision, RefusalKind, Target, Verdict};
 
+use super::barriers::Shielded;
 use super::search::{Carriers, Search};
 use super::tables::Room;
 use super::{FLOAT_STRETCH, RESPELL, floating, regions, restated_version, steps, tables, weights};
@@ -118,7 +119,7 @@ impl<'a> Legalizer<'a> {
         let deepened = |patch: Patch| if survey.is_group_cut_by(&patch) { patch } else { self.deepen(patch, depth) };
         patches.extend(survey.offers().into_iter().map(deepened));
         // The planner prices a body by itself, where any other form of such an op would seem to be right too.
-        let barriers = self.behind_barriers(graph, &faulty);
+        let barriers = self.behind_barriers(graph, faulty.clone(), Shielded::OPERANDS, &|_| Vec::new());
         let shielded = IdSet::from_iter(barriers.iter().map(|patch| patch.region.nodes[0]));
         patches.retain(|patch| !patch.region.nodes.iter().any(|node| shielded.contains(node)));
         patches.extend(barriers);
@@ -126,16 +127,27 @@ impl<'a> Legalizer<'a> {
             matches!(patch.exactness, Exactness::Rounding | Exactness::Accumulating)
                 && analysed.is_decisive(&patch.region)
         };
-        patches.retain(|patch| {
+        let is_on_offer = |patch: &Patch, guards_choices: bool| {
             let objection = match () {
-                _ if may_flip_a_choice(patch) => Some(crate::FEEDS_A_CHOICE),
+                _ if guards_choices && may_flip_a_choice(patch) => Some(crate::FEEDS_A_CHOICE),
                 _ if self.is_float16() && steps::saturate_past_float16(graph, patch) => Some(steps::PAST_FLOAT16),
                 _ if survey.is_group_cut_by(patch) => Some("it would cut a group of ops that the target runs as one"),
                 _ => None,
             };
             objection.inspect(|reason| trace::outcome(graph, patch, reason)).is_none()
                 && self.rewriter.admits(graph, patch)
-        });
+        };
+        patches.retain(|patch| is_on_offer(patch, true));
+
+        // A tie that falls the other way is better than an op that is wrong outright.
+        let is_held_back = |node: &NodeId| {
+            let cures = |patch: &Patch| patch.region.nodes.contains(node) && self.takes_alone(patch.body.clone());
+            decisive.binds(settings.dialect, graph, &[*node]) && open.contains(node) && !patches.iter().any(cures)
+        };
+        let unguarded = Analysed { decisive: &Decisive::default(), ..analysed };
+        let held_back = Vec::from_iter(faulty.into_iter().filter(is_held_back));
+        let cures = held_back.into_iter().flat_map(|node| self.by_search(&unguarded, &[node]));
+        patches.extend(cures.filter(|patch| is_on_offer(patch, false)));
         patches
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use inseam_ir::{Applied, Exactness, Graph, GraphId, Location, Module, NodeId, Patch};
 use inseam_ops::is_quantized;
+use inseam_targets::Verdict;
 
 use crate::decisive::Decisive;
 use crate::journal::{Census, Edit};
@@ -207,7 +208,8 @@ impl<'a> Rewriter<'a> {
         Some(Arc::new(Edit { checkpoint, patch, result: Census::of(result) }))
     }
 
-    /// Constants are exempt, since a runtime folds them in its own way too, and so is an approximation that was asked for.
+    /// Constants are exempt, since a runtime folds them in its own way too. So are an approximation that was asked for,
+    /// and an op that a target gets wrong.
     fn feeds_a_choice(&mut self, module: &Module, id: GraphId, patch: &Patch) -> bool {
         let dialect = self.settings.dialect;
         if patch.exactness == Exactness::Approximate || patch.region.inputs.is_empty() {
@@ -215,7 +217,11 @@ impl<'a> Rewriter<'a> {
         }
         self.decisive.take_if(|graphs| !graphs.contains_key(&id));
         let graphs = self.decisive.get_or_insert_with(|| Decisive::of_module(dialect, module));
-        graphs[&id].binds(dialect, &module[id], &patch.region.nodes)
+        let is_faulty = |&node: &NodeId| {
+            let mut verdicts = self.settings.targets.iter().map(|target| target.check(dialect, &module[id], node));
+            verdicts.any(|verdict| matches!(verdict, Verdict::Miscomputed(_) | Verdict::Fatal(_)))
+        };
+        graphs[&id].binds(dialect, &module[id], &patch.region.nodes) && !patch.region.nodes.iter().any(is_faulty)
     }
 }
 

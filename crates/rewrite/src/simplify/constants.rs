@@ -30,7 +30,7 @@ pub(super) fn fold(work: &mut Work<'_, '_>, id: NodeId, meaning: &Program) -> bo
     let nodes = if meaning.inputs().is_empty() { Some(vec![id]) } else { expression(work, id) };
     let Some((nodes, size)) = nodes.zip(result_bytes(meaning)) else { return false };
     let growth = size - freed_bytes(work.graph(), &nodes);
-    if growth > room(work, &nodes) {
+    if growth > room(work, &nodes) && !(meaning.dequantizes() && must_widen(work, id)) {
         if size as usize <= MAX_INNER_BYTES && !meaning.dequantizes() {
             work.too_large.insert(id);
         }

@@ -106,8 +106,8 @@ impl<'v, 'a> View<'v, 'a> {
                 let name = host.producer(native?).and_then(|node| self.anchor.lowered(node, false, last_op));
                 name.unwrap_or_default().into()
             }
-            "producer_inputs" if self.graph.producer(*copy).is_none() => Value::Unknown,
-            "producer_attr" => Value::Unknown,
+            "producer_inputs" | "producer_outputs" if self.graph.producer(*copy).is_none() => Value::Unknown,
+            "producer_attr" | "producer_position" => Value::Unknown,
             "consumers" => self.consumers(native.or_else(|| activated().map(|_| self.result()))?),
             _ => return None,
         })

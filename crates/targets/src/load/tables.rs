@@ -61,6 +61,7 @@ impl Layer<'_> {
             name: case.name.clone(),
             effect,
             ops,
+            looks_around: when.iter().chain(&unless).any(|condition| condition.expr.looks_around()),
             when,
             unless,
             any_operands: case.any_operands,

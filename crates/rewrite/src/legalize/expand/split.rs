@@ -73,26 +73,32 @@ fn rows_in_parts(cx: &mut Expander<'_>) -> Built {
 
 /// A stretch of the first axis of weights or a bias, with the scales that belong to it.
 pub(super) fn rows_of(cx: &mut Expander<'_>, weights: Val, start: usize, length: usize) -> Built {
-    let Some(tensor) = cx.tensor(weights).filter(|tensor| tensor.element().granularity() == Some(Granularity::Axis(0)))
-    else {
-        return cx.slice(weights, 0, start, length);
+    match cx.tensor(weights).and_then(|tensor| tensor.element().granularity()) {
+        Some(Granularity::Axis(0)) => picked_rows(cx, weights, &Vec::from_iter(start..start + length)),
+        _ => cx.slice(weights, 0, start, length),
+    }
+}
+
+/// Some rows of constant weights or a bias, in any order, with the scales that belong to them.
+pub(super) fn picked_rows(cx: &mut Expander<'_>, weights: Val, rows: &[usize]) -> Built {
+    let tensor = cx.tensor(weights).needing("constant weights")?;
+    let element = match tensor.element().quantization.as_deref() {
+        Some(Quantization { scales, zero_points, granularity: Granularity::Axis(0) }) => {
+            needs([scales.len(), zero_points.len()] == [tensor.shape()[0]; 2], "a scale for each row")?;
+            let own = Quantization {
+                scales: rows.iter().map(|&row| scales[row]).collect(),
+                zero_points: rows.iter().map(|&row| zero_points[row]).collect(),
+                granularity: if rows.len() == 1 { Granularity::Tensor } else { Granularity::Axis(0) },
+            };
+            Element::with_quantization(tensor.dtype(), own)
+        }
+        Some(Quantization { granularity: Granularity::Tensor, .. }) | None => tensor.element().clone(),
+        Some(_) => None.needing("weights with one scale, or one for each output channel")?,
     };
-    let (whole, rows) = (tensor.element().quantization.as_ref().expected("scales")?, start..start + length);
-    let granularity = if length == 1 { Granularity::Tensor } else { Granularity::Axis(0) };
-    let own = Quantization {
-        scales: whole.scales.get(rows.clone()).expected("a scale for each row")?.to_vec(),
-        zero_points: whole.zero_points.get(rows).expected("a zero point for each row")?.to_vec(),
-        granularity,
-    };
-    let row = tensor.bytes().len() / tensor.shape()[0];
-    let shape = resized(tensor.shape(), 0, length);
-    let part = inseam_ir::Tensor::from_bytes(
-        Element::with_quantization(tensor.dtype(), own),
-        shape,
-        tensor.bytes().slice(start * row..(start + length) * row),
-    )
-    .needing("rows of whole bytes")?;
-    Ok(cx.constant(part))
+    let size = tensor.bytes().len() / tensor.shape()[0];
+    let bytes = Vec::from_iter(rows.iter().map(|row| &tensor.bytes()[row * size..][..size])).concat();
+    let part = inseam_ir::Tensor::from_bytes(element, resized(tensor.shape(), 0, rows.len()), bytes.into());
+    Ok(cx.constant(part.needing("rows of whole bytes")?))
 }
 
 fn channels_in_parts(cx: &mut Expander<'_>) -> Built {

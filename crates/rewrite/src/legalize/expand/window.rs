@@ -9,8 +9,8 @@ use super::prelude::*;
 
 super::table! {
     EXPAND on Any: explicit_padding, add_spatial_axis;
-    EXPAND on Static: rows_as_batch, pointwise_stride_first, add_idle_tap,
-        dilation_into_filter, transposed_by_phases, transposed_as_plain, merge_idle_axes, depth_into_channels;
+    EXPAND on Static: rows_as_batch, pointwise_stride_first, add_idle_tap, widen_groups,
+        dilation_into_filter, transposed_then_cropped, transposed_by_phases, transposed_as_plain, merge_idle_axes, depth_into_channels;
     SPLIT on Static: stride_into_channels, stride_as_slice, taps_into_channels, convolution_per_group;
 }
 
@@ -160,6 +160,35 @@ fn add_idle_tap(cx: &mut Expander<'_>) -> Built {
     cx.last(Op::Conv { window, groups, activations }, &operands)
 }
 
+/// Gives each group a multiple of four channels, as a GPU holds them. The convolution keeps its kernel on a CPU.
+fn widen_groups(cx: &mut Expander<'_>) -> Built {
+    let Op::Conv { groups: groups @ 2.., .. } = *cx.op else { return Err(OtherOp) };
+    let last = cx.rank(cx.x()) - 1;
+    let [inputs, outputs] = [cx.shape(cx.x()), cx.result_shape()].map(|shape| shape[last] / groups);
+    let [wide_inputs, wide_outputs] = [inputs, outputs].map(|channels| channels.next_multiple_of(4));
+    needs(inputs > 1 && [inputs, outputs] != [wide_inputs, wide_outputs], "groups that are not in fours")?;
+    let in_groups = |cx: &mut Expander<'_>, x: Val, edit: &dyn Fn(&mut Expander<'_>, Val) -> Built| {
+        let shape = cx.shape(x);
+        let apart = cx.reshape(x, &[shape[0], count(&shape[1..last]), groups, shape[last] / groups])?;
+        let edited = edit(cx, apart)?;
+        cx.reshape(edited, &resized(&shape, last, groups * cx.shape(edited)[3]))
+    };
+    let (mut operands, added) = (cx.args.to_vec(), (wide_inputs - inputs) as i64);
+    if added > 0 {
+        operands[0] = in_groups(cx, cx.x(), &|cx, x| cx.pad_zeros(x, 3, 0, added))?;
+        operands[1] = cx.rearranged(operands[1], |cx, filter| cx.pad_zeros(filter, last, 0, added))?;
+    }
+    // A spare output channel repeats the last of its group.
+    let row = |wide: usize| wide / wide_outputs * outputs + (wide % wide_outputs).min(outputs - 1);
+    let rows = Vec::from_iter((0..groups * wide_outputs).map(row));
+    for weights in &mut operands[1..] {
+        *weights = super::split::picked_rows(cx, *weights, &rows)?;
+    }
+    cx.rounds_floats();
+    let wide = cx.same_op(&operands)?;
+    in_groups(cx, wide, &|cx, y| cx.slice(y, 3, 0, outputs))
+}
+
 /// Puts `step - 1` zeros between the elements along an axis.
 fn spread(cx: &mut Expander<'_>, x: Val, axis: usize, step: usize) -> Built {
     let shape = cx.shape(x);
@@ -234,6 +263,19 @@ fn out_of_channels(cx: &mut Expander<'_>, x: Val, axis: usize, block: usize) -> 
     let blocks = cx.reshape(x, &[count(&shape[..=axis]), count(&shape[axis + 1..last]), block, channels])?;
     let moved = cx.transpose(blocks, &[0, 2, 1, 3])?;
     cx.reshape(moved, &resized(&resized(&shape, axis, shape[axis] * block), last, channels))
+}
+
+/// The padding of a transposed convolution only crops its result. The kernel stays, and with it the rounding.
+fn transposed_then_cropped(cx: &mut Expander<'_>) -> Built {
+    let Op::ConvTranspose { ref window, groups, activations } = *cx.op else { return Err(OtherOp) };
+    needs(window.iter().all(|axis| axis.before >= 0), "padding that is not negative")?;
+    let uncropped =
+        Vec::from_iter(window.iter().map(|axis| WindowAxis { before: 0, after: axis.after.min(0), ..*axis }));
+    needs(uncropped != *window, "padding")?;
+    let (operands, result) = (cx.args.to_vec(), cx.result_shape());
+    cx.rounds_floats();
+    let whole = cx.last(Op::ConvTranspose { window: uncropped, groups, activations }, &operands)?;
+    (1..).zip(window).try_fold(whole, |y, (axis, own)| cx.slice(y, axis, own.before as usize, result[axis]))
 }
 
 /// A plain convolution with the mirrored filter, over the input with zeros between its elements.

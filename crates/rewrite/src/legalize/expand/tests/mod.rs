@@ -331,6 +331,8 @@ fn linear_samples() -> Vec<Sample> {
         spreading(&[[2, 2, 1, 0, 0], [2, 2, 1, 0, 0]], &[2, 3, 4, 2], &[3, 2, 2, 2]),
         spreading(&[[4, 2, 1, 1, 1], [5, 3, 1, 4, -2]], &[1, 3, 4, 2], &[3, 4, 5, 2]),
         spreading(&[[1, 2, 1, 2, 3]], &[1, 7, 2], &[3, 1, 2]),
+        sample(transposed.clone(), [byte(&[1, 3, 4, 2]), filter(&[3, 1, 3, 2])]).giving(q8(0.05, 3)),
+        sample(conv(&[[3, 2, 1, 1, 1]], 3), [float(&[2, 5, 12]), fixed(float(&[15, 3, 4])), fixed(float(&[15]))]),
         sample(transposed, [float(&[1, 3, 4, 2]), fixed(float(&[3, 1, 3, 2]))]),
         pool(Pooling::Max, &[[9, 1, 1, 4, 4], [2, 6, 1, 0, 0]], byte(&[1, 11, 14, 2])),
         pool(Pooling::Average { count_padding: true }, &[[3, 1, 1, 1, 1], POINT], float(&[1, 4, 2, 2])),
@@ -467,6 +469,14 @@ fn near_misses_are_declined() {
             sample(
                 conv(&[POINT, [2, 1, 1, 0, 0], POINT], 1),
                 [float(&[1, 2, 3, 2, 1]), fixed(float(&[2, 1, 2, 1, 1]))],
+            ),
+        ),
+        ("widen_groups", sample(conv(&[POINT], 2), [float(&[1, 2, 8]), fixed(float(&[8, 1, 4]))])),
+        (
+            "transposed_then_cropped",
+            sample(
+                Op::ConvTranspose { window: window(&[[3, 2, 1, 0, 0]]), groups: 1, activations: Activations::AsGiven },
+                [float(&[1, 3, 2]), fixed(float(&[3, 3, 2]))],
             ),
         ),
         ("by_table", bin(Add, byte(&[2]), byte(&[2]))),
