@@ -60,7 +60,7 @@ impl Block {
         self.guards.iter().rev().all(|(id, guard)| {
             frame.get(id).is_some_and(|Held { tensor, .. }| match &guard.constant {
                 Some(expected) => same_tensor(tensor, expected),
-                None => tensor.shape() == guard.shape && *tensor.element() == guard.element,
+                None => tensor.shape() == &guard.shape[..] && *tensor.element() == guard.element,
             })
         })
     }

@@ -22,7 +22,7 @@ pub fn evaluate(program: &Program, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         _ => program.tensor(val).cloned(),
     };
     let mut values: IdTable<Val, Tensor> = program.vals().filter_map(|val| Some((val, given(val)?))).collect();
-    let reads = program.instrs().iter().map(|instr| &instr.operands).chain([&program.outputs]).enumerate();
+    let reads = program.instrs().iter().map(|instr| &instr.operands[..]).chain([&program.outputs[..]]).enumerate();
     let last_reads: IdTable<Val, usize> = reads.flat_map(|(at, vals)| vals.iter().map(move |&val| (val, at))).collect();
     for (at, instr) in program.instrs().iter().enumerate() {
         let types: Vec<TensorType> = instr.results.iter().map(|&val| program.ty(val).clone()).collect();
@@ -83,7 +83,7 @@ fn infer(op: &Op, operands: &[Tensor], elements: &[Element]) -> Result<Vec<Arg>>
 
 fn compute(op: &Op, operands: &[Tensor], result: &Arg, which: usize) -> Result<Tensor> {
     if kernels::keeps_bytes(op)
-        && let Some(same) = operands[0].reinterpreted(result.element.clone(), result.shape.clone())
+        && let Some(same) = operands[0].reinterpreted(result.element.clone(), result.shape.to_vec())
     {
         return Ok(same);
     }

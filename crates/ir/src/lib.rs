@@ -51,3 +51,6 @@ pub type Name = std::sync::Arc<str>;
 
 /// For the operands, results or readers of one op, which seldom need an allocation.
 pub type Few<T> = smallvec::SmallVec<[T; 2]>;
+
+/// The lengths of a tensor's axes. Up to the usual rank, a clone allocates nothing.
+pub type Shape = smallvec::SmallVec<[usize; 4]>;

@@ -5,13 +5,13 @@ use bytemuck::Pod;
 use bytes::Bytes;
 use half::{bf16, f16};
 
-use crate::{DType, Element, TensorType};
+use crate::{DType, Element, Shape, TensorType};
 
 /// Dense, row-major data of a known shape. Cloning shares the data.
 #[derive(Clone, PartialEq, Hash)]
 pub struct Tensor {
     element: Element,
-    shape: Vec<usize>,
+    shape: Shape,
     bytes: Bytes,
 }
 
@@ -46,7 +46,11 @@ impl Tensor {
     pub fn from_bytes(element: impl Into<Element>, shape: Vec<usize>, bytes: Bytes) -> Option<Tensor> {
         let element = element.into();
         let expected = shape.iter().try_fold(element.dtype.size(), |size, length| size.checked_mul(*length))?;
-        (element.dtype.size() == 0 || bytes.len() == expected).then_some(Tensor { element, shape, bytes })
+        (element.dtype.size() == 0 || bytes.len() == expected).then_some(Tensor {
+            element,
+            shape: shape[..].into(),
+            bytes,
+        })
     }
 
     /// # Panics
@@ -172,7 +176,7 @@ impl Tensor {
         let one_scale = !self.element.is_quantized() || self.element.per_tensor().is_some();
         (one_scale && self.bytes[size..] == self.bytes[..self.bytes.len() - size]).then(|| Tensor {
             element: self.element.clone(),
-            shape: Vec::new(),
+            shape: Shape::new(),
             bytes: self.bytes.slice(..size),
         })
     }
@@ -191,7 +195,7 @@ impl Tensor {
     /// Axis `i` of the result is axis `permutation[i]` of this tensor.
     pub fn transposed(&self, permutation: &[usize]) -> Tensor {
         let (size, strides) = (self.dtype().size(), row_major_strides(&self.shape));
-        let shape: Vec<usize> = permutation.iter().map(|&axis| self.shape[axis]).collect();
+        let shape: Shape = permutation.iter().map(|&axis| self.shape[axis]).collect();
         let targets = row_major_strides(&shape);
         let stride = |(at, &axis): (usize, &usize)| Stride { length: shape[at], from: strides[axis], to: targets[at] };
         let mut axes = Vec::from_iter(permutation.iter().enumerate().map(stride).filter(|axis| axis.length != 1));

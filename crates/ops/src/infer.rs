@@ -1,7 +1,7 @@
 //! The type rule of each core op. Kernels rely on what is checked here.
 
 use inseam_ir::limits::MAX_RANK;
-use inseam_ir::{DType, Dim, Element, Granularity, TensorType};
+use inseam_ir::{DType, Dim, Element, Few, Granularity, TensorType};
 
 use crate::{Op, PadMode, Result, SliceAxis, Undefined, Varying, WindowAxis, require, unsupported};
 
@@ -41,37 +41,43 @@ fn show(dims: &[Dim]) -> String {
 }
 
 /// `element` is the result's element type, if the caller chooses it.
-pub(crate) fn result_types(op: &Op, operands: &[&TensorType], element: Option<Element>) -> Result<Vec<TensorType>> {
+pub(crate) fn result_types(op: &Op, operands: &[&TensorType], element: Option<Element>) -> Result<Few<TensorType>> {
     require!(arity(op).contains(&operands.len()), "{op:?} cannot take {} operands", operands.len());
     if operands.iter().any(|ty| ty.element.granularity() == Some(Granularity::Other)) {
         unsupported!("quantization that is neither per tensor nor per axis");
     }
     match op {
-        Op::Routine(routine) => routine.0.result_types(operands),
+        Op::Routine(routine) => routine.0.result_types(operands).map(Few::from),
         Op::Varying(op) => {
             let list = || TensorType::new(DType::I32, [Dim::Unknown]);
-            Ok(match op {
+            Ok(Few::from(match op {
                 Varying::NonZero => vec![TensorType::new(DType::I64, [Dim::Unknown, operands[0].rank().into()])],
                 Varying::Iota => vec![list()],
                 Varying::Sort => vec![operands[0].clone(), operands[0].with_element(DType::I32)],
                 Varying::Suppress => vec![list(), TensorType::scalar(DType::I32)],
-            })
+            }))
         }
         Op::TopK { k } => {
             let Some((last, leading)) = operands[0].dims().split_last() else { unsupported!("the top of a scalar") };
             require!(last.fixed().is_none_or(|length| *k as i64 <= length), "cannot take the top {k} of {last}");
             let values = operands[0].with_dims(leading.iter().cloned().chain([Dim::from(*k)]));
-            Ok(vec![values.clone(), values.with_element(DType::I32)])
+            Ok(Few::from([values.clone(), values.with_element(DType::I32)]))
         }
         _ => {
-            let dims = result_dims(op, operands)?;
+            // Most ops keep the shape of their first operand, which is then shared and not built again.
+            let shaped = match (op, operands) {
+                (Op::Unary(_) | Op::Cast | Op::Convert, [x]) if x.is_ranked() => (*x).clone(),
+                (Op::Binary(_), [x, y]) if x.is_ranked() && x.dims().ends_with(y.dims()) => (*x).clone(),
+                _ => TensorType::new(DType::F32, result_dims(op, operands)?),
+            };
+            let dims = shaped.dims();
             if dims.len() > MAX_RANK {
                 unsupported!("a result with {} axes, where the limit is {MAX_RANK}", dims.len());
             }
-            require!(dims.iter().filter_map(Dim::fixed).all(|length| length >= 0), "{} is no shape", show(&dims));
-            let ty = TensorType::new(result_element(op, operands, &dims, element)?, dims);
-            require!(ty.shape().is_none() || ty.byte_size().is_some(), "{ty} is too large");
-            Ok(vec![ty])
+            require!(dims.iter().filter_map(Dim::fixed).all(|length| length >= 0), "{} is no shape", show(dims));
+            let ty = shaped.with_element(result_element(op, operands, dims, element)?);
+            require!(ty.byte_size().is_some() || ty.shape().is_none(), "{ty} is too large");
+            Ok(Few::from_iter([ty]))
         }
     }
 }

@@ -1,6 +1,6 @@
 use std::ops::{Deref, DerefMut};
 
-use inseam_ir::{Constant, Dim, Element, Graph, Node, Tensor, TensorType, Value};
+use inseam_ir::{Constant, Dim, Element, Few, Graph, Node, Tensor, TensorType, Value};
 
 use crate::{Dialect, Program, Result, Undefined, Val, require};
 
@@ -49,15 +49,15 @@ pub struct Lowering<'a> {
     pub node: &'a Node,
     facts: &'a [Option<Fact>],
     declared: &'a [TensorType],
-    vals: Vec<Option<Val>>,
+    vals: Few<Option<Val>>,
     may_vary: bool,
     lowered: Lowered,
 }
 
 /// Lowers a node with what its graph says of the operands.
 pub fn lower_node(dialect: &dyn Dialect, graph: &Graph, node: &Node) -> Result<Lowered> {
-    let facts: Vec<_> = node.inputs.iter().map(|input| input.map(|id| Fact::from(&graph[id]))).collect();
-    let declared: Vec<_> = node.outputs.iter().map(|&id| graph[id].ty.clone()).collect();
+    let facts: Few<_> = node.inputs.iter().map(|input| input.map(|id| Fact::from(&graph[id]))).collect();
+    let declared: Few<_> = node.outputs.iter().map(|&id| graph[id].ty.clone()).collect();
     lower(dialect, node, &facts, &declared)
 }
 
@@ -73,8 +73,8 @@ fn lower_at_rank(dialect: &dyn Dialect, graph: &Graph, node: &Node, rank: usize)
         true => Fact::from(value),
         false => Fact { ty: value.ty.with_dims(vec![Dim::Unknown; rank]), known: Known::Nothing },
     };
-    let mut facts: Vec<_> = node.inputs.iter().map(|input| input.map(|id| fact(&graph[id]))).collect();
-    let declared: Vec<_> = node.outputs.iter().map(|&id| graph[id].ty.clone()).collect();
+    let mut facts: Few<_> = node.inputs.iter().map(|input| input.map(|id| fact(&graph[id]))).collect();
+    let declared: Few<_> = node.outputs.iter().map(|&id| graph[id].ty.clone()).collect();
     match lower(dialect, node, &facts, &declared) {
         Err(Undefined::NeedsValue(1..)) => {}
         lowered => return lowered.ok(),
@@ -135,7 +135,7 @@ pub fn estimate(dialect: &dyn Dialect, node: &Node, facts: &[Option<Fact>], resu
 impl<'a> Lowering<'a> {
     fn new(node: &'a Node, facts: &'a [Option<Fact>], declared: &'a [TensorType]) -> Lowering<'a> {
         let lowered = Lowered { program: Program::new(), operands: Vec::new() };
-        Lowering { node, facts, declared, vals: vec![None; facts.len()], may_vary: false, lowered }
+        Lowering { node, facts, declared, vals: Few::from_elem(None, facts.len()), may_vary: false, lowered }
     }
 
     pub fn has(&self, position: usize) -> bool {

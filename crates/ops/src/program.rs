@@ -21,8 +21,8 @@ pub enum Source {
 #[derive(Clone, Debug)]
 pub struct Instr {
     pub op: Op,
-    pub operands: Vec<Val>,
-    pub results: Vec<Val>,
+    pub operands: Few<Val>,
+    pub results: Few<Val>,
 }
 
 /// Straight-line core ops. Each is type-checked as it is appended, and every type has a rank.
@@ -154,12 +154,12 @@ impl Program {
     /// Appends an op with any number of results.
     pub fn emit_all(&mut self, op: Op, operands: &[Val]) -> Result<Vec<Val>> {
         let types = infer::result_types(&op, &self.types(operands), None)?;
-        Ok(self.push(op, operands, types))
+        Ok(self.push(op, operands, types).to_vec())
     }
 
     /// Appends control flow or an access to state, whose result types cannot be told from the operands.
     pub fn emit_declared(&mut self, op: Op, operands: &[Val], results: Vec<TensorType>) -> Vec<Val> {
-        self.push(op, operands, results)
+        self.push(op, operands, results).to_vec()
     }
 
     /// Appends the op of an instruction of `source`, on other operands. Results keep their element types.
@@ -170,7 +170,7 @@ impl Program {
         let is_alike = is_own && operands.iter().map(|&val| self.ty(val)).eq(source.types(&instr.operands));
         match instr.results[..] {
             _ if is_alike || op.needs_module() => {
-                Ok(self.push(op, operands, instr.results.iter().map(|&val| source.ty(val).clone()).collect()))
+                Ok(self.push(op, operands, instr.results.iter().map(|&val| source.ty(val).clone())).to_vec())
             }
             [result] => Ok(vec![self.emit_as(op, operands, source.element(result))?]),
             _ => self.emit_all(op, operands),
@@ -197,7 +197,7 @@ impl Program {
         for (_, instr) in pending {
             self.emit_copy(other, instr, &translated(&copies, &instr.operands))?;
         }
-        Ok(translated(&copies, &other.outputs))
+        Ok(translated(&copies, &other.outputs).into_vec())
     }
 
     pub fn unary(&mut self, op: Unary, x: Val) -> Result<Val> {
@@ -258,18 +258,18 @@ impl Program {
         Ok(self.push(op, operands, types)[0])
     }
 
-    fn push(&mut self, op: Op, operands: &[Val], types: Vec<TensorType>) -> Vec<Val> {
-        let mut results = Vec::with_capacity(types.len());
+    fn push(&mut self, op: Op, operands: &[Val], types: impl IntoIterator<Item = TensorType>) -> &[Val] {
+        let (position, mut results) = (self.instrs.len(), Few::new());
         for ty in types {
             let contents = symbolic::of_result(self, &op, operands, &ty);
-            results.push(self.add(ty, Source::Instr(self.instrs.len()), contents));
+            results.push(self.add(ty, Source::Instr(position), contents));
         }
-        self.instrs.push(Instr { op, operands: operands.to_vec(), results: results.clone() });
-        results
+        self.instrs.push(Instr { op, operands: operands.into(), results });
+        &self.instrs[position].results
     }
 }
 
-fn translated(copies: &[Val], vals: &[Val]) -> Vec<Val> {
+fn translated(copies: &[Val], vals: &[Val]) -> Few<Val> {
     vals.iter().map(|val| copies[val.as_u32() as usize]).collect()
 }
 

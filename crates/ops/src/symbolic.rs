@@ -1,24 +1,28 @@
 //! Follows shape arithmetic: the elements of small integer tensors, in terms of lengths that may be symbolic.
 
-use inseam_ir::{DType, Dim, Tensor, TensorType, row_major_strides};
+use inseam_ir::{DType, Dim, Element, Tensor, TensorType, row_major_strides};
 
 use crate::{Binary, Op, Program, Reduction, Unary, Val};
 
 const MAX_ELEMENTS: usize = 16;
 
-fn is_tracked(ty: &TensorType) -> bool {
-    matches!(ty.dtype(), DType::I32 | DType::I64 | DType::Bool)
-        && !ty.element.is_quantized()
-        && ty.element_count().is_some_and(|count| count <= MAX_ELEMENTS)
+fn is_tracked(element: &Element, count: Option<usize>) -> bool {
+    matches!(element.dtype, DType::I32 | DType::I64 | DType::Bool)
+        && !element.is_quantized()
+        && count.is_some_and(|count| count <= MAX_ELEMENTS)
+}
+
+fn tracked_shape(ty: &TensorType) -> Option<Vec<usize>> {
+    is_tracked(&ty.element, ty.element_count()).then(|| ty.shape())?
 }
 
 pub(crate) fn of_constant(tensor: &Tensor) -> Option<Vec<Dim>> {
-    let values = is_tracked(&tensor.ty()).then(|| tensor.to_ints())??;
+    let values = is_tracked(tensor.element(), Some(tensor.element_count())).then(|| tensor.to_ints())??;
     Some(values.into_iter().map(Dim::Fixed).collect())
 }
 
 pub(crate) fn of_result(program: &Program, op: &Op, operands: &[Val], ty: &TensorType) -> Option<Vec<Dim>> {
-    let shape = is_tracked(ty).then(|| ty.shape())??;
+    let shape = tracked_shape(ty)?;
     let result = match op {
         Op::Dims(dims) => dims.clone(),
         Op::Reshape(_) => program.contents(operands[0])?,
@@ -42,7 +46,7 @@ struct List {
 
 impl List {
     fn of(program: &Program, val: Val) -> Option<List> {
-        let shape = is_tracked(program.ty(val)).then(|| program.ty(val).shape())??;
+        let shape = tracked_shape(program.ty(val))?;
         let elements = program.contents(val).unwrap_or_else(|| vec![Dim::Unknown; shape.iter().product()]);
         Some(List { shape, elements })
     }

@@ -82,7 +82,14 @@ impl Planner<'_> {
                     }
                     let is_fatal =
                         op.is_unloadable || device.is_some_and(|target| matches!(verdicts[target], Verdict::Fatal(_)));
-                    PlacedOp { graph, node, device, verdicts, is_fatal, microseconds: op.cost_on(device) }
+                    PlacedOp {
+                        graph,
+                        node,
+                        device,
+                        verdicts: verdicts.into_vec(),
+                        is_fatal,
+                        microseconds: op.cost_on(device),
+                    }
                 },
             ));
             for position in unfed {

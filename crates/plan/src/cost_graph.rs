@@ -19,7 +19,7 @@ pub(crate) struct Op {
     pub is_unread: bool,
     pub is_unloadable: bool,
     /// For each target.
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Few<Verdict>,
     pub traits: Few<Traits>,
     pub device_costs: Few<f64>,
     pub host_cost: f64,
@@ -213,9 +213,9 @@ impl CostGraph {
             }
             verdict => verdict,
         };
-        let verdicts: Vec<Verdict> = match settings.runtime_has(graph, node) {
+        let verdicts: Few<Verdict> = match settings.runtime_has(graph, node) {
             true => planner.targets.iter().enumerate().map(verdict).collect(),
-            false => vec![Verdict::Fatal(too_new(settings, graph, id)); planner.targets.len()],
+            false => Few::from_elem(Verdict::Fatal(too_new(settings, graph, id)), planner.targets.len()),
         };
         let has_nowhere_to_run =
             |target: usize| planner.targets[target].is_alone() && !verdicts.iter().any(Verdict::is_good);

@@ -46,7 +46,7 @@ impl Body<'_> {
         let lowered = self.facts.lower(self.settings.dialect, self.graph, node).ok()?;
         let [only] = lowered.program.instrs() else { return None };
         let operands = lowered.operands.iter().map(|&position| node.input(position)).collect::<Option<Vec<_>>>()?;
-        (only.operands == lowered.program.inputs()).then(|| (only.op.clone(), operands))
+        (only.operands[..] == *lowered.program.inputs()).then(|| (only.op.clone(), operands))
     }
 
     /// The node that cuts `part` out of one axis of a tensor, that tensor, and the range.

@@ -20,7 +20,7 @@ mod unary;
 mod walk;
 mod window;
 
-use inseam_ir::{DType, Element, Tensor};
+use inseam_ir::{DType, Element, Shape, Tensor};
 use inseam_ops::Op;
 
 pub use self::contract::packs_any_weights;
@@ -39,7 +39,7 @@ fn kernel(run: impl Fn(&[&[u8]], &mut [u8]) -> Result<()> + Send + Sync + 'stati
 #[derive(Clone)]
 pub struct Arg {
     pub element: Element,
-    pub shape: Vec<usize>,
+    pub shape: Shape,
     pub constant: Option<Tensor>,
     /// It is a filter whose bytes have the input channels before the taps. See [`packs_any_weights`].
     pub has_taps_last: bool,
@@ -64,8 +64,8 @@ pub struct KernelSpec<'a> {
 }
 
 impl Arg {
-    pub fn new(element: impl Into<Element>, shape: Vec<usize>) -> Arg {
-        Arg { element: element.into(), shape, constant: None, has_taps_last: false }
+    pub fn new(element: impl Into<Element>, shape: impl Into<Shape>) -> Arg {
+        Arg { element: element.into(), shape: shape.into(), constant: None, has_taps_last: false }
     }
 
     pub fn byte_size(&self) -> usize {
@@ -103,7 +103,7 @@ impl KernelSpec<'_> {
 
 impl From<&Tensor> for Arg {
     fn from(tensor: &Tensor) -> Arg {
-        Arg { constant: Some(tensor.clone()), ..Arg::new(tensor.element().clone(), tensor.shape().to_vec()) }
+        Arg { constant: Some(tensor.clone()), ..Arg::new(tensor.element().clone(), tensor.shape()) }
     }
 }
 

@@ -212,7 +212,7 @@ pub fn concat(axis: usize, spec: &KernelSpec<'_>) -> Result<Kernel> {
         parts.push((Arg::new(part.dtype(), part.shape.clone()), corner.clone()));
         corner[axis] += part.shape[axis];
     }
-    assemble(parts, spec.result.shape.clone())
+    assemble(parts, spec.result.shape.to_vec())
 }
 
 /// Places each of the first operands, given as its type and its corner, in a result of `shape`.
@@ -252,7 +252,7 @@ pub fn pad(amounts: &[(i64, i64)], mode: PadMode, spec: &KernelSpec<'_>) -> Resu
     }
     let background = read_view(x, &[spec.result.count()], &[0], 0)?;
     let corner = amounts.iter().map(|amount| amount.0 as usize).collect();
-    let foreground = assemble(vec![(Arg::new(x.dtype(), x.shape.clone()), corner)], shape.clone())?;
+    let foreground = assemble(vec![(Arg::new(x.dtype(), x.shape.clone()), corner)], shape.to_vec())?;
     kernel(move |inputs, out| {
         background(&inputs[1..], out)?;
         foreground(inputs, out)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use inseam_ir::{Bytes, DType, Element, IdSet, NodeId, Tensor, ValueId};
+use inseam_ir::{Bytes, DType, Element, Few, IdSet, NodeId, Tensor, ValueId};
 use inseam_ops::{Instr, Op, Program, Reduction, Source};
 
 use super::layouts::Order;
@@ -40,8 +40,8 @@ pub(super) struct SlotInfo {
 pub(super) struct Task {
     pub node: NodeId,
     pub op: Op,
-    pub operands: Vec<Slot>,
-    pub results: Vec<Slot>,
+    pub operands: Few<Slot>,
+    pub results: Few<Slot>,
     pub kind: TaskKind,
 }
 
@@ -89,7 +89,7 @@ struct Made {
 
 impl Builder {
     pub fn input(&mut self, like: &Tensor, state: Option<ValueId>) -> Slot {
-        let slot = self.add(Some(Arg::new(like.element().clone(), like.shape().to_vec())));
+        let slot = self.add(Some(Arg::new(like.element().clone(), like.shape())));
         self.slots[slot.0].state = state;
         self.inputs.push(slot);
         slot
@@ -122,7 +122,7 @@ impl Builder {
     }
 
     fn stream(&mut self, weights: &Tensor) -> Slot {
-        let slot = self.add(Some(Arg::new(weights.element().clone(), weights.shape().to_vec())));
+        let slot = self.add(Some(Arg::new(weights.element().clone(), weights.shape())));
         self.slots[slot.0].streamed = Some(weights.clone());
         slot
     }
@@ -147,9 +147,9 @@ impl Builder {
         program: &Program,
         arguments: &[Slot],
         weights: Weights,
-    ) -> Result<Vec<Slot>> {
+    ) -> Result<Few<Slot>> {
         self.weights = weights;
-        let mut slots = Vec::new();
+        let mut slots = Vec::with_capacity(program.vals().count());
         for val in program.vals() {
             slots.push(match program.source(val) {
                 Source::Input(position) => arguments[*position],
@@ -179,8 +179,8 @@ impl Builder {
         self.tasks.push(Task {
             node,
             op,
-            operands: vec![slot],
-            results: Vec::new(),
+            operands: Few::from_iter([slot]),
+            results: Few::new(),
             kind: TaskKind::Peak(value, dtype),
         });
     }
@@ -199,7 +199,7 @@ impl Builder {
     }
 
     fn append_task(&mut self, mut task: Task, program: &Program, instr: &Instr) -> Result<()> {
-        let elements: Vec<Element> = instr.results.iter().map(|&val| program.element(val)).collect();
+        let elements = || Vec::from_iter(instr.results.iter().map(|&val| program.element(val)));
         let constants: Option<Vec<Tensor>> = task.operands.iter().map(|&slot| self.tensor(slot).cloned()).collect();
         let is_static = !task.op.needs_module()
             && !matches!(task.op, Op::Routine(_) | Op::Fourier { .. })
@@ -211,7 +211,7 @@ impl Builder {
                 return self.define(&task.results, handle);
             }
             (op, Some(constants)) if !op.needs_module() => {
-                let results = self.fold(Some((op.clone(), elements)), constants)?;
+                let results = self.fold(Some((op.clone(), elements())), constants)?;
                 return self.define(&task.results, results);
             }
             (Op::Store, _) => match task.operands[..] {
@@ -224,7 +224,7 @@ impl Builder {
                 }
                 return self.append_static(task);
             }
-            _ => task.kind = TaskKind::Dynamic(elements),
+            _ => task.kind = TaskKind::Dynamic(elements()),
         }
         self.append_plainly(task)
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use inseam_ir::{Graph, Location, Name};
+use inseam_ir::{Few, Graph, Location, Name};
 use inseam_ops::Op;
 
 use super::build::{Builder, Slot, SlotInfo, Task, TaskKind};
@@ -44,7 +44,7 @@ impl Builder {
             |slot: &SlotInfo| slot.ty.as_ref().is_some_and(|ty| ty.constant.is_none() && ty.count() >= MIN_ELEMENTS);
         let has_large_values = self.slots.iter().any(is_large);
         // By owner: the chain of each reader, and its position there.
-        let mut readers = vec![Vec::<[usize; 2]>::new(); self.slots.len()];
+        let mut readers = vec![Few::<[usize; 2]>::new(); self.slots.len()];
         for task in tasks.into_iter().rev() {
             let cuts = if has_large_values { self.cuts(&task) } else { Vec::new() };
             let rows: Vec<usize> = cuts.iter().map(|cut| cut.rows).collect();

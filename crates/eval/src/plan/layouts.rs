@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use inseam_ir::{Granularity, NodeId};
+use inseam_ir::{Few, Granularity, NodeId};
 use inseam_ops::Op;
 use inseam_ops::inverse;
 
@@ -159,7 +159,7 @@ impl Builder {
         }
         let stored = self.add(Some(Arg::new(whole.element, permuted(&whole.shape, order))));
         self.share(result, stored, &result_order);
-        self.tasks.push(Task { op, results: vec![stored], ..task });
+        self.tasks.push(Task { op, results: Few::from_iter([stored]), ..task });
         Ok(())
     }
 
@@ -179,7 +179,13 @@ impl Builder {
                 let (stored, copy) =
                     (self.alias(slot, Arg::new(element, permuted(&shape, &own))), self.add(Some(ty.clone())));
                 let (op, kind) = (Op::Transpose(permuted(&inverse(&own), order)), TaskKind::Static(Bounds::NONE));
-                self.tasks.push(Task { node, op, operands: vec![stored], results: vec![copy], kind });
+                self.tasks.push(Task {
+                    node,
+                    op,
+                    operands: Few::from_iter([stored]),
+                    results: Few::from_iter([copy]),
+                    kind,
+                });
                 self.copies.insert(key, copy);
                 copy
             }

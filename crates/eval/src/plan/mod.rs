@@ -213,7 +213,7 @@ impl Memory<'_> {
                 return Ok(buffer.into_tensor(&ty.element, &ty.shape));
             }
         };
-        let retyped = export.ty.as_ref().and_then(|ty| tensor.reinterpreted(ty.element.clone(), ty.shape.clone()));
+        let retyped = export.ty.as_ref().and_then(|ty| tensor.reinterpreted(ty.element.clone(), ty.shape.to_vec()));
         Ok(retyped.unwrap_or_else(|| tensor.clone()))
     }
 }

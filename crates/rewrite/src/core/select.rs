@@ -2,7 +2,7 @@
 
 use std::ops::Add;
 
-use inseam_ir::{Contents, Def, Graph, IdMap, IdSet, Node, NodeId, Region, RegionKey, TensorType, Value, ValueId};
+use inseam_ir::{Contents, Def, Few, Graph, IdMap, IdSet, Node, NodeId, Region, RegionKey, TensorType, Value, ValueId};
 use inseam_ops::{Binary, Dialect, Op, Operand, Program, Result, Selection, Unary, Val, Work, lower_node};
 use inseam_targets::{RefusalKind, Split, Target, Verdict};
 
@@ -16,8 +16,8 @@ const MIN_WEIGHT_BYTES: usize = 1 << 12;
 #[derive(Clone, Debug)]
 pub(crate) struct Unit {
     pub op: Op,
-    pub operands: Vec<Val>,
-    pub results: Vec<Val>,
+    pub operands: Few<Val>,
+    pub results: Few<Val>,
     pub clamp: Option<(f32, f32)>,
     /// A reshape, a bitcast or a lossless cast, which a neighbour's may cancel.
     pub is_glue: bool,

@@ -93,7 +93,7 @@ fn constant_reshape(dialect: &dyn Dialect, graph: &Graph, id: NodeId, meaning: &
     let ([instr @ Instr { op: Op::Reshape(_), .. }], &[position]) = (program.instrs(), &meaning.operands[..]) else {
         return None;
     };
-    let is_whole_meaning = instr.operands == program.inputs() && instr.results == program.outputs;
+    let is_whole_meaning = instr.operands[..] == *program.inputs() && instr.results[..] == program.outputs;
     (is_whole_meaning && node.reads().filter(|&value| !graph.is_constant(value)).count() > 1).then_some(())?;
     let operand = Operand { ty: program.ty(instr.operands[0]), constant: None };
     let selection = dialect.select(&instr.op, &[operand], &[program.ty(instr.results[0])]).into_iter().next()?;

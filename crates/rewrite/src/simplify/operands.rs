@@ -11,7 +11,7 @@ pub(super) fn skip_reshaping(work: &Work<'_, '_>, id: NodeId) -> Option<Patch> {
     let (graph, meaning) = (work.graph(), work.meaning(id)?);
     let [instr] = meaning.program.instrs() else { return None };
     let can_skip = matches!(instr.op, Op::Binary(_) | Op::Select | Op::Reshape(_) | Op::Broadcast(_));
-    (can_skip && instr.results == meaning.program.outputs).then_some(())?;
+    (can_skip && instr.results[..] == meaning.program.outputs).then_some(())?;
     instr.operands.iter().enumerate().find_map(|(position, &operand)| {
         let Source::Input(input) = *meaning.program.source(operand) else { return None };
         let value = graph[id].input(meaning.operands[input])?;
@@ -42,7 +42,7 @@ fn reshaping<'a>(work: &'a Work<'_, '_>, node: NodeId) -> Option<(&'a Op, ValueI
         Source::Input(input) => graph[node].input(work.meaning(node)?.operands[*input]),
         _ => graph[node].reads().find(|&value| graph[value].tensor().as_ref() == program.tensor(operands[0])),
     };
-    (*results == program.outputs).then_some((op, source?))
+    (results[..] == program.outputs).then_some((op, source?))
 }
 
 fn adds_leading_axes(graph: &Graph, from: ValueId, to: ValueId) -> bool {
