@@ -8,17 +8,17 @@ mod cause;
 mod detection;
 mod problem_ops;
 mod remedy;
+mod trials;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::cmp::Ordering;
 
 use inseam_targets::{Precision, RefusalKind};
-use rayon::prelude::*;
 use serde::Serialize;
 
 pub(crate) use self::detection::extract_command;
 use self::problem_ops::ProblemOps;
 use self::remedy::Remedy;
+use self::trials::{Effect, Improvement};
 use crate::checked::{Constraints, Job};
 use crate::{Changes, FitOptions, Model, OpFinding, Placement, Stage};
 
@@ -100,9 +100,6 @@ pub(crate) fn after_fitting(
     detection::advise(model, placement);
 }
 
-/// Remedies that help, with the problems that they leave.
-type Improvement = (Vec<Remedy>, ProblemOps);
-
 struct Adviser<'a> {
     model: &'a Model,
     options: &'a FitOptions,
@@ -169,24 +166,20 @@ impl<'a> Adviser<'a> {
 
     /// The remedies that improve on `fitted`, each alone and then all at once.
     fn improvements(&self, fitted: &Placement) -> Vec<Improvement> {
-        let is_cured = AtomicBool::new(false);
-        let trial = |remedies: Vec<Remedy>| {
-            let tried = self.rehearse(&remedies).filter(|tried| tried.badness() < fitted.badness())?;
-            Some((remedies, ProblemOps::of(&tried)))
-        };
-        let alone = |remedy: &Remedy| {
-            trial(vec![remedy.clone()]).inspect(|(_, left)| _ = is_cured.fetch_or(left.is_empty(), Relaxed))
-        };
-        let each = |remedies: &[Remedy]| Vec::from_par_iter(remedies.par_iter().filter_map(alone));
-        let evident = candidates::evident(self.model, self.options, fitted);
-        // One remedy seldom cures all, so a thread that is free tries them together without waiting to know.
-        let others = || {
-            let lenient = candidates::lenient(self.model, self.options, fitted, self.constraints);
-            let all = remedy::compatible([&evident[..], &lenient].concat());
-            rayon::join(|| each(&lenient), || (all.len() > 1 && !is_cured.load(Relaxed)).then(|| trial(all))?)
-        };
-        let (evident, (lenient, together)) = rayon::join(|| each(&evident), others);
-        evident.into_iter().chain(lenient).chain(together.filter(|_| !is_cured.into_inner())).collect()
+        let (evident, lenient) = rayon::join(
+            || candidates::evident(self.model, self.options, fitted),
+            || candidates::lenient(self.model, self.options, fitted, self.constraints),
+        );
+        trials::improvements([evident, lenient].concat(), |remedies| {
+            let Some(tried) = self.rehearse(remedies) else { return Effect::Harms };
+            let left = ProblemOps::of(&tried);
+            let cures_any = fitted.findings().any(|finding| left.derived_from(fitted.node(finding)).is_none());
+            match tried.badness().cmp(&fitted.badness()) {
+                Ordering::Less => Effect::Helps(left),
+                Ordering::Equal if !cures_any => Effect::Nothing,
+                _ => Effect::Harms,
+            }
+        })
     }
 }
 

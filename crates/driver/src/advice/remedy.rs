@@ -6,7 +6,7 @@ use super::{Advice, Step};
 use crate::{FitOptions, Objective, RewriteClass, State};
 
 /// In the order in which they are preferred: those that ask least of the user come first.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Remedy {
     KeepNothing,
     SkipNothing,
@@ -59,6 +59,11 @@ impl Remedy {
 
     pub fn changes_inputs(&self) -> bool {
         matches!(self, Remedy::Shapes(_) | Remedy::Dims(_) | Remedy::Ranges(..) | Remedy::Values(_))
+    }
+
+    /// Whether `all`, which is what [`compatible`] made of this remedy and others, goes at least as far.
+    pub fn is_implied_by(&self, all: &[Remedy]) -> bool {
+        !matches!(self, Remedy::Opset(_)) || all.contains(self)
     }
 
     fn flags(&self) -> Vec<String> {
