@@ -343,6 +343,7 @@ impl RewriteOptions {
         };
         let ranges = inputs
             .iter()
+            .filter(|input| range_of(input).is_some())
             .filter(is_unambiguous)
             .filter_map(|input| range_of(input).map(|(low, high)| (name_of(input), Interval::new(low, high))));
         Ok(Resolved {

@@ -1,4 +1,4 @@
-use inseam_ir::{Graph, Name};
+use inseam_ir::{Graph, IdSet, Name};
 
 use crate::functions::Arguments;
 use crate::operators::{all, any};
@@ -128,6 +128,7 @@ impl<'a> Evaluator<'a> {
             Value::Tensor(id) => Some(id),
             _ => None,
         }));
+        let mut seen = IdSet::from_iter(found.iter().copied());
         while let Some(&id) = found.get(next).filter(|_| found.len() < MAX_WALK) {
             next += 1;
             self.locals.push((name, Value::Tensor(id)));
@@ -136,9 +137,8 @@ impl<'a> Evaluator<'a> {
             if goes_on? {
                 // Only a graph that is whole knows what is behind its inputs.
                 (self.overrides)("producer_inputs", &[Value::Tensor(id)]).is_none().then_some(())?;
-                for operand in graph.producer(id).into_iter().flat_map(|node| graph[node].reads()) {
-                    found.extend((!found.contains(&operand)).then_some(operand));
-                }
+                let operands = graph.producer(id).into_iter().flat_map(|node| graph[node].reads());
+                found.extend(operands.filter(|&operand| seen.insert(operand)));
             }
         }
         Some(Value::List(found.into_iter().take(MAX_WALK).map(Value::Tensor).collect()))

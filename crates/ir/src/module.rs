@@ -87,6 +87,11 @@ impl Module {
         self.graphs.values().map(|graph| graph.node_count()).sum()
     }
 
+    /// Whether one has this graph as a clone of the other's, and neither has changed it since.
+    pub fn shares_graph_with(&self, other: &Module, id: GraphId) -> bool {
+        self.graphs.get(id).zip(other.graphs.get(id)).is_some_and(|(own, others)| Arc::ptr_eq(own, others))
+    }
+
     /// The size of all constants, as they are stored.
     pub fn constant_bytes(&self) -> usize {
         self.graphs().map(|(_, graph)| graph.constant_bytes()).sum()

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
-use inseam_ir::{Attrs, Def, EntitySet, Graph, GraphId, Module, Name, Node, NodeId, TensorType, Value, ValueId};
+use inseam_ir::{Attrs, EntitySet, Graph, GraphId, IdSet, Module, Name, Node, NodeId, TensorType, Value, ValueId};
 use inseam_ops::{Undefined, lower_node};
 
 use crate::domain::{is_standard, op_name};
@@ -297,20 +297,25 @@ impl Writer<'_> {
     }
 }
 
-/// Whether more is known of a result's shape than ONNX's own inference finds. Providers and checkers need it.
-fn is_news(dialect: &Onnx, graph: &Graph, id: ValueId) -> bool {
-    let Def::Result(node, position) = graph[id].def else { return false };
-    let (node, ty) = (&graph[node], &graph[id].ty);
+/// The results of whose shapes more is known than ONNX's own inference finds. Providers and checkers need it.
+fn news(dialect: &Onnx, graph: &Graph, node: &Node) -> Vec<ValueId> {
+    // An op that only maps constants is inferred anywhere, and lowering it would decode them.
+    if node.reads().all(|value| graph.is_constant(value)) {
+        return Vec::new();
+    }
     let fixed_count = |ty: &TensorType| ty.dims().iter().filter(|dim| dim.fixed().is_some()).count();
     let is_late = dialect.opset() < 16 && matches!(&*node.op, "GreaterOrEqual" | "LessOrEqual");
     let has_inference = !is_late && !node.op.contains('.');
-    let is_inferred = || match lower_node(dialect, graph, node) {
-        Ok(lowered) => fixed_count(lowered.program.ty(lowered.program.outputs[position])) >= fixed_count(ty),
-        Err(error) => !matches!(error, Undefined::NeedsValue(_) | Undefined::NeedsShape),
+    let lowered = LazyCell::new(|| lower_node(dialect, graph, node));
+    let is_news = |&(position, &id): &(usize, &ValueId)| {
+        let ty = &graph[id].ty;
+        let is_inferred = || match &*lowered {
+            Ok(lowered) => fixed_count(lowered.program.ty(lowered.program.outputs[position])) >= fixed_count(ty),
+            Err(error) => !matches!(error, Undefined::NeedsValue(_) | Undefined::NeedsShape),
+        };
+        ty.is_ranked() && types::code_of(ty.dtype()).is_some() && !(has_inference && is_inferred())
     };
-    // An op that only maps constants is inferred anywhere, and lowering it would decode them.
-    let has_data = || node.reads().any(|value| !graph.is_constant(value));
-    ty.is_ranked() && types::code_of(ty.dtype()).is_some() && has_data() && !(has_inference && is_inferred())
+    node.outputs.iter().enumerate().filter(is_news).map(|(_, &id)| id).collect()
 }
 
 /// The inputs, the outputs and what else is declared of the values of a changed graph.
@@ -327,10 +332,13 @@ fn declarations(scope: &Scope<'_>, dialect: &Onnx, is_main: bool, out: &mut Enco
     let is_described = |id: &ValueId| graph.producer(*id).is_some() && !graph.is_output(*id);
     let described = graph.values().map(|(id, _)| id).filter(is_described).map(|id| (VALUE_INFO, id));
     let (mut declared, nothing) = (EntitySet::new(), Message::default());
+    let is_undeclared = |node: &&Node| node.outputs.iter().any(|&id| !infos.contains_key(names.get(id)));
+    let undeclared = graph.nodes().map(|(_, node)| node).filter(is_undeclared);
+    let news = IdSet::from_iter(undeclared.flat_map(|node| news(dialect, graph, node)));
     for (field, id) in inputs.chain(graph.outputs().iter().map(|&id| (OUTPUT, id))).chain(described) {
         let (name, ty, is_new) = (names.get(id), &graph[id].ty, declared.insert(id));
         let info = match infos.get(name) {
-            _ if field == VALUE_INFO && !(is_new && (infos.contains_key(name) || is_news(dialect, graph, id))) => {
+            _ if field == VALUE_INFO && !(is_new && (infos.contains_key(name) || news.contains(&id))) => {
                 continue;
             }
             // What a caller may pass in place of a default is not narrowed to the default's own shape.

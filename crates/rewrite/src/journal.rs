@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use inseam_ir::{Exactness, GraphId, Location, Module, Name, Origin, Patch};
+use inseam_ir::{Exactness, Graph, GraphId, Location, Module, Name, Origin, Patch};
 
 /// Tells one rewrite from the others, from one attempt to the next.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,11 +57,19 @@ pub struct Dropped {
 
 #[derive(Debug)]
 pub(crate) struct Edit {
-    /// The module to start from, if it is not what the edit before left: dead ops and unused graphs go unrecorded.
-    pub checkpoint: Option<Module>,
-    /// `None` if the checkpoint is itself the result.
+    pub start: Start,
+    /// `None` if the start is itself the result.
     pub patch: Option<(GraphId, Patch)>,
     pub result: Census,
+}
+
+/// The module that an edit is made on.
+#[derive(Debug)]
+pub(crate) enum Start {
+    /// What the edit before left, with these graphs added.
+    Continued(Vec<Graph>),
+    /// Another, since dead ops and unused graphs go unrecorded. Each of these costs a copy of the graph that is patched.
+    Checkpoint(Module),
 }
 
 /// Enough to notice that a module has been changed behind the journal's back.
@@ -75,6 +83,13 @@ impl Census {
     pub fn of(module: &Module) -> Census {
         Census { graphs: module.graph_count(), nodes: module.node_count() }
     }
+
+    /// The graphs that have been added since. `None` if anything else has changed.
+    pub fn added_graphs(self, module: &Module) -> Option<Vec<Graph>> {
+        let nodes = module.graphs().take(self.graphs).map(|(_, graph)| graph.node_count()).sum::<usize>();
+        let added = || module.graph_ids().skip(self.graphs).map(|id| module[id].clone()).collect();
+        (module.graph_count() >= self.graphs && nodes == self.nodes).then(added)
+    }
 }
 
 impl Journal {
@@ -82,10 +97,16 @@ impl Journal {
     pub fn replay(&self, count: usize) -> Option<Module> {
         let edits =
             self.applied.get(..count)?.iter().map(|record| record.edit.as_deref()).collect::<Option<Vec<_>>>()?;
-        let first = edits.iter().rposition(|edit| edit.checkpoint.is_some())?;
-        let mut module = edits[first].checkpoint.clone()?;
-        for (graph, patch) in edits[first..].iter().filter_map(|edit| edit.patch.as_ref()) {
-            module[*graph].apply(patch).ok()?;
+        let first = edits.iter().rposition(|edit| matches!(edit.start, Start::Checkpoint(_)))?;
+        let mut module = Module::default();
+        for edit in &edits[first..] {
+            match &edit.start {
+                Start::Checkpoint(checkpoint) => module = checkpoint.clone(),
+                Start::Continued(added) => added.iter().for_each(|graph| _ = module.add_graph(graph.clone())),
+            }
+            if let Some((graph, patch)) = &edit.patch {
+                module[*graph].apply(patch).ok()?;
+            }
         }
         Some(module)
     }

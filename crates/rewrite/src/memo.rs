@@ -5,6 +5,7 @@ use inseam_ir::{Exactness, Graph, IdMap, IdSet, NodeId, Patch, RegionKey};
 
 use crate::Check;
 use crate::core::Price;
+use crate::decisive::LastDecisive;
 use crate::survey::Surveys;
 
 /// A model in which nothing repeats fills it with no gain.
@@ -63,6 +64,7 @@ pub struct Findings {
     pub(crate) prices: Memo<Price>,
     pub(crate) checks: Memo<Result<(Check, bool), String>>,
     pub(crate) surveys: Surveys,
+    pub(crate) decisive: LastDecisive,
 }
 
 impl fmt::Debug for Findings {

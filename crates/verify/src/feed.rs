@@ -1,5 +1,7 @@
 //! The inputs of one call of an entry graph.
 
+use std::collections::{HashMap, HashSet};
+
 use fastrand::Rng;
 use inseam_ir::{Dim, GraphId, Module, Tensor, TensorType};
 use inseam_ops::Dialect;
@@ -94,7 +96,7 @@ impl Feed {
     pub fn shapes(&self, length: Length) -> Shapes {
         // Axes of one name usually have one length, so all follow the one that is a batch.
         let batches = self.seeded().filter(|(_, _, ty)| ty.rank() > 1).map(|(_, _, ty)| &ty.dims()[0]);
-        let batches = Vec::from_iter(batches);
+        let batches = HashSet::from_iter(batches.filter(|dim| matches!(dim, Dim::Symbolic(_))).map(Dim::to_string));
         let shape = |source: &Source| match source {
             Source::Given(tensor) => tensor.shape().to_vec(),
             Source::Seeded { ty, default_shape, .. } => sized(ty, default_shape.as_deref(), &batches, length),
@@ -161,16 +163,16 @@ impl Feed {
 
     /// The dynamic axes of the seeded inputs. One without a name is alone.
     fn axes_by_name(&self) -> Vec<Vec<Axis>> {
-        let mut names: Vec<(&Dim, Vec<Axis>)> = Vec::new();
+        let (mut names, mut positions) = (Vec::new(), HashMap::new());
         for (input, _, ty) in self.seeded() {
             for (axis, dim) in ty.dims().iter().enumerate().filter(|(_, dim)| dim.fixed().is_none()) {
-                match names.iter_mut().find(|(name, _)| name.provably_equals(dim)) {
-                    Some((_, axes)) => axes.push((input, axis)),
-                    None => names.push((dim, vec![(input, axis)])),
-                }
+                let next = names.len();
+                let position = if *dim == Dim::Unknown { next } else { *positions.entry(dim).or_insert(next) };
+                names.extend((position == next).then(Vec::new));
+                names[position].push((input, axis));
             }
         }
-        names.into_iter().map(|(_, axes)| axes).collect()
+        names
     }
 }
 
@@ -193,13 +195,14 @@ fn given(input: &Input, settings: &Settings) -> Option<Tensor> {
 }
 
 /// A length of 1 gives the default shape. A batch, or an axis whose default is over 1, at most doubles.
-fn sized(ty: &TensorType, default_shape: Option<&[usize]>, batches: &[&Dim], length: Length) -> Vec<usize> {
+fn sized(ty: &TensorType, default_shape: Option<&[usize]>, batches: &HashSet<String>, length: Length) -> Vec<usize> {
     if !ty.is_ranked() {
         return default_shape.map_or_else(|| vec![length], <[usize]>::to_vec);
     }
     let axis_length = |(axis, dim): (usize, &Dim)| {
         let default = default_shape.and_then(|shape| shape.get(axis)).map_or(1, |&default| default.max(1));
-        let is_batch = (axis == 0 && ty.rank() > 1) || batches.iter().any(|batch| batch.has_same_label(dim));
+        let is_batch =
+            (axis == 0 && ty.rank() > 1) || (matches!(dim, Dim::Symbolic(_)) && batches.contains(&dim.to_string()));
         let only_doubles = default > 1 || is_batch;
         dim.fixed().map_or(if only_doubles { default.saturating_mul(length.min(2)) } else { length }, |n| n as usize)
     };

@@ -147,9 +147,10 @@ impl<'a> Selector<'a> {
         let mut key = RegionKey::default()
             .with((target.name(), target.context(), self.settings.dialect.revision(), self.settings.newest_runtime))
             .with((format!("{:?}", (&unit.op, unit.clamp)), unit.is_glue, unit.operands.len()));
-        for &val in unit.operands.iter().chain(&unit.results) {
+        let mut first_positions = IdMap::default();
+        for (position, &val) in unit.operands.iter().chain(&unit.results).enumerate() {
             let data = program.tensor(val).map(|tensor| tensor.bytes());
-            key = key.with((program.ty(val), unit.operands.iter().position(|&other| other == val), data.is_some()));
+            key = key.with((program.ty(val), *first_positions.entry(val).or_insert(position), data.is_some()));
             if let Some(data) = data {
                 key = (data.len() <= MAX_REMEMBERED_BYTES).then(|| key.with_data(data))?;
             }

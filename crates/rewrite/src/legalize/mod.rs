@@ -26,7 +26,6 @@ pub(crate) use self::search::{Carriers, MAX_DEPTH as MAX_EXPANSION_DEPTH, Search
 pub use self::stateful::expand_stateful;
 use self::tables::Room;
 use crate::core::Selector;
-use crate::decisive::Decisive;
 use crate::ranges::Ranges;
 use crate::{Rewriter, Settings};
 
@@ -50,7 +49,7 @@ pub fn alternatives(rewriter: &Rewriter<'_>, module: &Module, id: GraphId, targe
     let settings = &rewriter.settings;
     let (ranges, decisive) = rayon::join(
         || Ranges::of_graph(module, id, settings),
-        || Decisive::of_module(settings.dialect, module).remove(&id).unwrap_or_default(),
+        || settings.findings.cloned().unwrap_or_default().decisive.of_graph(settings.dialect, module, id),
     );
     Legalizer::new(rewriter, target, &module[id]).alternatives(&module[id], &ranges, &decisive, MAX_DEPTH)
 }

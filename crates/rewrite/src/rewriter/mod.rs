@@ -8,7 +8,7 @@ use inseam_ops::is_quantized;
 use inseam_targets::Verdict;
 
 use crate::decisive::Decisive;
-use crate::journal::{Census, Edit};
+use crate::journal::{Census, Edit, Start};
 use crate::legalize::removes_barrier;
 use crate::memo::Memo;
 use crate::ranges::Ranges;
@@ -117,13 +117,12 @@ impl<'a> Rewriter<'a> {
             (self.settings.on_rounding)();
         }
 
-        let is_current = || !self.needs_checkpoint && self.journal.last_result() == Some(Census::of(module));
-        let checkpoint = (self.settings.records_edits && !is_current()).then(|| module.clone());
+        let start = self.settings.records_edits.then(|| self.start(module));
         let applied = module[id].apply(patch).ok()?;
         if let Some(decisive) = self.decisive.as_mut().and_then(|graphs| graphs.get_mut(&id)) {
             decisive.inherit(&module[id], &patch.region.outputs, &applied.added);
         }
-        let edit = self.edit(module, || (checkpoint, Some((id, patch.clone()))));
+        let edit = start.map(|start| self.edit(start, Some((id, patch.clone())), module));
         self.journal.applied.push(Record {
             key,
             exactness: patch.exactness,
@@ -160,8 +159,8 @@ impl<'a> Rewriter<'a> {
         let Some(ops) = is_allowed.then(|| edit(module)).flatten() else { return false };
         trace::restructured(name, &ops);
         self.forget_analyses();
-        let (location, edit) =
-            (Location::derived(name.into(), &ops), self.edit(module, || (Some(module.clone()), None)));
+        let location = Location::derived(name.into(), &ops);
+        let edit = self.settings.records_edits.then(|| self.edit(Start::Checkpoint(module.clone()), None, module));
         let (check, unseen_kernels) = (Check::NotAsked, Vec::new());
         self.journal.applied.push(Record {
             key,
@@ -198,14 +197,15 @@ impl<'a> Rewriter<'a> {
         self.decisive = None;
     }
 
-    fn edit(
-        &mut self,
-        result: &Module,
-        parts: impl FnOnce() -> (Option<Module>, Option<(GraphId, Patch)>),
-    ) -> Option<Arc<Edit>> {
+    fn start(&self, module: &Module) -> Start {
+        let added =
+            self.journal.last_result().filter(|_| !self.needs_checkpoint).and_then(|it| it.added_graphs(module));
+        added.map_or_else(|| Start::Checkpoint(module.clone()), Start::Continued)
+    }
+
+    fn edit(&mut self, start: Start, patch: Option<(GraphId, Patch)>, result: &Module) -> Arc<Edit> {
         self.needs_checkpoint = false;
-        let (checkpoint, patch) = self.settings.records_edits.then(parts)?;
-        Some(Arc::new(Edit { checkpoint, patch, result: Census::of(result) }))
+        Arc::new(Edit { start, patch, result: Census::of(result) })
     }
 
     /// Constants are exempt, since a runtime folds them in its own way too. So are an approximation that was asked for,

@@ -35,3 +35,16 @@ fn a_limit_in_a_condition_needs_a_split_table() {
     let target = device(&["Exp"], &format!("{limit}\n[split]\nabove = 100\nmax_part = 100"));
     assert_eq!(ops(&net.legalized(&target).unwrap()).matches("Exp").count(), 4);
 }
+
+#[test]
+fn a_join_of_too_many_operands_becomes_a_tree_however_wide_it_is() {
+    let target = device(&["Concat"], "[[refuse]]\nwhen = 'len(inputs) > 5'\nreason = 'too many'");
+    let joins = |count: usize| {
+        let mut net = Net::onnx();
+        let parts = Vec::from_iter((0..count).map(|_| net.input(F32, &[1, 2])));
+        let joined = net.op("Concat", &parts, F32, &[count, 2]);
+        net.graph.edit_node(net.graph.producer(joined).unwrap(), |node| node.attrs.set("axis", 0));
+        net.legalized(&target).map(|graph| graph.node_count())
+    };
+    assert_eq!([5, 20, 64, 4096].map(joins), [None, Some(5), Some(21), Some(1365)]);
+}

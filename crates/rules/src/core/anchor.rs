@@ -124,6 +124,10 @@ impl Walk<'_, '_> {
 
     fn node_fits(&mut self, pattern: &OpPattern, node: NodeId) -> bool {
         let anchor = self.anchor;
+        // It has no root, and each reader of a wide split would lower all of it to see that.
+        if anchor.graph[node].outputs.len() != 1 {
+            return false;
+        }
         let fits = anchor.lowered(node, self.is_elementwise, |lowered| {
             let last = roots(&lowered.program).next()?;
             (self.op_fits(pattern, node, lowered, last) && can_view(anchor.graph, node, lowered)).then_some(())

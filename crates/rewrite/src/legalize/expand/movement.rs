@@ -190,13 +190,24 @@ fn tile_as_broadcast(cx: &mut Expander<'_>) -> Built {
     cx.restore(wide)
 }
 
+/// The search cuts a join by one level at a time, and tries every expansion at each. A wider one is cut at once.
+const MAX_SEARCHED_OPERANDS: usize = 64;
+
 fn concat_in_halves(cx: &mut Expander<'_>) -> Built {
     let Op::Concat { axis } = *cx.op else { return Err(OtherOp) };
     let args = cx.args;
     needs(args.len() > 4, "more than four operands")?;
-    let parts: Vec<Val> =
-        args.chunks(args.len().div_ceil(4)).map(|parts| cx.concat(axis, parts)).collect::<Built<_>>()?;
-    cx.concat(axis, &parts)
+    joined_in_quarters(cx, axis, args, args.len() > MAX_SEARCHED_OPERANDS)
+}
+
+/// `to_the_end` also cuts each quarter, until no join has more than four operands.
+fn joined_in_quarters(cx: &mut Expander<'_>, axis: usize, parts: &[Val], to_the_end: bool) -> Built {
+    let join = |parts: &[Val]| match to_the_end && parts.len() > 4 {
+        true => joined_in_quarters(cx, axis, parts, true),
+        false => cx.concat(axis, parts),
+    };
+    let quarters: Vec<Val> = parts.chunks(parts.len().div_ceil(4)).map(join).collect::<Built<_>>()?;
+    cx.concat(axis, &quarters)
 }
 
 /// Constant parts around a run of others are a padding with zeros, to which they are added.

@@ -3,6 +3,8 @@
 //! A difference in their last bit, or of one quantization step, can change an output by any amount, and on too few
 //! inputs for verification to be sure of seeing it. So they get exact rewrites only.
 
+mod analysis;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use inseam_ir::{Graph, GraphId, IdTable, Module, Node, NodeId, ValueId};
@@ -10,7 +12,8 @@ use inseam_ops::{
     Binary, Dialect, Instr, Op, Program, Unary, Undefined, is_quantized, lower_for_ops, lower_node, quantizes,
 };
 
-use crate::infer_shapes;
+use self::analysis::Analysed;
+pub(crate) use self::analysis::LastDecisive;
 
 /// What depends on a value. Each level reaches further back than the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,13 +44,8 @@ pub(crate) struct Decisive(IdTable<ValueId, Choice>);
 
 impl Decisive {
     pub fn of_module(dialect: &dyn Dialect, module: &Module) -> BTreeMap<GraphId, Decisive> {
-        let mut analysis = Analysis { dialect, module, graphs: BTreeMap::new(), open: Vec::new() };
-        for id in module.graph_ids() {
-            if !analysis.graphs.contains_key(&id) {
-                analysis.visit(id, Demand::default());
-            }
-        }
-        analysis.graphs
+        let analysed = Analysed::of(dialect, module, None);
+        module.graph_ids().map(|id| (id, analysed.decisive(id))).collect()
     }
 
     /// Whether one of the nodes computes a value that must keep every bit.
@@ -84,75 +82,38 @@ impl Demand {
     }
 }
 
-struct Analysis<'a> {
-    dialect: &'a dyn Dialect,
-    module: &'a Module,
-    graphs: BTreeMap<GraphId, Decisive>,
-    /// The graphs that are being visited, so that one that calls itself ends.
-    open: Vec<GraphId>,
-}
-
-impl Analysis<'_> {
-    /// Returns the strongest demand on an input, given that on each output.
-    fn visit(&mut self, id: GraphId, on_outputs: Demand) -> Demand {
-        if self.open.contains(&id) {
-            return on_outputs;
-        }
-        self.open.push(id);
-        // An op's meaning may wait for the shapes of its operands.
-        let mut graph = self.module[id].clone();
-        if graph.values().any(|(_, value)| !value.ty.is_ranked()) {
-            _ = infer_shapes(self.dialect, &mut graph, false);
-        }
-        let mut demands: IdTable<ValueId, Demand> = graph.outputs().iter().map(|&value| (value, on_outputs)).collect();
-        let mut decisive = self.graphs.remove(&id).unwrap_or_default();
-        for node in graph.order().into_iter().rev().map(|node| &graph[node]) {
-            let on_results =
-                node.outputs.iter().filter_map(|&value| demands.get(value)).fold(Demand::default(), |a, b| a.or(*b));
-            on_results.choice.inspect(|&choice| node.outputs.iter().for_each(|&value| decisive.raise(value, choice)));
-            for (value, demand) in self.on_operands(&graph, node, on_results) {
-                demands.insert(value, demands.get(value).map_or(demand, |known| known.or(demand)));
-            }
-        }
-        self.graphs.insert(id, decisive);
-        self.open.pop();
-        graph.inputs().iter().filter_map(|&value| demands.get(value)).fold(Demand::default(), |a, b| a.or(*b))
+fn on_operands(dialect: &dyn Dialect, graph: &Graph, node: &Node, on_results: Demand) -> Vec<(ValueId, Demand)> {
+    let on_all = |demand: Demand| node.reads().map(|value| (value, demand)).collect();
+    if !node.regions.is_empty() {
+        return on_all(on_results);
     }
-
-    fn on_operands(&mut self, graph: &Graph, node: &Node, on_results: Demand) -> Vec<(ValueId, Demand)> {
-        let on_all = |demand: Demand| node.reads().map(|value| (value, demand)).collect();
-        if !node.regions.is_empty() {
-            let inner = node.regions.iter().fold(on_results, |all, &region| all.or(self.visit(region, on_results)));
-            return on_all(inner);
+    let lowered = match lower_node(dialect, graph, node) {
+        Ok(lowered) => lowered,
+        Err(Undefined::NeedsValue(first)) => {
+            let demand = |position: usize| on_results.or(Demand { choice: None, sets_a_shape: position >= first });
+            return (0..node.inputs.len()).filter_map(|at| Some((node.input(at)?, demand(at)))).collect();
         }
-        let lowered = match lower_node(self.dialect, graph, node) {
-            Ok(lowered) => lowered,
-            Err(Undefined::NeedsValue(first)) => {
-                let demand = |position: usize| on_results.or(Demand { choice: None, sets_a_shape: position >= first });
-                return (0..node.inputs.len()).filter_map(|at| Some((node.input(at)?, demand(at)))).collect();
-            }
-            Err(_) => match lower_for_ops(self.dialect, graph, node) {
-                Some(lowered) => lowered,
-                None => return on_all(on_results),
-            },
-        };
-        let (program, mut demand) = (&lowered.program, on_results);
-        let has = |test: &dyn Fn(&Instr) -> bool| program.instrs().iter().any(test);
-        if demand.choice == Some(Choice::Near) && has(&|instr| is_weighted_sum(&instr.op)) {
-            demand.choice = Some(Choice::Distant);
-        }
-        if has(&|instr| matches!(instr.op, Op::ArgExtreme { .. } | Op::TopK { .. } | Op::Routine(_))) {
-            demand = Demand { choice: demand.choice.max(Some(Choice::Distant)), sets_a_shape: false };
-        } else if !quantizes(program)
-            && has(&|instr| chooses(program, instr))
-            && (node.inputs.len() != 2 || node.input(0) != node.input(1))
-            && !switches_at_zero(self.dialect, graph, node, program)
-        {
-            demand.choice = demand.choice.max(Some(if demand.sets_a_shape { Choice::OfShape } else { Choice::Near }));
-        }
-        // An op that reads only the shape of an operand does not list it.
-        lowered.operands.iter().filter_map(|&position| Some((node.input(position)?, demand))).collect()
+        Err(_) => match lower_for_ops(dialect, graph, node) {
+            Some(lowered) => lowered,
+            None => return on_all(on_results),
+        },
+    };
+    let (program, mut demand) = (&lowered.program, on_results);
+    let has = |test: &dyn Fn(&Instr) -> bool| program.instrs().iter().any(test);
+    if demand.choice == Some(Choice::Near) && has(&|instr| is_weighted_sum(&instr.op)) {
+        demand.choice = Some(Choice::Distant);
     }
+    if has(&|instr| matches!(instr.op, Op::ArgExtreme { .. } | Op::TopK { .. } | Op::Routine(_))) {
+        demand = Demand { choice: demand.choice.max(Some(Choice::Distant)), sets_a_shape: false };
+    } else if !quantizes(program)
+        && has(&|instr| chooses(program, instr))
+        && (node.inputs.len() != 2 || node.input(0) != node.input(1))
+        && !switches_at_zero(dialect, graph, node, program)
+    {
+        demand.choice = demand.choice.max(Some(if demand.sets_a_shape { Choice::OfShape } else { Choice::Near }));
+    }
+    // An op that reads only the shape of an operand does not list it.
+    lowered.operands.iter().filter_map(|&position| Some((node.input(position)?, demand))).collect()
 }
 
 fn is_weighted_sum(op: &Op) -> bool {
