@@ -8,8 +8,9 @@ use crate::core::in_dependency_order;
 
 pub(crate) const COMPOSE_MOVEMENT: &str = "compose-movement";
 
-/// How far back a chain is followed. Longer ones shrink a piece at a time.
+/// How many ops are composed at once, and how many in a row. Longer chains shrink a piece at a time.
 const MAX_CHAIN: usize = 64;
+const MAX_DEPTH: usize = 12;
 
 /// Replaces the data movement that ends in `root` with a cheaper way to move the same data.
 pub(super) fn compose(work: &Work<'_, '_>, root: NodeId) -> Option<Patch> {
@@ -19,12 +20,13 @@ pub(super) fn compose(work: &Work<'_, '_>, root: NodeId) -> Option<Patch> {
     }
     // Otherwise each reader of one part of a wide split would take all of it apart.
     let is_narrow = |node: NodeId| graph[node].outputs.len() <= 4 * MAX_CHAIN.max(graph[root].inputs.len());
-    let (mut chain, mut seen, mut next) = (vec![root], IdSet::default(), 0);
-    while let Some(&node) = chain.get(next).filter(|_| chain.len() < MAX_CHAIN) {
-        next += 1;
+    let (mut chain, mut depths, mut seen, mut next) = (vec![root], vec![1], IdSet::default(), 0);
+    while let Some(&node) = chain.get(next).filter(|_| chain.len() < MAX_CHAIN && depths[next] < MAX_DEPTH) {
         let producers = graph[node].reads().filter_map(|value| graph.producer(value));
         let producers = producers.filter(|&producer| seen.insert(producer) && is_narrow(producer));
         chain.extend(producers.filter(|&producer| only_moves(work, producer)));
+        depths.resize(chain.len(), depths[next] + 1);
+        next += 1;
     }
     // The whole chain may be dearer in another form while its last link or two are not.
     let mut lengths = vec![chain.len(), chain.len().min(2), 1];
